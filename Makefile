@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
-KERNELS := setup.py $(wildcard src/*.pyx src/*.h src/spill/*.pxd)
+CYTHON := $(shell find src -name '*.pyx' -o -name '*.pxd')
+KERNELS := setup.py src/spill/runtime/machine.h $(CYTHON)
 BACKENDS := $(addprefix .venv/.extra-,s3 dask kafka fluss)
 WAYS ?= wheel sdist git
 
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
-# What runs under the sanitizers. Add each new test of a kernel here.
-KERNEL_TESTS := $(addprefix tests/test_,$(addsuffix .py, \
-	store_writing store_reading stored_format routing routing_errors values json_lines key_groups batches reading write_behind \
-	refused_buffers threads decoder dropped open_layouts))
+# What runs under the sanitizers: the rooms that are mostly kernels, and the tests of the other kernels.
+KERNEL_TESTS := tests/records tests/rescale tests/replay/test_reading.py tests/sources/test_open_layouts.py \
+	$(addprefix tests/store/test_,store_writing.py store_reading.py stored_format.py write_behind.py) \
+	$(addprefix tests/runtime/test_,threads.py dropped.py)
 # Python is not built with the sanitizers, so they are preloaded, and it allocates where ASan can see it.
 # The argument goes before ASan, whose own coverage hooks do nothing.
 sanitized_with = PYTHONPATH=$(CURDIR)/build/sanitized/lib PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
@@ -93,10 +94,11 @@ bench-scale: build
 lint: build .venv/.extra-lint .venv/.extra-test $(BACKENDS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src/*.pyx src/spill/*.pxd
+	$(BIN)/cython-lint $(CYTHON)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowed.txt \
-		$(patsubst src/%.pyx,spill.%,$(wildcard src/*.pyx))
+		$(subst /,.,$(patsubst src/%.pyi,%,$(shell find src -name '*.pyi')))
 
 clean:
-	rm -rf .venv build dist src/*.egg-info src/spill/*.so
+	rm -rf .venv build dist src/*.egg-info $(shell find src -name '*.so')

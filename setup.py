@@ -1,4 +1,4 @@
-"""Builds each `src/_name.pyx` as the extension `spill._name`, under ASan and UBSan if SPILL_SANITIZE=1."""
+"""Builds each kernel as the extension that its place names, under ASan and UBSan if SPILL_SANITIZE=1."""
 
 import os
 from pathlib import Path
@@ -9,16 +9,23 @@ from setuptools import Extension, setup
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-fno-omit-frame-pointer"]
 sanitize = os.environ.get("SPILL_SANITIZE") == "1"
 
+
+def module_name(source):
+    """The one kernel outside the package's folder, `src/_segment.pyx`, is `spill._segment`."""
+    steps = source.relative_to("src").with_suffix("").parts
+    return ".".join(steps if steps[0] == "spill" else ("spill", *steps))
+
+
 kernels = [
     Extension(
-        f"spill.{source.stem}",
+        module_name(source),
         [source.as_posix()],
-        include_dirs=["src"],
-        depends=["src/machine.h"],
+        include_dirs=["src/spill/runtime"],
+        depends=["src/spill/runtime/machine.h"],
         extra_compile_args=["-Og", "-g1", *SANITIZERS] if sanitize else ["-O3", "-g0"],
         extra_link_args=SANITIZERS if sanitize else [],
     )
-    for source in sorted(Path("src").glob("_*.pyx"))
+    for source in sorted(Path("src").rglob("_*.pyx"))
 ]
 
 setup(

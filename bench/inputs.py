@@ -8,7 +8,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from checkpoints import Operator, write_checkpoint
+from support.checkpoints import Operator, write_checkpoint
 
 from spill import Gate
 

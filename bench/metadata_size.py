@@ -16,7 +16,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from checkpoints import Operator, write_checkpoint
+from support.checkpoints import Operator, write_checkpoint
 
 from spill import Gate
 

@@ -6,9 +6,9 @@ from itertools import chain, repeat
 import inputs
 import peers
 import pytest
-import twin
 from inputs import PAIR, buffers
 from results import Row, Timing
+from support import twin
 
 from spill import (
     ChannelInfo,

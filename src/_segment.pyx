@@ -12,8 +12,8 @@ from cpython.exc cimport PyErr_Clear
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
-from spill._intake cimport Intake
-from spill._machine cimport load_be32, prefetch, store_be32
+from spill.store._intake cimport Intake
+from spill.runtime._machine cimport load_be32, prefetch, store_be32
 
 from operator import index
 

@@ -36,7 +36,9 @@ def check(home, installable):
     run(home / "bin" / "pip", "install", "--quiet", installable, cwd=home)
     package = Path(run(home / "bin" / "python", "-c", "import spill; print(spill.__path__[0])", cwd=home).strip())
     assert package.is_relative_to(home), package
-    for name in ("py.typed", *(f"{kernel.stem}.pyi" for kernel in ROOT.glob("src/*.pyx"))):
+    stubs = [stub.relative_to(ROOT / "src" / "spill") for stub in ROOT.glob("src/spill/**/*.pyi")]
+    assert len(stubs) == len(list(ROOT.glob("src/**/*.pyx")))
+    for name in ("py.typed", *stubs):
         assert (package / name).exists(), name
 
     spill, job = home / "bin" / "spill", shutil.copytree(CASE / "job", home / "job")

@@ -1,6 +1,6 @@
 """The library's introductory examples."""
 
-from spills import by_channel
+from support.spills import by_channel
 
 from spill import (
     ChannelInfo,

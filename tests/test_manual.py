@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from manual import PAGES, ROOT, examples, run_examples
+from support.manual import PAGES, ROOT, examples, run_examples
 
 from spill.cli.commands import spill
 

@@ -5,7 +5,8 @@ import pkgutil
 
 import spill
 
-ERRORS = "CorruptionError MismatchError PairingError QuotaError SpillError StoreError UnsupportedError UsageError"
+ERRORS = """CorruptionError LockedError MismatchError NoMatchError OutputExistsError PairingError QuotaError SpillError
+    StoreError UnsupportedError UsageError"""
 PUBLIC = {
     "spill": f"""{ERRORS}
         AbstractSpillingHandler Batch ChannelInfo ChannelStateFilteringHandler Channels Decoder Drainer

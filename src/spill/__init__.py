@@ -2,7 +2,10 @@
 
 from spill.errors import (
     CorruptionError,
+    LockedError,
     MismatchError,
+    NoMatchError,
+    OutputExistsError,
     PairingError,
     QuotaError,
     SpillError,
@@ -10,7 +13,6 @@ from spill.errors import (
     UnsupportedError,
     UsageError,
 )
-from spill.flink.restore import SequentialChannelStateReader
 from spill.records.decoder import Decoder, Record, Watermark, WatermarkStatus
 from spill.records.gate import Gate
 from spill.replay.drainer import Channels, Drainer
@@ -24,6 +26,7 @@ from spill.rescale.handlers import (
     SpillingWithFilteringHandler,
 )
 from spill.rescale.ownership import Rescale
+from spill.rescale.restore import SequentialChannelStateReader
 from spill.rescale.routing import ChannelStateFilteringHandler
 from spill.store.channel import ChannelInfo
 from spill.store.reader import FetchedChannelStateReader, FetchedChannelStateSnapshot, Segment
@@ -42,7 +45,10 @@ __all__ = [
     "FetchedChannelStateReader",
     "FetchedChannelStateSnapshot",
     "Gate",
+    "LockedError",
     "MismatchError",
+    "NoMatchError",
+    "OutputExistsError",
     "PairingError",
     "QuotaError",
     "Record",

@@ -3,7 +3,7 @@ from os import PathLike
 
 from typing_extensions import Buffer, disjoint_base
 
-from spill._intake import Intake
+from spill.store._intake import Intake
 
 @disjoint_base
 class SegmentEncoder:

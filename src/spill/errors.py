@@ -34,6 +34,18 @@ class QuotaError(SpillError):
     """A spill would grow past its `max_bytes`."""
 
 
+class LockedError(SpillError):
+    """A directory is being written, or a spill that is not durable lives there."""
+
+
+class OutputExistsError(SpillError):
+    """The place for an output already holds something that must not be overwritten."""
+
+
+class NoMatchError(SpillError):
+    """A repair's condition, address or predicate matched no record, so nothing was written."""
+
+
 class StoreError(SpillError):
     """A store behind a recovery tool failed, stayed silent, or no longer holds what is needed."""
 

@@ -7,12 +7,12 @@ import struct
 from contextlib import suppress
 from functools import cache
 
-import twin
 import xxhash
 import zstandard
-from checkpoints import Operator, write_checkpoint
-from command import CORPUS, DATA, ORDER_TYPE, expected_of
-from spills import by_channel, write
+from support import twin
+from support.checkpoints import Operator, write_checkpoint
+from support.command import CORPUS, DATA, ORDER_TYPE, expected_of
+from support.spills import by_channel, write
 
 from spill import (
     ChannelInfo,
@@ -26,18 +26,19 @@ from spill import (
     read_batches,
     read_records,
 )
-from spill._columns import ColumnStream
-from spill._lines import LineStream
 from spill._segment import SegmentEncoder
-from spill._tally import KeyCounts, Tally
-from spill._text import Text
 from spill.errors import ElementError
-from spill.flink.metadata import parse_metadata
-from spill.flink.properties import check_properties
-from spill.operations.job import parse_job
+from spill.flink.graph.job_file import parse_job
+from spill.flink.metadata.parser import parse_metadata
+from spill.flink.metadata.properties import check_properties
+from spill.records.forms._columns import ColumnStream
+from spill.records.forms._lines import LineStream
+from spill.records.forms._text import Text
+from spill.records.gate import spec_of
 from spill.records.readable import readable_text
 from spill.replay.reading import _columns
 from spill.rescale.routing import Routing
+from spill.scan._tally import KeyCounts, Tally
 from spill.store.manifest import checksum_of
 
 logging.disable()
@@ -79,14 +80,15 @@ def gates():
 def through_kernels(gate, data, cut):
     # Each piece is its own allocation, so that reading past it is seen.
     pieces = [data[:cut], data[cut:]]
-    plan, groups = gate._plan, 16
+    spec = spec_of(gate)
+    plan, groups = spec.plan, 16
     for stream in (
         Tally(),
         Tally(plan, groups, range(groups), None, KeyCounts(groups)) if gate.key else Tally(plan),
         LineStream(Text(), plan, b"{", b"at", True, True, (), readable_text),
         LineStream(Text(), plan, b"{", None, False, False, (b"a",), readable_text),
         LineStream(Text(), None, b"{", None, False, True, (), readable_text),
-        ColumnStream(_columns(0, gate, 3, len), 0),
+        ColumnStream(_columns(0, spec, 3, len), 0),
     ):
         with suppress(ElementError):
             for piece in pieces:
@@ -98,7 +100,7 @@ def through_kernels(gate, data, cut):
             decoder.feed((0, 0), piece)
         decoder.finish()
     encoders = [SegmentEncoder(lambda block, *_: block, 64, 200) for _ in range(2)]
-    routing = Routing({0: gate}, Rescale(1, 2, groups), range(2), encoders, 1 << 40)
+    routing = Routing({0: spec}, Rescale(1, 2, groups), range(2), encoders, 1 << 40)
     lanes = [routing.lane(ChannelInfo(0, channel), 0) for channel in range(2)]
     with suppress(ElementError):
         for piece in pieces:
@@ -144,7 +146,7 @@ def checkpoint(data, scratch):
     (directory / "channel-state").write_bytes(data[end:])
     # Whatever the code under test does with a URL, a fuzzer must not reach a server.
     if b"://" not in data[2:end]:
-        operate(directory, scratch, gates=gates()[0]._replace(senders=None))
+        operate(directory, scratch, gates=Gate(*SAMPLES[0][:2]))
 
 
 def checkpoint_seeds(scratch):

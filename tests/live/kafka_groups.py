@@ -5,7 +5,7 @@ import time
 from contextlib import closing
 
 from confluent_kafka import Consumer, Producer, TopicPartition
-from contracts.handoff import Unreliable
+from support.contracts.handoff import Unreliable
 
 from spill.recovery.kafka import KafkaHandOff
 from spill.recovery.sqlite.snapshots import SqliteSnapshotStore

@@ -9,7 +9,7 @@ from file_sinks import ARTIFACTS, CASES, FileSinks, open_uploads, words
 from s3_server import s3_server
 
 sys.path.append(str(Path(__file__).resolve().parents[1]))
-from upload_states import EXAMPLES
+from support.upload_states import EXAMPLES
 
 
 def main(out):

@@ -3,8 +3,8 @@
 import json
 from collections import defaultdict
 
-from command import spill
 from flink import identity
+from support.command import spill
 
 _PRINTED = ("timestamp", "value", "row_kind", "element")
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
-from checkpoints import Operator, write_checkpoint
-from command import AS_ORDERS, ORDERS, files_of, spill, spill_process
 from distributed import Client, LocalCluster
+from support.checkpoints import Operator, write_checkpoint
+from support.command import AS_ORDERS, ORDERS, files_of, spill, spill_process
 
 from spill import Gate, operations
 

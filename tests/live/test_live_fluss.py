@@ -11,10 +11,10 @@ from decimal import Decimal
 import fluss_server
 import pyarrow as pa
 import pytest
-from contracts.undo import Tampered, UndoContract, checkpoint, content, row
 from fluss_tables import TWO_AT_A_TIME, Cluster, Stalling, Table
-from manual import ROOT, examples, run_examples
-from signal_points import at_every_point
+from support.contracts.undo import Tampered, UndoContract, checkpoint, content, row
+from support.manual import ROOT, examples, run_examples
+from support.signal_points import at_every_point
 
 from spill import StoreError, UnsupportedError, UsageError
 from spill.recovery import ActionLog, Bucket, Undo

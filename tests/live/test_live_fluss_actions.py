@@ -10,8 +10,8 @@ from contextlib import ExitStack
 import fluss_server
 import pyarrow as pa
 import pytest
-from contracts.actions import ACTION, EVENT, ActionLogContract, never, older
 from fluss_tables import TWO_AT_A_TIME, Cluster, Stalling
+from support.contracts.actions import ACTION, EVENT, ActionLogContract, never, older
 
 from spill import StoreError, UsageError
 from spill.recovery import ActionLog

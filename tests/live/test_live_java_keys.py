@@ -1,7 +1,7 @@
 import subprocess
 from pathlib import Path
 
-from agents import assert_found_as_java_spells_it
+from support.agents import assert_found_as_java_spells_it
 
 
 def test_a_key_is_found_by_the_text_and_group_that_flink_gives_it(flink):

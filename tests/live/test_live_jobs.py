@@ -1,7 +1,7 @@
 """Jobs whose `_metadata` differs from the usual: no uids, changelog state, finished tasks."""
 
-from command import AS_ORDERS, spill
 from restores import assert_same_records, rescaled
+from support.command import AS_ORDERS, spill
 
 from spill.flink.checkpoint import Checkpoint
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka import Producer
-from contracts.handoff import HandOffContract
 from kafka_groups import CLASSIC, PATIENCE, PROTOCOLS, Group, Job, until
-from manual import ROOT, examples, run_examples
+from support.contracts.handoff import HandOffContract
+from support.manual import ROOT, examples, run_examples
 
 from spill import StoreError, UsageError
 from spill.recovery.kafka import KafkaActionStore

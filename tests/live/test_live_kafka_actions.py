@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 from confluent_kafka import Producer
-from contracts.actions import ActionLogContract, never
 from kafka_groups import PATIENCE, until
+from support.contracts.actions import ActionLogContract, never
 
 from spill import StoreError, UsageError
 from spill.recovery import ActionLog

@@ -7,13 +7,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-import twin
-from command import ORDER_TYPE, files_of, spill
 from flink import FlinkError
 from restores import assert_same_records
+from support import twin
+from support.command import ORDER_TYPE, files_of, spill
 
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.topology import Topology
+from spill.sources.topology import Topology
 
 UPSTREAM, PARALLELISM = SAME = 2, 3
 STATE_IN_FILES = "state.storage.fs.memory-threshold=0"

@@ -4,11 +4,11 @@ import secrets
 from unittest import mock
 
 import pytest
-from checkpoints import Operator, write_checkpoint
-from command import AS_ORDERS, CORPUS, ORDER_TYPE, ORDERS, files_of, spill, spill_process
-from manual import ROOT, examples, run_examples
 from relay import relay_to
 from s3_server import s3_server
+from support.checkpoints import Operator, write_checkpoint
+from support.command import AS_ORDERS, CORPUS, ORDER_TYPE, ORDERS, files_of, spill, spill_process
+from support.manual import ROOT, examples, run_examples
 
 from spill import Gate, SequentialChannelStateReader, operations, read_records
 

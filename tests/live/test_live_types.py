@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from command import spill
 from flink import VERSIONS, Flink
 from jobs import edges_of, job_toml
 from restores import assert_same_records, rescaled
+from support.command import spill
 
 # (upstream, parallelism)
 OLD, WIDER, NARROWER = (3, 3), (3, 5), (2, 2)

@@ -9,15 +9,15 @@ from dataclasses import replace
 from unittest import mock
 
 import pytest
-from command import spill, spill_process
 from file_sinks import CASES, FileSinks, lines, open_uploads, words
-from manual import ROOT, examples, run_examples
 from s3_server import s3_server
-from upload_states import EXAMPLES, bucket, in_progress, legacy, sink_checkpoint
+from support.command import spill, spill_process
+from support.manual import ROOT, examples, run_examples
+from support.upload_states import EXAMPLES, bucket, in_progress, legacy, sink_checkpoint
 
 from spill import StoreError, operations
+from spill.files.remote import RemoteFiles
 from spill.flink import UploadState
-from spill.flink.remote import RemoteFiles
 
 PART = random.Random(0).randbytes(5 << 20)
 SHAPES = {"parts": ([PART, b"last"], b""), "tail": ([], b"tail"), "both": ([PART], b"tail"), "empty": ([], b"")}
@@ -133,7 +133,7 @@ def test_the_native_file_system_resumes_a_migrated_upload_but_drops_its_tail(sin
 def test_commit_survives_losing_the_answer_to_any_request(shape, failure, files, monkeypatch):
     parts, tail = SHAPES[shape]
     real = RemoteFiles.attempt
-    monkeypatch.setattr("spill.flink.remote._PAUSES", (0, 0))
+    monkeypatch.setattr("spill.files.remote._PAUSES", (0, 0))
     for step in itertools.count():
         state, answers = begin(files, parts, tail), []
 

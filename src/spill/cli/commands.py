@@ -1,15 +1,17 @@
 import sys
 from contextlib import closing, nullcontext, suppress
+from dataclasses import replace
 
 import click
 
 from spill import operations
 from spill.cli import display
+from spill.cli.flags import with_flags
 from spill.cli.options import PARALLELISM, described
 from spill.cli.report import show_inspection
 from spill.cli.terminal import progress_bar, say
 from spill.cli.uploads import uploads
-from spill.operations.sources import Description
+from spill.sources.source import Description
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -99,7 +101,7 @@ def inspect(source: str, parallelism: int | None, as_json: bool, description: De
         found = operations.inspect(source, parallelism=parallelism, progress=progress, **description)
     with suppress(BrokenPipeError):  # the exit status must still tell of problems
         if as_json:
-            print(found.to_json(), flush=True)
+            print(replace(found, problems=list(map(with_flags, found.problems))).to_json(), flush=True)
         else:
             show_inspection(found)
     for problem in found.problems:

@@ -1,5 +1,6 @@
 """Short reports of what a command did."""
 
+from spill.cli.flags import with_flags
 from spill.cli.report import show_loads
 from spill.cli.terminal import console, counted, describe, safe, say, size_text
 from spill.operations import Repaired, Rescaled, Verification
@@ -16,7 +17,7 @@ def rescaled(done: Rescaled, out: str) -> None:
 
 def verified(result: Verification) -> None:
     for problem in result.problems:
-        print(*map(safe, describe(problem).split("\n")), sep="\n")
+        print(*map(safe, with_flags(describe(problem)).split("\n")), sep="\n")
     walked = f"{counted(result.channels, 'channel')}, {counted(result.records, 'record')}, {size_text(result.bytes)}"
     if result.problems:
         print(f"{counted(len(result.problems), 'problem')} in {walked}")

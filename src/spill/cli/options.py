@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from spill.operations.sources import Description
 from spill.records.gate import Gate
 from spill.records.keys import MAX_PARALLELISM
+from spill.sources.source import Description
 
 PARALLELISM = click.IntRange(1, MAX_PARALLELISM)
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
 from spill.cli.terminal import bar, console, counted, safe, size_text
-from spill.operations.inspection import GateReport, Inspection, OperatorReport
+from spill.operations.inspect.report import GateReport, Inspection, OperatorReport
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from spill.flink.shell import is_showable
+from spill.cli.flags import with_flags
+from spill.quoting import is_showable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -17,7 +18,7 @@ def safe(text: object) -> str:
 
 
 def say(message: object) -> None:
-    print(*map(safe, str(message).split("\n")), sep="\n", file=sys.stderr)
+    print(*map(safe, with_flags(str(message)).split("\n")), sep="\n", file=sys.stderr)
 
 
 def describe(error: Exception) -> str:

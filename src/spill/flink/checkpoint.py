@@ -13,15 +13,16 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
-from spill._offsets import sort_offsets
 from spill.errors import CorruptionError, SpillError, UsageError
+from spill.files.locations import absolute
+from spill.files.prefetch import STEP, Range
+from spill.files.storage import Storage
+from spill.flink._offsets import sort_offsets
 from spill.flink.cursor import I32
-from spill.flink.metadata import MAGIC, parse_metadata
-from spill.flink.model import Handle, Operator, Stream, StreamKind, id_of_uid
-from spill.flink.paths import Locator, PathMap, absolute, find_metadata
-from spill.flink.prefetch import STEP, Range
-from spill.flink.storage import Storage
-from spill.store.grants import Closing
+from spill.flink.metadata.model import Handle, Operator, StreamHandle, StreamKind, id_of_uid
+from spill.flink.metadata.parser import MAGIC, parse_metadata
+from spill.flink.paths import Locator, PathMap, find_metadata
+from spill.runtime.closing import Closing
 
 STREAM_HEADER = bytes(4)
 # Channel state up to this size is fetched once and whole, however often and in whatever order it is read.
@@ -93,14 +94,14 @@ class Checkpoint(Closing):
         hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(map(str, self.operators[:20]))}"
         raise UsageError(f"{self.path} has no operator {text!r}; {hint}")
 
-    def file_of(self, stream: Stream) -> str:
+    def file_of(self, stream: StreamHandle) -> str:
         return self.path if stream.kind == StreamKind.INLINE else self.locator.find(stream)
 
-    def read(self, stream: Stream, offset: int, size: int) -> bytes:
+    def read(self, stream: StreamHandle, offset: int, size: int) -> bytes:
         """Exactly `size` bytes, from `offset` of the stream."""
         return self._read(stream, self.file_of(stream), offset, size, size)
 
-    def _read(self, stream: Stream, file: str, offset: int, size: int, least: int) -> bytes:
+    def _read(self, stream: StreamHandle, file: str, offset: int, size: int, least: int) -> bytes:
         """Down to `least` bytes will do, so that all before the cut in a file can still be had."""
         at = stream.start + offset
         if not 0 <= offset <= offset + size <= stream.size:
@@ -150,7 +151,7 @@ class Checkpoint(Closing):
                     data = self._read(stream, file, at, min(STEP, offset + room - at), 1)
                     yield Piece(data, file, stream.start + at)
 
-    def first_stray_chunk(self, stream: Stream) -> int | None:
+    def first_stray_chunk(self, stream: StreamHandle) -> int | None:
         """The place in the file of the first whole chunk that no offset points at, as after damage to an offset."""
         if stream.kind == StreamKind.INLINE:
             starts = sorted(offset for handle in self.handles() if handle.stream == stream for offset in handle.offsets)
@@ -162,7 +163,7 @@ class Checkpoint(Closing):
                 return stream.start + at
         return None
 
-    def _chunk_end(self, stream: Stream, offset: int) -> int | None:
+    def _chunk_end(self, stream: StreamHandle, offset: int) -> int | None:
         with suppress(CorruptionError):
             (length,) = I32.unpack(self.read(stream, offset, 4))
             if 0 < length <= stream.size - offset - 4:
@@ -178,7 +179,7 @@ class Checkpoint(Closing):
             self.storage.expect(self._whole_streams(self._small_streams))
 
     @cached_property
-    def _small_streams(self) -> list[Stream] | None:
+    def _small_streams(self) -> list[StreamHandle] | None:
         streams, total = {}, 0
         for handle in self.handles():
             if (stream := handle.stream).kind != StreamKind.INLINE and stream[:4] not in streams:
@@ -189,7 +190,7 @@ class Checkpoint(Closing):
 
     # A hint must not fail: a missing file or damage is for the read to report.
 
-    def _whole_streams(self, streams: list[Stream]) -> Iterator[Range]:
+    def _whole_streams(self, streams: list[StreamHandle]) -> Iterator[Range]:
         for stream in streams:
             with suppress(SpillError, OSError):
                 yield Range(self.file_of(stream), stream.start, stream.start, stream.size)
@@ -204,7 +205,7 @@ class Checkpoint(Closing):
                     for offset, room in self._extents(handle):
                         yield Range(file, stream.start, stream.start + offset, min(room, max(4, handle.size)))
 
-    def _check_header(self, stream: Stream, file: str) -> None:
+    def _check_header(self, stream: StreamHandle, file: str) -> None:
         if (file, stream.start) not in self._checked:
             if (header := self.read(stream, 0, 4)) != STREAM_HEADER:
                 cause = f"channel state starts with its format version, 0, not {I32.unpack(header)[0]}"

@@ -5,12 +5,13 @@ import logging
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from spill.errors import CorruptionError, SpillError, UsageError
-from spill.flink.model import Stream, StreamKind
-from spill.flink.shell import shell_word
-from spill.flink.storage import Storage, is_url, normalise, split_url, without_credentials
+from spill.files.locations import absolute, is_url, normalise
+from spill.files.storage import Storage
+from spill.flink.metadata.model import StreamHandle, StreamKind
+from spill.quoting import shell_word
 
 log = logging.getLogger("spill")
 
@@ -20,29 +21,6 @@ PathMap = Mapping[str, str | os.PathLike[str]]
 _MOST_JOBS = 5
 _CHECKPOINT_NAME = re.compile(r"chk-([0-9]+)")
 _ROOTED = re.compile(r"(.*)/(chk-[0-9]+|shared|taskowned)/(.+)", re.DOTALL)
-
-
-def absolute(location: str | os.PathLike[str]) -> str:
-    path = normalise(location)
-    if is_url(path) and (without_credentials(path) != path or re.search(r"\?[^/]*=", path)):
-        bare = without_credentials(path).partition("?")[0]
-        raise UsageError(f"{bare}: a URL may not hold credentials or a query; give credentials in the environment")
-    return path.rstrip("/") if is_url(path) else os.path.abspath(path)
-
-
-def require_outside(out: str, folders: Iterable[str]) -> None:
-    for folder in folders:
-        if f"{_place(out)}/".startswith(f"{_place(folder).rstrip('/')}/"):
-            raise UsageError(f"{out} lies inside {folder}, which is only ever read")
-
-
-def _place(path: str) -> str:
-    """One spelling for all that lead to the same place. A host is the same with and without its port."""
-    if not is_url(path):
-        return os.path.realpath(path)
-    scheme, authority, tail = split_url(path)
-    host = re.sub(r":[0-9]+$", "", authority.lower())
-    return f"{scheme}://{host}" + posixpath.normpath("/" + tail.lstrip("/"))
 
 
 def find_metadata(storage: Storage, location: str | os.PathLike[str]) -> list[str]:
@@ -89,14 +67,14 @@ class Locator:
         in_job = posixpath.basename(real).startswith("chk-")
         return [self.folder, *(f"{self.job_folder}/{name}" for name in ("shared", "taskowned") if in_job)]
 
-    def find(self, stream: Stream) -> str:
+    def find(self, stream: StreamHandle) -> str:
         """The path at which the stream's file is now."""
         key = stream.kind == StreamKind.RELATIVE, stream.path
         if key not in self._found:
             self._found[key] = self._find(stream)
         return self._found[key]
 
-    def _find(self, stream: Stream) -> str:
+    def _find(self, stream: StreamHandle) -> str:
         relative = stream.kind == StreamKind.RELATIVE
         written = stream.path if relative else normalise(stream.path)
         unsafe = ".." in written.split("/") or re.search(r"[\0\ud800-\udfff]", written)

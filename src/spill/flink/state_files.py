@@ -5,9 +5,9 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from spill.errors import CorruptionError, SpillError
+from spill.files.locations import is_url, normalise
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.model import Stream, StreamKind
-from spill.flink.storage import is_url, normalise
+from spill.flink.metadata.model import StreamHandle, StreamKind
 
 
 class StateFile(NamedTuple):
@@ -18,7 +18,7 @@ class StateFile(NamedTuple):
     cause: SpillError | OSError | None = None
 
 
-def require_whole(checkpoint: Checkpoint, stream: Stream, file: str) -> str:
+def require_whole(checkpoint: Checkpoint, stream: StreamHandle, file: str) -> str:
     size, needed = checkpoint.storage.of(file).size(file), stream.start + stream.size
     if size < needed:
         raise CorruptionError(
@@ -27,7 +27,7 @@ def require_whole(checkpoint: Checkpoint, stream: Stream, file: str) -> str:
     return file
 
 
-def named_place(checkpoint: Checkpoint, stream: Stream) -> str | None:
+def named_place(checkpoint: Checkpoint, stream: StreamHandle) -> str | None:
     """Where this machine sees the absolute path that Flink will use, or None if that is in another store."""
     written = normalise(stream.path)
     if mapped := checkpoint.locator.mapped(written):
@@ -51,7 +51,7 @@ def survey(checkpoint: Checkpoint) -> list[StateFile]:
     return sorted(found, key=lambda file: file.path)
 
 
-def _look_for(checkpoint: Checkpoint, stream: Stream) -> StateFile:
+def _look_for(checkpoint: Checkpoint, stream: StreamHandle) -> StateFile:
     relative = stream.kind == StreamKind.RELATIVE
     path = f"{checkpoint.locator.folder}/{stream.path}" if relative else stream.path
     place = path if relative else named_place(checkpoint, stream)
@@ -75,7 +75,7 @@ def _look_for(checkpoint: Checkpoint, stream: Stream) -> StateFile:
     return StateFile(path, "present" if _is_in_job_folder(checkpoint, stream) else "outside")
 
 
-def _is_in_job_folder(checkpoint: Checkpoint, stream: Stream) -> bool:
+def _is_in_job_folder(checkpoint: Checkpoint, stream: StreamHandle) -> bool:
     try:
         checkpoint.file_of(stream)
     except (SpillError, OSError):

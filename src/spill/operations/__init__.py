@@ -1,14 +1,14 @@
 """Whole jobs as library calls: what each of the `spill` commands does."""
 
-from spill.operations.inspecting import inspect
-from spill.operations.inspection import Inspection
-from spill.operations.job import load_job
-from spill.operations.listing_uploads import Upload, Uploads, uploads
-from spill.operations.printing import cat
-from spill.operations.repairing import Repaired, repair
-from spill.operations.rescaling import rescale
-from spill.operations.summary import Rescaled
-from spill.operations.verifying import Verification, verify
+from spill.flink.graph.job_file import load_job
+from spill.operations.cat import cat
+from spill.operations.inspect.report import Inspection
+from spill.operations.inspect.survey import inspect
+from spill.operations.repair.driver import Repaired, repair
+from spill.operations.rescale.driver import rescale
+from spill.operations.uploads import Upload, Uploads, uploads
+from spill.operations.verify import Verification, verify
+from spill.store.summary import Rescaled
 
 __all__ = [
     "Inspection",

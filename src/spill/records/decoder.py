@@ -3,12 +3,13 @@
 from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spill._elements import ElementStream
-from spill._exclusion import Turn
-from spill._values import ValueStream
 from spill.errors import ElementError, SpillError, UsageError
-from spill.records.gate import Gate, Gates, gates_by_number
-from spill.records.layouts import warn_if_open
+from spill.records._elements import ElementStream
+from spill.records.forms._values import ValueStream
+from spill.records.gate import Gates, gates_by_number
+from spill.records.open_layouts import warn_if_open
+from spill.records.spec import GateSpec
+from spill.runtime._exclusion import Turn
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -41,8 +42,8 @@ class WatermarkStatus(NamedTuple):
 class _Joiner:
     """One channel. All its progress is in `head`, so that putting back an earlier one undoes a feed."""
 
-    def __init__(self, gate: Gate, channel: tuple[int, int], watermarks: bool) -> None:
-        self._plan = gate._plan
+    def __init__(self, gate: GateSpec, channel: tuple[int, int], watermarks: bool) -> None:
+        self._plan = gate.plan
         control = (Watermark, WatermarkStatus) if watermarks else (None, None)
         self._labels: tuple[Any, ...] = (*channel, Record, *control)
         self._name = f"gate {channel[0]}, channel {channel[1]}"

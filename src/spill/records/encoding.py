@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from spill._plan import Kind
+from spill.records._plan import Kind
 from spill.records.meanings import meaning_of
 from spill.records.plan import column_kind, flags_of
 from spill.records.types import Type

@@ -1,18 +1,16 @@
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from operator import index
 from typing import Any
 
-from spill._elements import MAX_ELEMENT_SIZE
-from spill._plan import key_group as group_of_hash
-from spill._values import ROW_KINDS, decode
-from spill.callbacks import require_sync
+from spill.arguments import as_integer
 from spill.errors import UsageError
-from spill.records.encoding import MISFITS, Encoder, encoder_for
-from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, owner_of, parse_key, path_text
-from spill.records.plan import KEY_FORMS, compile_plan
-from spill.records.types import OPAQUE, Type, parse_type, suggestion
+from spill.records._elements import MAX_ELEMENT_SIZE
+from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, owner_of, parse_key
+from spill.records.plan import KEY_FORMS
+from spill.records.spec import GateSpec
+from spill.records.types import parse_type, suggestion
+from spill.runtime.callbacks import require_sync
 
 PARTITIONERS = ("hash", "rebalance", "global")
 _PARTITIONER_ALIASES = {"keyby": "hash", "key_by": "hash", "shuffle": "rebalance"}
@@ -40,16 +38,16 @@ class Gate:
         partitioner: str = "hash",
         senders: tuple[int, int] | None = None,
     ) -> None:
-        self._type = parse_type(type)
-        self._partitioner = parse_partitioner(partitioner)
-        self._key_as = parse_key_as(key_as)
-        self._senders = None if senders is None else _parse_senders(senders)
+        value_type = parse_type(type)
+        partitioner = parse_partitioner(partitioner)
+        key_as = parse_key_as(key_as)
+        senders = None if senders is None else _parse_senders(senders)
         if callable(key) != (key_type is not None):
             raise UsageError("a key function and key_type go together: the hash depends on the key's type")
         if key_group is not None and (key is not None or not callable(key_group)):
             raise UsageError("key_group is a function from a value to its key group, given instead of a key")
-        if self._partitioner != "hash" and (key is not None or key_group is not None):
-            raise UsageError(f"a {self._partitioner} edge has no key: leave out the key or the partitioner")
+        if partitioner != "hash" and (key is not None or key_group is not None):
+            raise UsageError(f"a {partitioner} edge has no key: leave out the key or the partitioner")
         if key_as is not None and key is None:
             raise UsageError("key_as needs a key")
 
@@ -57,40 +55,43 @@ class Gate:
             if callable(function):
                 require_sync(name, function)
 
-        self._group_function = key_group
-        self._key_function = key if callable(key) else None
-        self._key_gate = None if key_type is None else Gate(key_type, WHOLE_VALUE, key_as=key_as)
-        self._key = () if key is None or callable(key) else parse_key(self._type, key)
-        self._plan = compile_plan(self._type, self._key, self._key_as)
-        self._encoders: dict[str, Encoder] = {}
-        # The records are known to lie by a key, though this does not name one.
-        self._lacks_key = False
+        self._spec = GateSpec(
+            value_type,
+            () if key is None or callable(key) else parse_key(value_type, key),
+            key_as,
+            partitioner,
+            senders,
+            key_function=key if callable(key) else None,
+            key_spec=None if key_type is None else spec_of(Gate(key_type, WHOLE_VALUE, key_as=key_as)),
+            group_function=key_group,
+        )
+        self._spec.plan  # noqa: B018 (compiling refuses a key that cannot be hashed)
 
     @property
     def type(self) -> str:
         """The type in its standard spelling."""
-        return str(self._type)
+        return self._spec.type
 
     @property
     def key(self) -> str | None:
         """The key's fields as text, or None if there is no key or it is a function."""
-        return ",".join(path_text(self._type, path) for path in self._key) or None
+        return self._spec.key
 
     @property
     def key_as(self) -> str | None:
-        return self._key_as
+        return self._spec.key_as
 
     @property
     def partitioner(self) -> str:
-        return self._partitioner
+        return self._spec.partitioner
 
     @property
     def senders(self) -> tuple[int, int] | None:
-        return self._senders
+        return self._spec.senders
 
     def encode(self, value: Any, timestamp: int | None = None, *, row_kind: str = "insert") -> bytes:
         """One record with its length, ready to be put in a buffer."""
-        body = self._encode_value(value, row_kind)
+        body = self._spec.encode_value(value, row_kind)
         length = len(body) + (1 if timestamp is None else 9)
         if length > MAX_ELEMENT_SIZE:
             raise UsageError(f"the record has {length} bytes; the limit is {MAX_ELEMENT_SIZE}")
@@ -105,74 +106,36 @@ class Gate:
 
     def key_group(self, value: Any, max_parallelism: int = 128) -> int:
         """The key group of a record's value."""
-        check_parallelism("max_parallelism", max_parallelism)
-        if self._key_function and self._key_gate:
-            return self._key_gate.key_group(self._key_function(value), max_parallelism)
-        if self._group_function:
-            group = self._group_function(value)
-            if not hasattr(group, "__index__") or not 0 <= index(group) < max_parallelism:
-                raise UsageError(f"the key_group function gave {group!r:.40}, not one of 0 to {max_parallelism - 1}")
-            return index(group)
-        if not self._key:
+        max_parallelism = check_parallelism("max_parallelism", max_parallelism)
+        if not self._spec.is_keyed:
             raise UsageError(f"{self!r} has no key")
-        return group_of_hash(self._plan.hash_code(self._encode_value(value, "insert")), max_parallelism)
+        return self._spec.key_group(value, max_parallelism)
 
     def owner(self, value: Any, parallelism: int, max_parallelism: int = 128) -> int:
         """The subtask that a record with this value belongs to."""
         group = self.key_group(value, max_parallelism)
         return owner_of(group, check_parallelism("parallelism", parallelism, max_parallelism), max_parallelism)
 
-    def _encode_value(self, value: object, row_kind: str) -> bytes:
-        if row_kind not in self._encoders:
-            if row_kind not in (ROW_KINDS if self._type.kind in ("row", "sql") else ROW_KINDS[:1]):
-                raise UsageError(f"row_kind is one of {', '.join(ROW_KINDS)}, and only for a row or sql type")
-            self._encoders[row_kind] = encoder_for(self._type, ROW_KINDS.index(row_kind))
-        try:
-            return self._encoders[row_kind](value)
-        except MISFITS as error:
-            raise UsageError(f"{value!r:.200} does not fit {self.type}: {error}") from None
-
-    @property
-    def _keyed(self) -> bool:
-        return bool(self._key or self._key_function or self._group_function)
-
-    @property
-    def _has_unread_bytes(self) -> bool:
-        return any(part.kind in OPAQUE for part in self._type.walk())
-
-    def _group_of_bytes(self, max_parallelism: int) -> Callable[[bytes], int] | None:
-        """What the filter calls for each record, where the key cannot be found natively."""
-        if self._key:
-            return None
-        return lambda value: self.key_group(decode(self._plan, value), max_parallelism)
-
     def _arguments(self) -> dict[str, Any]:
+        spec = self._spec
         return {
-            "type": self.type,
-            "key": self._key_function or self.key,
-            "key_as": self._key_as,
-            "key_type": self._key_gate and self._key_gate.type,
-            "key_group": self._group_function,
-            "partitioner": self._partitioner,
-            "senders": self._senders,
+            "type": spec.type,
+            "key": spec.key_function or spec.key,
+            "key_as": spec.key_as,
+            "key_type": spec.key_spec and spec.key_spec.type,
+            "key_group": spec.group_function,
+            "partitioner": spec.partitioner,
+            "senders": spec.senders,
         }
 
-    def _replace(self, layout: Type | None = None, **changes: Any) -> "Gate":
-        layout = layout or self._type
-        changes["type"] = str(layout)
-        gate = Gate(**self._arguments() | changes)
-        gate._type = layout  # the standard spelling lacks the order in which the user numbers a POJO's fields
-        gate._lacks_key = self._lacks_key
-        return gate
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Gate, **self._arguments()), (), {"_lacks_key": self._lacks_key}
+        return partial(Gate, **self._arguments()), ()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Gate) and self._arguments() == other._arguments()
 
     def __hash__(self) -> int:
-        return hash((self._type, self._key))
+        return hash((self._spec.value_type, self._spec.key_paths))
 
     def __repr__(self) -> str:
         given = [f"{name}={value!r}" for name, value in self._arguments().items() if value not in (None, "hash")]
@@ -182,15 +145,26 @@ class Gate:
 Gates = Sequence[Gate | None] | Mapping[int, Gate]
 
 
-def gates_by_number(gates: Gates | None) -> dict[int, Gate]:
+def spec_of(gate: Gate | GateSpec) -> GateSpec:
+    """The one door by which other rooms get behind the public class."""
+    return gate._spec if isinstance(gate, Gate) else gate  # noqa: SLF001
+
+
+def gates_by_number(gates: Gates | Mapping[int, GateSpec] | None) -> dict[int, GateSpec]:
     if gates is None:
         return {}
-    if isinstance(gates, Mapping | list | tuple):
-        pairs = gates.items() if isinstance(gates, Mapping) else enumerate(gates)
-        numbered = {number: gate for number, gate in pairs if gate is not None}
-        if all(type(number) is int and number >= 0 and isinstance(gate, Gate) for number, gate in numbered.items()):
-            return numbered
-    raise UsageError(f"gates is a list of Gate, or a dict of them by gate number, not {gates!r:.200}")
+    refusal = "gates is a list of Gate, or a dict of them by gate number, not {!r:.200}".format
+    if not isinstance(gates, Mapping | list | tuple):
+        raise UsageError(refusal(gates))
+    numbered = {}
+    for given, gate in gates.items() if isinstance(gates, Mapping) else enumerate(gates):
+        if gate is None:
+            continue
+        number = as_integer(given)
+        if number is None or number < 0 or not isinstance(gate, Gate | GateSpec):
+            raise UsageError(refusal(gates))
+        numbered[number] = spec_of(gate)
+    return numbered
 
 
 def parse_partitioner(name: object) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from spill.arguments import check_integer
 from spill.errors import UsageError
 from spill.records.types import RECORDS, Type
 
@@ -21,9 +22,7 @@ _UNHASHABLE = {
 
 
 def check_parallelism(name: str, value: object, most: int = MAX_PARALLELISM) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not 1 <= value <= most:
-        raise UsageError(f"{name} must be a whole number from 1 to {most}, not {value!r}")
-    return value
+    return check_integer(name, value, 1, most)
 
 
 def owner_of(key_group: int, parallelism: int, max_parallelism: int) -> int:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from operator import attrgetter
 
-from spill._plan import KeyForm, Kind, Plan
 from spill.errors import UsageError
+from spill.records._plan import KeyForm, Kind, Plan
 from spill.records.keys import FieldPath, field_at
 from spill.records.meanings import meaning_of
 from spill.records.types import OPAQUE, RECORDS, SCALARS, Type

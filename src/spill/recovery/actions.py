@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from spill.callbacks import is_future, require_sync, settled, under_way
 from spill.errors import StoreError, UnsupportedError, UsageError
-from spill.records.gate import Gate
+from spill.records.gate import Gate, spec_of
 from spill.records.keys import WHOLE_VALUE, check_parallelism, key_groups_of
 from spill.recovery import agents, entries
 from spill.recovery.action_markers import (
@@ -27,6 +26,7 @@ from spill.recovery.entries import Step
 from spill.recovery.markers import Marker, check_owner
 from spill.recovery.parts import Parts, Place, append_whole_or_in_parts
 from spill.recovery.stores import ActionStore
+from spill.runtime.callbacks import is_future, require_sync, settled, under_way
 
 log = logging.getLogger("spill")
 
@@ -217,7 +217,7 @@ class ActionLog:
         if group not in self._groups:
             owned = f"{self._groups.start} to {self._groups.stop - 1}"
             raise UsageError(f"the key {key!r:.80} is in key group {group}, and this subtask owns {owned}")
-        return group, self._gate._encode_value(key, "insert")
+        return group, spec_of(self._gate).encode_value(key)
 
     def _held(self, name: _Name, step: Step) -> _Entry | None:
         return self._unfinished.get(name, {}).get(step) or self._finished.get(name, {}).get(step)

@@ -10,8 +10,8 @@ import re
 from collections import Counter
 from typing import Any, NamedTuple
 
-from spill.callbacks import is_future
 from spill.errors import UsageError
+from spill.runtime.callbacks import is_future
 
 _OURS = re.compile(rb"spill:1:([0-9]{1,5})/([0-9]{1,5}):")
 

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
-from spill.callbacks import require_sync, settled, under_way
 from spill.errors import StoreError, UsageError
 from spill.recovery import states
+from spill.runtime.callbacks import require_sync, settled, under_way
 
 
 class SnapshotStore(Protocol):

@@ -10,8 +10,8 @@ import json
 import re
 import uuid
 
-from spill.callbacks import settled
 from spill.recovery.stores import ActionStore
+from spill.runtime.callbacks import settled
 
 # (partition, offset)
 Place = tuple[int, int]

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, KeysView
 from itertools import chain, count
 from typing import Any, NamedTuple, Self
 
-from spill.callbacks import settled
+from spill.runtime.callbacks import settled
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _from_json = json.JSONDecoder().decode

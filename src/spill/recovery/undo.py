@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from spill.callbacks import require_sync, settled
 from spill.errors import StoreError, UsageError
 from spill.records.keys import owner_of
 from spill.recovery.markers import Marker, check_owner, new_marker, offset_in, parse_markers
 from spill.recovery.stores import Bucket, Change, TableStore
+from spill.runtime.callbacks import require_sync, settled
 
 log = logging.getLogger("spill")
 

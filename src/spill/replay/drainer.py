@@ -13,15 +13,15 @@ from functools import partial
 from itertools import tee
 from typing import Any, Protocol
 
-from spill._exclusion import Mutex
-from spill._lifetime import WhenDropped
-from spill.callbacks import is_future, require_sync, settled, under_way
 from spill.errors import UsageError
 from spill.replay.bell import Bell
 from spill.replay.remainder import Held, Remainder, copied, pairs_of
 from spill.replay.transit import Transit, require_among
+from spill.runtime._exclusion import Mutex
+from spill.runtime._lifetime import WhenDropped
+from spill.runtime.callbacks import is_future, require_sync, settled, under_way
+from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
-from spill.store.grants import Closing
 from spill.store.reader import FetchedChannelStateReader, Segment
 from spill.store.state import FetchedChannelState
 

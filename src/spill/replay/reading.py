@@ -5,17 +5,18 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from spill._columns import Columns, ColumnStream
-from spill._elements import ElementStream
-from spill._handout import Unbroken
-from spill._values import ValueStream
 from spill.errors import SpillError, UsageError
+from spill.records._elements import ElementStream
 from spill.records.decoder import Record, Watermark, WatermarkStatus
-from spill.records.gate import Gate, Gates
-from spill.records.parts import Channel, pump
+from spill.records.forms._columns import Columns, ColumnStream
+from spill.records.forms._values import ValueStream
+from spill.records.gate import Gates
+from spill.records.spec import GateSpec
 from spill.records.types import RECORDS, Type
+from spill.replay._handout import Unbroken
 from spill.replay.drainer import check_positive, check_state
-from spill.replay.stored import StoredSpill, proved_gates
+from spill.scan.bundles import Channel, pump
+from spill.sources.stored import StoredSpill, proved_gates
 from spill.store.state import FetchedChannelState
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ def read_records(state: FetchedChannelState, gates: Gates | None = None, *, wate
     found: list[Any] = []
 
     def open_stream(channel: Channel) -> ValueStream:
-        return ValueStream(gate_of(channel[0])._plan, found, *channel, Record, *control)
+        return ValueStream(gate_of(channel[0]).plan, found, *channel, Record, *control)
 
     return Unbroken(_drain(state, open_stream, found))
 
@@ -80,11 +81,11 @@ def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batc
     return Unbroken(_drain(state, lambda channel: ColumnStream(columns_of(channel[0]), channel[1]), found, builders))
 
 
-def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[int], Gate]:
+def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[int], GateSpec]:
     check_state(state)
     gates = proved_gates(state, given)
 
-    def gate_of(number: int) -> Gate:
+    def gate_of(number: int) -> GateSpec:
         if number not in gates:
             raise UsageError(f"the spill does not say what type gate {number} has: give it in `gates`")
         return gates[number]
@@ -121,10 +122,10 @@ def _drain(
     yield from rest()
 
 
-def _columns(number: int, gate: Gate, batch_size: int, emit: Callable[[Batch], None]) -> Columns:
+def _columns(number: int, gate: GateSpec, batch_size: int, emit: Callable[[Batch], None]) -> Columns:
     import numpy as np
 
-    root = gate._type
+    root = gate.value_type
     fields: tuple[Type, ...] = root.fields if root.kind in RECORDS else (root,)
     labels: list[int | str] = [*(root.names or range(len(fields)))]
     dtypes = [_DTYPES.get(field.kind) for field in fields]
@@ -145,4 +146,4 @@ def _columns(number: int, gate: Gate, batch_size: int, emit: Callable[[Batch], N
 
     widths = bytes(int(dtype[1]) if dtype else 0 for dtype in dtypes)
     most_rows = max(1, min(batch_size, _BATCH_BYTES // (13 + 9 * len(fields))))
-    return Columns(gate._plan, widths, most_rows, _BATCH_BYTES, finish)
+    return Columns(gate.plan, widths, most_rows, _BATCH_BYTES, finish)

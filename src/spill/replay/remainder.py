@@ -1,12 +1,12 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
-from spill._exclusion import Turn
 from spill._segment import check_channel
-from spill.callbacks import require_sync, settled
 from spill.errors import UsageError
+from spill.runtime._exclusion import Turn
+from spill.runtime.callbacks import require_sync, settled
+from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
-from spill.store.grants import Closing
 from spill.store.position import Place
 from spill.store.reader import FetchedChannelStateReader
 

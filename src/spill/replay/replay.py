@@ -8,14 +8,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from spill._handout import Handout
-from spill._lifetime import WhenDropped
 from spill.errors import UsageError
+from spill.replay._handout import Handout
 from spill.replay.bell import Bell
 from spill.replay.drainer import BUFFER_SIZE, Drainer, check_positive
 from spill.replay.remainder import Held, Remainder, copied
+from spill.runtime._lifetime import WhenDropped
+from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
-from spill.store.grants import Closing
 from spill.store.position import Place, Position, to_position
 from spill.store.reader import FetchedChannelStateReader, Segment
 from spill.store.state import FetchedChannelState

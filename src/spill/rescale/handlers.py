@@ -5,20 +5,21 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypedDict, TypeVar, Unpack
 
-from spill._filter import Lane
-from spill._intake import Intake
-from spill._lifetime import WhenDropped
 from spill._segment import VerbatimIntake, check_channel
 from spill.errors import ElementError, UsageError
-from spill.records.gate import Gate, Gates, gates_by_number
+from spill.files.disk import StrPath
+from spill.records.gate import Gates, gates_by_number
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
-from spill.records.layouts import warn_if_open
+from spill.records.open_layouts import warn_if_open
+from spill.records.spec import GateSpec
+from spill.rescale._filter import Lane
 from spill.rescale.ownership import Rescale
 from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_subtask, routable
+from spill.runtime._lifetime import WhenDropped
+from spill.runtime.closing import Closing
+from spill.store._intake import Intake
 from spill.store.channel import ChannelInfo
 from spill.store.directory import subtask_name
-from spill.store.disk import StrPath
-from spill.store.grants import Closing
 from spill.store.manifest import BLOCK_SIZE, GateEntry, Origin
 from spill.store.state import FetchedChannelState
 from spill.store.writer import SpillWriter, WriteOptions
@@ -101,7 +102,7 @@ class SpillingNoFilteringHandler(VerbatimIntake, AbstractSpillingHandler[Fetched
         self,
         directory: StrPath,
         *,
-        gates: Gates | None = None,
+        gates: Gates | Mapping[int, GateSpec] | None = None,
         subtask: int | None = None,
         parallelism: int | None = None,
         max_parallelism: int | None = None,
@@ -134,7 +135,7 @@ class _RoutingHandler(AbstractSpillingHandler[Result]):
     def _open(
         self,
         directory: StrPath,
-        gates: dict[int, Gate],
+        gates: dict[int, GateSpec],
         rescale: Rescale,
         subtasks: range,
         origins: Mapping[str, Origin],
@@ -176,7 +177,7 @@ class _RoutingHandler(AbstractSpillingHandler[Result]):
         key = ChannelInfo(*check_channel(channel)), source
         if key not in self._lanes:
             self._lanes[key] = routing.lane(*key)
-            if (gate := self._unchecked.pop(key[0].gate, None)) and gate._keyed:
+            if (gate := self._unchecked.pop(key[0].gate, None)) and gate.is_keyed:
                 warn_if_open(key[0].gate, gate)
         return self._lanes[key]
 
@@ -227,7 +228,7 @@ class SpillingFanOutHandler(_RoutingHandler[dict[int, FetchedChannelState]]):
     def __init__(
         self,
         directory: StrPath,
-        gates: Gates,
+        gates: Gates | Mapping[int, GateSpec],
         rescale: Rescale,
         *,
         subtasks: range | None = None,
@@ -265,7 +266,7 @@ def _describe(channel: tuple[int, int], old_subtask: int | None) -> str:
     return f"{ChannelInfo(*channel)} of old subtask {old_subtask or 0}"
 
 
-def _entries(gates: dict[int, Gate], *, rescaled: bool) -> dict[int, GateEntry]:
+def _entries(gates: dict[int, GateSpec], *, rescaled: bool) -> dict[int, GateEntry]:
     for number in gates:
         check_channel((number, 0))
     return {
@@ -275,7 +276,7 @@ def _entries(gates: dict[int, Gate], *, rescaled: bool) -> dict[int, GateEntry]:
             gate.key_as if gate.key else None,
             gate.partitioner,
             gate.senders and gate.senders[rescaled],
-            unnamed_key=gate._lacks_key or (gate._keyed and not gate.key),
+            unnamed_key=gate.lacks_key or (gate.is_keyed and not gate.key),
         )
         for number, gate in gates.items()
     }

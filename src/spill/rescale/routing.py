@@ -1,15 +1,16 @@
 """Sets up the filter kernel: one lane for each old channel of each old subtask."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import index
 
-from spill._filter import KeyedLane, Lane, Merge, Router
 from spill._segment import SegmentEncoder
 from spill.errors import UsageError
-from spill.records.gate import Gate, Gates, gates_by_number
+from spill.records.gate import Gates, gates_by_number
 from spill.records.keys import key_groups_of, owner_of
+from spill.records.spec import GateSpec
+from spill.rescale._filter import KeyedLane, Lane, Merge, Router
 from spill.rescale.ownership import Rescale, feeders, heirs, inherited
 from spill.store.channel import ChannelInfo
 
@@ -20,18 +21,18 @@ class ChannelStateFilteringHandler:
     It holds no state, so one can serve several `SpillingWithFilteringHandler`s.
     """
 
-    def __init__(self, gates: Gates, rescale: Rescale, subtask: int) -> None:
+    def __init__(self, gates: Gates | Mapping[int, GateSpec], rescale: Rescale, subtask: int) -> None:
         self._gates = routable(gates, rescale)
         self._rescale = rescale
         self._subtask = check_subtask("subtask", subtask, rescale.new)
 
 
-def routable(gates: Gates, rescale: Rescale) -> dict[int, Gate]:
+def routable(gates: Gates | Mapping[int, GateSpec], rescale: Rescale) -> dict[int, GateSpec]:
     if not isinstance(rescale, Rescale):
         raise UsageError(f"expected a Rescale, not {rescale!r:.80}")
     numbered = gates_by_number(gates)
     for number, gate in numbered.items():
-        if gate.partitioner == "hash" and not gate._keyed and rescale.old != rescale.new:
+        if gate.partitioner == "hash" and not gate.is_keyed and rescale.old != rescale.new:
             raise UsageError(f'gate {number} needs a key to be rescaled, or else the partitioner "rebalance"')
     return numbered
 
@@ -47,7 +48,7 @@ class Routing:
 
     def __init__(
         self,
-        gates: dict[int, Gate],
+        gates: dict[int, GateSpec],
         rescale: Rescale,
         subtasks: range = range(0),
         encoders: Sequence[SegmentEncoder] = (),
@@ -79,13 +80,13 @@ class Routing:
             changed |= gate.senders[0] != gate.senders[1]
         merges = partial(self._merges_of, gate, channel, old_subtask) if changed else None
         output = self._output(heirs(rescale, gate.partitioner, old_subtask)[0])
-        if not gate._keyed:
-            return Lane(self._router, gate._plan, new_channel, output, merges)
+        if not gate.is_keyed:
+            return Lane(self._router, gate.plan, new_channel, output, merges)
         groups = key_groups_of(old_subtask, rescale.old, rescale.max_parallelism)
-        by_function = gate._group_of_bytes(rescale.max_parallelism)
-        return KeyedLane(self._router, gate._plan, new_channel, output, merges, groups.start, groups.stop, by_function)
+        by_function = gate.group_of_bytes(rescale.max_parallelism)
+        return KeyedLane(self._router, gate.plan, new_channel, output, merges, groups.start, groups.stop, by_function)
 
-    def _merges_of(self, gate: Gate, channel: ChannelInfo, old_subtask: int) -> list[tuple[int, Merge, int]]:
+    def _merges_of(self, gate: GateSpec, channel: ChannelInfo, old_subtask: int) -> list[tuple[int, Merge, int]]:
         number = channel.channel
         siblings = range(number % gate.senders[1], *gate.senders) if gate.senders else range(number, number + 1)
         found = []

@@ -1,7 +1,7 @@
 """Full blocks go to their files on a second thread, once a spill is large enough for that to pay."""
 
-from spill._appender import Appender
-from spill.store import disk
+from spill.files import disk
+from spill.store._appender import Appender
 from spill.store.manifest import BLOCK_SIZE
 
 _MOST_BYTES_UNDER_WAY = 12 * BLOCK_SIZE

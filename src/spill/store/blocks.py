@@ -8,8 +8,8 @@ from typing import Protocol
 
 import xxhash
 
-from spill._lifetime import Descriptor
 from spill.errors import CorruptionError
+from spill.runtime._lifetime import Descriptor
 from spill.store.manifest import BLOCK_SIZE, BlockTable
 
 

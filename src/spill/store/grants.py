@@ -1,14 +1,12 @@
 """The count that keeps a spill's files alive."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Self
 
-from spill._exclusion import Mutex
-from spill._lifetime import WhenDropped
-from spill.errors import SpillError, UsageError
+from spill.errors import UsageError
+from spill.runtime._exclusion import Mutex
+from spill.runtime._lifetime import WhenDropped
 
 # One lock for all counts: it is held for a few instructions, and a forked child has just one to replace.
 _mutex = Mutex()
@@ -20,24 +18,6 @@ def _replace_mutex() -> None:
 
 
 os.register_at_fork(after_in_child=_replace_mutex)
-
-
-class Closing(ABC):
-    """A context manager whose `close` is safe to repeat."""
-
-    @abstractmethod
-    def close(self) -> None: ...
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        try:
-            self.close()
-        except (OSError, SpillError) as failure:
-            if error is None:
-                raise
-            error.add_note(f"Cleaning up failed too: {failure}")
 
 
 class Grants:

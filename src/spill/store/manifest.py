@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import xxhash
 
 from spill.errors import CorruptionError, UnsupportedError, UsageError
-from spill.store import disk
+from spill.files import disk
 from spill.store.channel import ChannelInfo
 
 VERSION = 1

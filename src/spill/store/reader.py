@@ -7,14 +7,17 @@ Each public method has that `try` itself: an interrupt could fall between a shar
 
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from spill._exclusion import Turn
 from spill._segment import scan_header
 from spill.errors import UsageError
+from spill.runtime._exclusion import Turn
+from spill.runtime.closing import Closing
 from spill.store.blocks import BlockReader, SegmentFile
 from spill.store.channel import ChannelInfo
-from spill.store.grants import Closing, Grant, Grants
+from spill.store.grants import Grant, Grants
+from spill.store.manifest import Manifest
 from spill.store.position import Channels, Place, Position, to_position
 
 if TYPE_CHECKING:
@@ -23,12 +26,18 @@ if TYPE_CHECKING:
 HEADER_SIZE = 12
 
 
-class Spill(NamedTuple):
+class SpillFiles(NamedTuple):
     """What a state shares with its readers and snapshots."""
 
-    identity: str
+    # A URL for files that are elsewhere, and None for bare ones.
+    location: Path | str | None
+    manifest: Manifest
     files: Sequence[SegmentFile]
     grants: Grants
+
+    @property
+    def identity(self) -> str:
+        return self.manifest.identity
 
 
 class Segment:
@@ -117,7 +126,7 @@ class FetchedChannelStateReader(Closing):
     A body may be passed over untouched, but not left half read.
     """
 
-    def __init__(self, spill: Spill, start: Place, channels: Channels) -> None:
+    def __init__(self, spill: SpillFiles, start: Place, channels: Channels) -> None:
         self._spill = spill
         self._channels = channels
         self._next = self._committed = start
@@ -197,7 +206,7 @@ class FetchedChannelStateReader(Closing):
 class FetchedChannelStateSnapshot(Closing):
     """A resume point that keeps the files alive, and can be read once."""
 
-    def __init__(self, spill: Spill, place: Place, channels: Channels) -> None:
+    def __init__(self, spill: SpillFiles, place: Place, channels: Channels) -> None:
         self._spill = spill
         self._place = place
         self._channels = channels

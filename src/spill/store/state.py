@@ -7,14 +7,15 @@ from typing import Any
 import xxhash
 
 from spill.errors import UsageError
-from spill.store import disk
+from spill.files import disk
+from spill.runtime.closing import Closing
 from spill.store.blocks import Elsewhere, SegmentFile
 from spill.store.channel import ChannelInfo
-from spill.store.directory import DirectoryLock, clear
-from spill.store.grants import Closing, Grants
+from spill.store.directory import clear, lock_directory
+from spill.store.grants import Grants
 from spill.store.manifest import MANIFEST, Manifest, read_manifest, segment_name
 from spill.store.position import Place, channel_set, from_position
-from spill.store.reader import FetchedChannelStateReader, Spill
+from spill.store.reader import FetchedChannelStateReader, SpillFiles
 
 _IDENTIFYING_BYTES = 1 << 16
 
@@ -26,10 +27,8 @@ class FetchedChannelState(Closing):
     of a spill that is not durable go with the last grant.
     """
 
-    _location: Path | str | None
     _directory: Path | None
-    _manifest: Manifest
-    _spill: Spill
+    _spill: SpillFiles
     _own: object
     _acquired: list[object]
 
@@ -52,10 +51,8 @@ class FetchedChannelState(Closing):
             for n, t in enumerate(manifest.files)
         ]
         self = cls.__new__(cls)
-        self._location = directory
         self._directory = directory if isinstance(directory, Path) else None
-        self._manifest = manifest
-        self._spill = Spill(manifest.identity, files, Grants(clean_up))
+        self._spill = SpillFiles(directory, manifest, files, Grants(clean_up))
         self._own = self._spill.grants.take()
         self._acquired = []
         return self
@@ -94,8 +91,8 @@ class FetchedChannelState(Closing):
     @property
     def channels(self) -> list[ChannelInfo]:
         """The channels that have data, sorted. For bare files this reads them."""
-        if self._location is not None:
-            return [ChannelInfo(*channel) for channel in self._manifest.channels]
+        if self._spill.location is not None:
+            return [ChannelInfo(*channel) for channel in self._spill.manifest.channels]
         with self.reader() as reader:
             return sorted({segment.channel for segment in reader})
 
@@ -143,13 +140,21 @@ class FetchedChannelState(Closing):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<FetchedChannelState of {len(self._spill.files)} files in {self._location}>"
+        return f"<FetchedChannelState of {len(self._spill.files)} files in {self._spill.location}>"
+
+
+# The two doors by which other rooms get behind the public class.
+state_of = FetchedChannelState._of  # noqa: SLF001
+
+
+def files_of(state: FetchedChannelState) -> SpillFiles:
+    return state._spill  # noqa: SLF001
 
 
 def _delete(directory: Path, identity: str) -> None:
     if not (directory / MANIFEST).exists():
         return
-    lock = DirectoryLock(directory)
+    lock = lock_directory(directory)
     try:
         # Someone else may have discarded this spill, and written another in its place.
         if read_manifest(directory).identity == identity:

@@ -11,12 +11,13 @@ from pathlib import Path
 
 import xxhash
 
-from spill._exclusion import Mutex
 from spill._segment import SegmentEncoder
 from spill.errors import UsageError
-from spill.store import disk
+from spill.files import disk
+from spill.files.locks import DirectoryLock
+from spill.runtime._exclusion import Mutex
 from spill.store.appending import BlockQueue
-from spill.store.directory import SUBTASK_NAME, DirectoryLock, clear, refuse_durable
+from spill.store.directory import SUBTASK_NAME, clear, lock_directory, refuse_durable
 from spill.store.manifest import (
     BLOCK_SIZE,
     COMPRESSIONS,
@@ -99,7 +100,7 @@ class SpillWriter:
         self._queue = BlockQueue(block_size, len(origins))
         # Absolute, so that a later change of working directory cannot redirect a write or a deletion.
         root = Path(root).absolute()
-        self._lock = DirectoryLock(root)
+        self._lock = lock_directory(root)
         with ExitStack() as on_error:
             on_error.callback(self.abort)
             self._clear([root] if "" in origins else [root, *_subtask_directories(root, origins)])

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from spill.callbacks import require_sync
 from spill.errors import UsageError
 from spill.recovery.handoff import HandOff, SnapshotStore
 from spill.recovery.kafka.client import Client
 from spill.recovery.kafka.progress import Progress, snapshot_key
 from spill.recovery.kafka.topic import Topic
+from spill.runtime.callbacks import require_sync
 
 _log = logging.getLogger("spill")
 

@@ -1,0 +1,3 @@
+"""Local and remote files: reading, fetching ahead, and outputs that appear whole."""
+
+__all__: list[str] = []

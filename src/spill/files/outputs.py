@@ -1,0 +1,173 @@
+"""Where an operation's result goes. It is built in a local directory, and published only if all goes well."""
+
+import io
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from spill.errors import OutputExistsError, SpillError, UsageError
+from spill.files import disk
+from spill.files.locations import absolute, is_url, normalise, require_outside
+from spill.files.staging import check_output, scratch_beside, staged
+from spill.files.storage import Storage
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+    from spill.files.remote import RemoteFiles
+
+_PIECE = 1 << 20
+
+
+class _NamedFile(io.FileIO):
+    def write(self, data: "ReadableBuffer") -> int:
+        with disk.naming(str(self.name)):
+            return super().write(data)
+
+
+class Output:
+    """`stage` is the directory to build in, and `location` is where its content will be."""
+
+    def __init__(self, stage: Path, location: str, spelt: str) -> None:
+        self.stage = stage
+        self.location = location
+        # As the user wrote it: to Flink, s3a:// and s3p:// are different file systems.
+        self.spelt = spelt
+        self._made: dict[Path, None] = {}
+
+    @property
+    def uri(self) -> str:
+        """The location as Flink writes it."""
+        return self.spelt if is_url(self.location) else f"file:{self.location}"
+
+    def make_folder(self, name: str) -> None:
+        self._made |= dict.fromkeys(disk.make_directories(self.stage / name))
+
+    @contextmanager
+    def create(self, name: str) -> Iterator[BinaryIO]:
+        """A new file, which is synced at the end of the block."""
+        self.make_folder(os.path.dirname(name))
+        with io.BufferedWriter(_NamedFile(self.stage / name, "x"), _PIECE) as file:
+            yield file
+        disk.sync(self.stage / name)
+
+    def bring(self, storage: Storage, source: str, name: str, *, link: bool) -> None:
+        """Put a copy of a file in the output. With `link`, a hard link will do."""
+        self.make_folder(os.path.dirname(name))
+        if link and not is_url(source):
+            try:
+                os.link(os.path.realpath(source), self.stage / name)
+            except OSError:
+                pass  # another disk, or one without links
+            else:
+                disk.sync(self.stage / name)
+                return
+        with self.create(name) as file:
+            file.writelines(storage.pieces(source))
+
+    def delegate(self, is_theirs: Callable[[str], bool]) -> None:
+        """Say which names workers write. One that is killed cannot tell, and a failure must remove those too."""
+
+    def _sync_folders(self) -> None:
+        for folder in self._made:
+            disk.sync(folder)
+
+    @contextmanager
+    def scratch(self, *, alone: bool, elsewhere: bool) -> Iterator[Path | None]:
+        """Where parts are built, to be renamed into `stage` or uploaded to `location`.
+
+        `alone` says that this thread builds them all.
+        It is None where workers that may run `elsewhere` need no disk in common.
+        """
+        if alone:  # no work can outlast the block
+            yield self.stage
+        else:
+            with scratch_beside(self.stage) as scratch:
+                yield scratch
+
+
+class _RemoteOutput(Output):
+    def __init__(self, stage: Path, location: str, spelt: str) -> None:
+        super().__init__(stage, location, spelt)
+        self.copies: dict[str, str] = {}
+        self.delegated: Callable[[str], bool] = lambda name: False
+
+    def delegate(self, is_theirs: Callable[[str], bool]) -> None:
+        self.delegated = is_theirs
+
+    def bring(self, storage: Storage, source: str, name: str, *, link: bool) -> None:
+        if storage.of(source) is storage.of(self.location):
+            self.copies[f"{self.location}/{name}"] = source  # the store copies it itself
+        else:
+            super().bring(storage, source, name, link=link)
+
+    @contextmanager
+    def scratch(self, *, alone: bool, elsewhere: bool) -> Iterator[Path | None]:
+        if elsewhere:
+            yield None
+        else:  # a local worker that is killed cannot clear up after itself
+            with tempfile.TemporaryDirectory(prefix="spill-") as scratch:
+                yield Path(scratch)
+
+
+def upload_tree(storage: Storage, directory: Path, url: str, *, last: str) -> None:
+    """The files named `last` go up only after all others."""
+    remote = storage.remote(url)
+    files = {f"{url}/{path.relative_to(directory)}": path for path in directory.rglob("*") if path.is_file()}
+    for final in (False, True):
+        remote.upload({target: str(path) for target, path in files.items() if (path.name == last) == final})
+
+
+@contextmanager
+def open_output(storage: Storage, location: str | os.PathLike[str], *sources: str, last: str) -> Iterator[Output]:
+    """`sources` are the folders that it may not lie in, and `last` names the file that marks the output as complete."""
+    path = absolute(location)
+    require_outside(normalise(location), sources)
+    if is_url(path):
+        with _remote_output(storage, path, os.fspath(location).rstrip("/"), last) as remote:
+            yield remote
+        return
+    # An unset variable, or `pathlib`, makes these of a URL. As a path, each would be a folder named after the scheme.
+    if malformed := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):(/|$)", normalise(location)):
+        raise UsageError(f"the output is no whole URL: write {malformed[1]}://BUCKET/PREFIX, or ./ before a local path")
+    target = Path(os.path.realpath(normalise(location)))
+    check_output(target)
+    with staged(target) as stage:
+        yield (output := Output(stage, str(target), str(target)))
+        output._sync_folders()
+
+
+def _is_complete(remote: "RemoteFiles", mark: str, staged_mark: Path, present: list[str]) -> bool:
+    """Whether the output is whole after all, by this run or another. Not every store writes a file in one step."""
+    if mark not in present:
+        return False
+    return mark not in remote.written or remote.size(mark) == staged_mark.stat().st_size
+
+
+@contextmanager
+def _remote_output(storage: Storage, url: str, spelt: str, last: str) -> Iterator[Output]:
+    remote = storage.remote(url)
+    if remote.objects_under(url):
+        raise OutputExistsError(f"{url} is not empty: choose another")
+    with tempfile.TemporaryDirectory(prefix="spill-") as stage:
+        output = _RemoteOutput(Path(stage), url, spelt)
+        try:
+            yield output
+            remote.copy(output.copies)
+            upload_tree(storage, output.stage, url, last=last)
+        except BaseException as error:
+            try:
+                present = remote.objects_under(url)
+                if not _is_complete(remote, f"{url}/{last}", output.stage / last, present):
+                    remote.delete(
+                        found
+                        for found in present
+                        if found in remote.written or output.delegated(found.removeprefix(f"{url}/"))
+                    )
+            except (SpillError, OSError):
+                error.add_note(f"Unfinished output may be left under {url}. It is complete only if it has {last}.")
+            raise

@@ -1,0 +1,88 @@
+"""An output directory that appears whole or not at all."""
+
+import errno
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from spill.errors import OutputExistsError, SpillError
+from spill.files import disk
+from spill.files.locks import DirectoryLock
+
+
+def check_output(out: Path) -> None:
+    if os.path.lexists(out) and not (out.is_dir() and not os.listdir(out)):
+        raise OutputExistsError(f"{out} exists and is not an empty directory: choose another")
+    if os.path.ismount(out):
+        raise SpillError(f"{out} is a mount point, which cannot be put in place whole: choose a directory inside it")
+    if out.is_dir() and out.samefile(os.curdir):
+        raise SpillError(f"{out} is the working directory, which cannot be replaced: choose a directory inside it")
+
+
+@contextmanager
+def staged(out: Path) -> Iterator[Path]:
+    """A hidden directory beside `out` to build in, which takes its place if the block ends well.
+
+    The caller syncs what it writes there.
+    """
+    # A name's limit is in bytes.
+    prefix = f".{os.fsencode(out.name)[:100].decode(errors='ignore')}.unfinished-"
+    stage = out.with_name(prefix + secrets.token_hex(6))
+    made = disk.make_directories(out.parent)
+    lock = None
+    try:
+        _clear_abandoned(out.parent, prefix)
+        lock = DirectoryLock(stage)
+        with suppress(FileNotFoundError):  # the user may have made `out` private
+            shutil.copymode(out, stage)
+        yield stage
+        disk.sync(stage)
+        try:
+            disk.rename(stage, out)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                raise OutputExistsError(f"{out} was written by someone else in the meantime") from None
+            raise
+        disk.sync_ancestors(out)
+    except BaseException:
+        if lock and lock.is_at(out):  # it is whole, but a failure leaves no output
+            with suppress(OSError):
+                disk.rename(out, stage)
+                disk.sync(out.parent)
+        shutil.rmtree(stage, ignore_errors=True)
+        for directory in reversed(made):
+            disk.remove_if_empty(directory)
+        raise
+    finally:
+        if lock:
+            lock.release()
+
+
+@contextmanager
+def scratch_beside(stage: Path) -> Iterator[Path]:
+    """A directory for work that may still go on when `stage` is put in place. It is named and cleared as that is."""
+    scratch = stage.with_name(stage.name[:-12] + secrets.token_hex(6))
+    lock = DirectoryLock(scratch)
+    try:
+        yield scratch
+    finally:
+        # Under another name, a worker that is still at work can add nothing to it, and fails at its next write.
+        with suppress(OSError):
+            disk.rename(scratch, ended := stage.with_name(stage.name[:-12] + secrets.token_hex(6)))
+            scratch = ended
+        shutil.rmtree(scratch, ignore_errors=True)
+        lock.release()
+
+
+def _clear_abandoned(parent: Path, prefix: str) -> None:
+    """Remove what a killed run left. A live run holds the lock on its own."""
+    for name in os.listdir(parent):
+        if re.fullmatch(re.escape(prefix) + "[0-9a-f]{12}", name):
+            with suppress(SpillError, OSError):
+                lock = DirectoryLock(parent / name)
+                shutil.rmtree(parent / name, ignore_errors=True)
+                lock.release()

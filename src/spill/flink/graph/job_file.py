@@ -1,0 +1,135 @@
+"""`job.toml`, as people save and type it."""
+
+import codecs
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from spill.errors import UsageError
+from spill.flink.graph.edges import Edge
+from spill.records.types import suggestion
+
+_SETTINGS = ("from", "partition", "to", "gate", "type", "key", "key_as", "partitioner", "senders")
+_ARGUMENTS = {"from": "sender", "to": "receiver"}
+_MISTAKEN = {"sender": "from", "source": "from", "receiver": "to", "operator": "to", "parallelism": "senders"}
+_NUMBERS = ("partition", "gate", "senders")
+_BARE_LIST = re.compile(r"^[ \t]*key[ \t]*=[ \t]*[0-9]+[ \t]*,", re.IGNORECASE | re.MULTILINE)
+_MOST_BYTES = 1 << 18
+_MOST_FIELDS = 20_000
+_MOST_TYPE_FIELDS = 2000
+_MOST_KEY_FIELDS = 256
+# The parser's time and memory grow with the square of a dotted key's length. A field's path has up to 32 parts.
+_LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){33}""")
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+# What word processors and chat tools put in the place of quotes and spaces.
+_TYPOGRAPHY = str.maketrans(
+    {"\u201c": '"', "\u201d": '"', "\u201e": '"', "\u2018": "'", "\u2019": "'", "\u00a0": " ", "\u202f": " "}
+    | {"\u3000": " ", "\u200b": None, "\ufeff": None, "\x1a": None}
+)
+
+
+def load_job(path: str | os.PathLike[str]) -> list[Edge]:
+    """The edges of a `job.toml`."""
+    with Path(path).open("rb") as file:
+        data = file.read(_MOST_BYTES + 1)
+    try:
+        if len(data) > _MOST_BYTES:
+            raise UsageError(f"it has over {_MOST_BYTES} bytes, so it is no job.toml")
+        return parse_job(data)
+    except UsageError as error:
+        raise UsageError(f"{os.fspath(path)}: {error}") from None
+
+
+def parse_job(data: bytes) -> list[Edge]:
+    text = re.sub(r"\r+\n?", "\n", _decode(data))
+    text = re.sub(r"(?m)^[ \t]*(```|~~~)\w*[ \t]*$", "", text)  # the fence of a chat or a wiki page
+    tables = []
+    for name, value in _parse(text).items():
+        if name.lower() not in ("edge", "edges"):
+            hint = "put it under [[edge]]" if name.lower() in _SETTINGS else "did you mean [[edge]]?"
+            raise UsageError(f"{name!r:.80} is not known at the top of the file; {hint}")
+        tables += value if isinstance(value, list) else [value]
+    if not tables:
+        raise UsageError("there is no [[edge]] in it")
+    lines = [n for n, line in enumerate(text.split("\n"), 1) if re.match(r"\s*\[\[?\s*edge", line, re.IGNORECASE)]
+    edges, fields = [], 0
+    for index, table in enumerate(tables):
+        try:
+            arguments = _arguments(table)
+            # Each field and each item's type follows one of these, but a decimal's scale is no field.
+            own = sum(map(re.sub(r"\([0-9 ,]*\)", "", arguments.get("type", "")).count, "<,["))
+            fields += own
+            if own > _MOST_TYPE_FIELDS or fields > _MOST_FIELDS:
+                raise UsageError(f"a type has at most {_MOST_TYPE_FIELDS} fields, and all together {_MOST_FIELDS}")
+            edges.append(Edge(**arguments))
+        except ValueError as error:  # also Python's own, for a number of thousands of digits
+            place = f" (line {lines[index]})" if len(lines) == len(tables) else ""
+            raise UsageError(f"edge {index + 1}{place}: {error}") from None
+    return edges
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    if encoding == "utf-8-sig" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        if encoding != "utf-8-sig":
+            raise UsageError(f"byte {error.start} is not {encoding}") from None
+        # An old Windows editor. If this misreads a name, no operator is found by it, and that is an error.
+        return data.decode("cp1252", "replace")
+
+
+def _parse(text: str) -> dict[str, Any]:
+    plain = text.translate(_TYPOGRAPHY)
+    for reading in (text, plain):
+        if dotted := _LONG_DOTTED_KEY.search(reading):
+            line = reading.count("\n", 0, dotted.start()) + 1
+            raise UsageError(f"line {line} joins over 33 names with dots, and no setting is written so")
+    try:
+        try:
+            return tomllib.loads(text)
+        except tomllib.TOMLDecodeError:
+            return tomllib.loads(plain)
+    except (ValueError, RecursionError) as error:
+        hint = '; text needs quotes, as in key = "user"' if "Invalid value" in str(error) else ""
+        hint = "; several fields need brackets, as in key = [2, 1]" if _BARE_LIST.search(text) else hint
+        hint = "; each edge starts with [[edge]], in double brackets" if "Cannot declare" in str(error) else hint
+        raise UsageError(f"it is not TOML: {error}{hint}") from None
+
+
+def _arguments(table: object) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise UsageError("an edge is a table that starts with [[edge]]")
+    arguments: dict[str, Any] = {}
+    for spelt, value in table.items():
+        name = spelt.strip().lower().replace("-", "_")
+        if name not in _SETTINGS:
+            raise UsageError(f"{spelt!r:.80} is no setting; {suggestion(_MISTAKEN.get(name, name), _SETTINGS)}")
+        if (argument := _ARGUMENTS.get(name, name)) in arguments:
+            raise UsageError(f"{name} is given twice")
+        arguments[argument] = _value(name, value)
+    return arguments
+
+
+def _value(name: str, value: object) -> object:
+    if isinstance(value, str):
+        value = value.strip()
+        if not value:
+            raise UsageError(f"{name} is empty: fill it in, or leave it out")
+    if name in _NUMBERS:
+        whole = re.fullmatch(r"\+?([0-9]{1,10})(\.0*)?", str(value))
+        return int(whole[1]) if whole else value
+    if name == "key" and str(value).count(",") >= _MOST_KEY_FIELDS:
+        raise UsageError(f"a key names at most {_MOST_KEY_FIELDS} fields")
+    if name != "key" and not isinstance(value, str):
+        raise UsageError(f"{name} is text in quotes, not {value!r:.80}")
+    return value

@@ -1,0 +1,100 @@
+"""What `_metadata` says, as far as this package needs it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import mmh3
+
+
+def id_of_uid(uid: str) -> str:
+    return mmh3.hash_bytes(uid.encode(errors="surrogatepass")).hex()
+
+
+class StreamKind(IntEnum):
+    """The tags of the stream handles that hold or name bytes."""
+
+    INLINE = 1
+    ABSOLUTE = 2
+    RELATIVE = 6
+    SEGMENT = 15
+
+
+class StreamHandle(NamedTuple):
+    """`size` bytes from `start` of the file `path`, or of `_metadata` itself if inline.
+
+    `path_at` is where the path's own length field lies in `_metadata`.
+    """
+
+    kind: StreamKind
+    path: str
+    start: int
+    size: int
+    path_at: int
+
+
+class Handle(NamedTuple):
+    """One side of one channel. `at` is its place in `_metadata`."""
+
+    stream: StreamHandle
+    offsets: Sequence[int]
+    size: int
+    at: int
+
+
+# By (receiving subtask, sending subtask), on both sides of an edge.
+Handles = dict[tuple[int, int], Handle]
+
+
+class OperatorStateHandle(NamedTuple):
+    """`states` gives, by name, the offsets of each list's items in the stream."""
+
+    subtask: int
+    states: dict[str, Sequence[int]]
+    stream: StreamHandle
+
+
+@dataclass(eq=False, slots=True)
+class Operator:
+    id: str
+    name: str
+    uid: str
+    parallelism: int
+    max_parallelism: int
+    finished: bool = False
+    has_keyed_state: bool = False
+    inputs: dict[int, Handles] = field(default_factory=dict)
+    outputs: dict[int, Handles] = field(default_factory=dict)
+    # By subtask, where its lists of input and output handles start and end in `_metadata`.
+    channel_spans: dict[int, tuple[int, int]] = field(default_factory=dict)
+    managed_state: list[OperatorStateHandle] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        """What names this operator alone: names need not be unique."""
+        return self.uid or self.id
+
+    @property
+    def is_source(self) -> bool:
+        """As far as that shows: before Flink 2 operators have no names."""
+        return self.name.startswith("Source: ") and not self.inputs
+
+    def __str__(self) -> str:
+        """For messages: one line, however the job named it."""
+        text = self.uid or (f"{self.id[:8]} ({self.name:.80})" if self.name else self.id)
+        return text if text.isprintable() else repr(text)[1:-1]
+
+
+@dataclass(slots=True)
+class Metadata:
+    data: bytes
+    version: int
+    checkpoint_id: int
+    operators: list[Operator] = field(default_factory=list)
+    # The files of all state but channel state, and the folders of file merging with the place of each path.
+    state_files: list[StreamHandle] = field(default_factory=list)
+    state_folders: list[tuple[str, int]] = field(default_factory=list)
+    uses_changelog: bool = False
+    # Where the last operator ends. From version 4 on, the properties follow.
+    properties_at: int = 0

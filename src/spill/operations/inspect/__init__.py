@@ -1,0 +1,3 @@
+"""`spill inspect`: what is in flight, and where."""
+
+__all__: list[str] = []

@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import disjoint_base
+
+from spill.records._elements import ElementStream
+from spill.records._plan import Plan
+
+@disjoint_base
+class Columns:
+    def __new__(
+        cls,
+        plan: Plan,
+        widths: bytes,
+        most_rows: int,
+        most_bytes: int,
+        emit: Callable[[int, bytearray, bytearray, bytearray, list[Any], list[bytearray]], None],
+    ) -> Columns: ...
+    def flush(self) -> None: ...
+
+@disjoint_base
+class ColumnStream(ElementStream):
+    def __init__(self, columns: Columns, channel: int) -> None: ...

@@ -1,0 +1,23 @@
+from typing import Any
+
+from typing_extensions import disjoint_base
+
+from spill.records._elements import ElementStream
+from spill.records._plan import Plan
+
+ROW_KINDS: tuple[str, ...]
+
+def decode(plan: Plan, value: bytes) -> Any: ...
+
+@disjoint_base
+class ValueStream(ElementStream):
+    def __init__(
+        self,
+        plan: Plan,
+        found: list[Any],
+        gate: int,
+        channel: int,
+        record: type[tuple[Any, ...]],
+        watermark: type[tuple[Any, ...]] | None,
+        status: type[tuple[Any, ...]] | None,
+    ) -> None: ...

@@ -1,0 +1,104 @@
+"""A gate as the rooms hand it to each other. `Gate` is its public face."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+from spill.arguments import as_integer
+from spill.errors import UsageError
+from spill.records._plan import Plan
+from spill.records._plan import key_group as group_of_hash
+from spill.records.encoding import MISFITS, Encoder, encoder_for
+from spill.records.forms._values import ROW_KINDS, decode
+from spill.records.keys import FieldPath, path_text
+from spill.records.plan import compile_plan
+from spill.records.types import OPAQUE, Type, parse_type
+
+
+@dataclass(frozen=True)
+class GateSpec:
+    """Checked, and immutable: `dataclasses.replace` gives a changed copy.
+
+    The key is in the fields at `key_paths`, or is what `key_function` returns, hashed as `key_spec` hashes it. Or
+    `group_function` gives the key group itself. With `lacks_key`, the records are known to lie by a key that this
+    does not name.
+    """
+
+    value_type: Type
+    key_paths: tuple[FieldPath, ...] = ()
+    key_as: str | None = None
+    partitioner: str = "hash"
+    senders: tuple[int, int] | None = None
+    key_function: Callable[[Any], Any] | None = None
+    key_spec: "GateSpec | None" = None
+    group_function: Callable[[Any], int] | None = None
+    lacks_key: bool = False
+
+    @cached_property
+    def plan(self) -> Plan:
+        return compile_plan(self.value_type, self.key_paths, self.key_as)
+
+    @property
+    def type(self) -> str:
+        return str(self.value_type)
+
+    @property
+    def key(self) -> str | None:
+        return ",".join(path_text(self.value_type, path) for path in self.key_paths) or None
+
+    @property
+    def is_keyed(self) -> bool:
+        return bool(self.key_paths or self.key_function or self.group_function)
+
+    @property
+    def is_untyped(self) -> bool:
+        """Whether the type says nothing of the records' bytes."""
+        return self.value_type.kind == "rest"
+
+    @property
+    def has_unread_bytes(self) -> bool:
+        return any(part.kind in OPAQUE for part in self.value_type.walk())
+
+    def with_type(self, value_type: Type) -> "GateSpec":
+        """For another layout of the same fields."""
+        return replace(self, value_type=value_type)
+
+    def encode_value(self, value: object, row_kind: str = "insert") -> bytes:
+        if row_kind not in self._encoders:
+            if row_kind not in (ROW_KINDS if self.value_type.kind in ("row", "sql") else ROW_KINDS[:1]):
+                raise UsageError(f"row_kind is one of {', '.join(ROW_KINDS)}, and only for a row or sql type")
+            self._encoders[row_kind] = encoder_for(self.value_type, ROW_KINDS.index(row_kind))
+        try:
+            return self._encoders[row_kind](value)
+        except MISFITS as error:
+            raise UsageError(f"{value!r:.200} does not fit {self.type}: {error}") from None
+
+    @cached_property
+    def _encoders(self) -> dict[str, Encoder]:
+        return {}
+
+    def key_group(self, value: Any, max_parallelism: int) -> int:
+        if self.key_function and self.key_spec:
+            return self.key_spec.key_group(self.key_function(value), max_parallelism)
+        if self.group_function:
+            given = self.group_function(value)
+            group = int(given) if isinstance(given, bool) else as_integer(given)
+            if group is None or not 0 <= group < max_parallelism:
+                raise UsageError(f"the key_group function gave {given!r:.40}, not one of 0 to {max_parallelism - 1}")
+            return group
+        return group_of_hash(self.plan.hash_code(self.encode_value(value)), max_parallelism)
+
+    def group_of_bytes(self, max_parallelism: int) -> Callable[[bytes], int] | None:
+        """What the filter calls for each record, where the key cannot be found natively."""
+        if self.key_paths:
+            return None
+        return lambda value: self.key_group(decode(self.plan, value), max_parallelism)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the compiled plan, which holds pointers."""
+        return GateSpec, tuple(getattr(self, field.name) for field in fields(self))
+
+
+# Stands in for a gate that has no description, where its senders must be said.
+UNTYPED = GateSpec(parse_type("rest"))

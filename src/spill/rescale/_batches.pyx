@@ -1,0 +1,148 @@
+"""The filter's first two passes: find a batch of records with their keys' hash codes, then their key groups.
+
+Neither has a branch that depends on a key, and neither reads outside the bytes that it is given. A batch ends at
+anything but a whole, sound record, and the filter looks at that alone.
+"""
+
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from spill.records._elements cimport LONGEST, RECORD, value_of
+from spill.runtime._machine cimport load_be32, load_be64, load_le64, prefetch
+from spill.records._plan cimport LONG, STRING, Layout, Walk, fits, fold_eight, key_hash, long_hash, spread, walk_string
+
+
+cdef extern from *:
+    """
+    #include "machine.h"
+    static SPILL_VECTORISED int spill_assign_groups(uint32_t *, Py_ssize_t, uint32_t, uint32_t, uint32_t);
+    """
+
+
+cdef enum:
+    # How far ahead of the record at hand to ask for memory.
+    AHEAD = 4096
+
+# Sixteen bytes from index `n` keep the last `n` of sixteen.
+cdef uint8_t[32] KEEP_LAST = [0] * 16 + [0xFF] * 16
+
+
+cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """With its length field, or 0 if no whole record starts here."""
+    if end - at < 5 or at[4] > RECORD:
+        return 0
+    cdef int64_t length = load_be32(at)
+    return 4 + length if (1 if at[4] else 9) <= length <= min(end - at - 4, LONGEST) else 0
+
+
+cdef void find_records(const Layout* layout, const uint8_t* at, const uint8_t* end, Batch* batch) noexcept nogil:
+    if layout.head < 0:
+        batch.count = find_any(layout, at, end, batch)
+    elif layout.key_nodes[0].kind == STRING:
+        batch.count = find_string_keyed(layout.head, layout.tail, at, end, batch)
+    else:
+        batch.count = find_fixed(layout.head, layout.key_nodes[0].kind == LONG, layout.tail, at, end, batch)
+
+
+cdef Py_ssize_t find_any(const Layout* layout, const uint8_t* at, const uint8_t* end, Batch* batch) noexcept nogil:
+    cdef Walk walk
+    cdef Py_ssize_t count, size
+    for count in range(BATCH + 1):
+        batch.starts[count] = at
+        size = record_size(at, end)
+        # Of large records, only the starts are read here.
+        prefetch(at, 4 * size if size > 256 else AHEAD)
+        if count == BATCH or not size or not fits(layout, &walk, value_of(at), at + size):
+            return count
+        batch.keys[count] = key_hash(layout, &walk)
+        at += size
+
+
+cdef Py_ssize_t find_fixed(
+    Py_ssize_t head, bint is_long, Py_ssize_t tail, const uint8_t* at, const uint8_t* end, Batch* batch
+) noexcept nogil:
+    """Records like the first have its size, so no step waits for a length to be loaded."""
+    cdef Py_ssize_t size = record_size(at, end)
+    cdef Py_ssize_t count = 0
+    cdef Py_ssize_t key, most
+    cdef uint64_t header
+    if size and value_of(at) - at + head + (8 if is_long else 4) + tail == size:
+        key = value_of(at) - at + head
+        most = min(BATCH, (end - at) // size)
+        header = load_le64(at) << 24  # the length and the tag
+        while count < most and load_le64(at) << 24 == header:
+            prefetch(at, AHEAD)
+            batch.starts[count] = at
+            batch.keys[count] = long_hash(load_be64(at + key)) if is_long else load_be32(at + key)
+            count += 1
+            at += size
+    batch.starts[count] = at
+    return count
+
+
+cdef inline bint hash_ascii(const uint8_t* text, Py_ssize_t size, uint32_t* code) noexcept nogil:
+    """Return whether the text is ASCII. It reads up to 16 bytes before the text, as zeros, which hash to nothing."""
+    cdef const uint8_t* end = text + size
+    cdef Py_ssize_t first = size if size <= 16 else size % 16
+    text += first
+    cdef uint64_t left = load_le64(text - 16) & load_le64(KEEP_LAST + first)
+    cdef uint64_t right = load_le64(text - 8) & load_le64(KEEP_LAST + first + 8)
+    cdef uint64_t seen = left | right
+    code[0] = fold_eight(fold_eight(0, left), right)
+    while text < end:
+        left, right = load_le64(text), load_le64(text + 8)
+        seen |= left | right
+        code[0] = fold_eight(fold_eight(code[0], left), right)
+        text += 16
+    return not seen & 0x8080808080808080ULL
+
+
+cdef Py_ssize_t find_string_keyed(
+    Py_ssize_t head, Py_ssize_t tail, const uint8_t* at, const uint8_t* end, Batch* batch
+) noexcept nogil:
+    cdef const uint8_t* first = at
+    cdef const uint8_t* key
+    cdef Py_ssize_t count, size, key_size
+    cdef uint32_t code
+    for count in range(BATCH + 1):
+        batch.starts[count] = at
+        prefetch(at, AHEAD)
+        size = record_size(at, end)
+        if count == BATCH or not size:
+            return count
+        key_size = size - (value_of(at) - at) - head - tail
+        if key_size < 1:
+            return count
+        key = value_of(at) + head
+        # A string of one byte for each letter starts with its own size, counting that first byte.
+        if not (key[0] == key_size < 0x80 and key - first >= 16 and hash_ascii(key + 1, key_size - 1, &code)):
+            if walk_string(key, key + key_size, &code) != key + key_size:
+                return count
+        batch.keys[count] = code
+        at += size
+
+
+cdef int assign_groups "spill_assign_groups"(
+    uint32_t* keys, Py_ssize_t count, uint32_t groups, uint32_t first, uint32_t stop
+) noexcept nogil:
+    """Turn hash codes into key groups, and return whether any lies outside `first` to before `stop`."""
+    cdef int shift = 31
+    while 1U << (shift - 31) < groups:
+        shift += 1
+    # Vectors cannot divide. For numbers below 2**31, a product with this reciprocal gives the exact quotient.
+    cdef uint32_t reciprocal = <uint32_t>(((1ULL << shift) + groups - 1) // groups)
+    cdef uint32_t number
+    cdef int stray = 0
+    cdef Py_ssize_t index
+    for index in range(count):
+        number = spread(keys[index])
+        keys[index] = number - <uint32_t>(<uint64_t>number * reciprocal >> shift) * groups
+        stray |= keys[index] - first >= stop - first
+    return stray
+
+
+cdef void group_keys(Batch* batch, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil:
+    """Also ends the batch before the first record of a group that its old subtask did not own."""
+    if assign_groups(batch.keys, batch.count, groups, first, stop):
+        batch.count = 0
+        while first <= batch.keys[batch.count] < stop:
+            batch.count += 1

@@ -1,0 +1,42 @@
+from collections.abc import Callable
+from typing import final
+
+from typing_extensions import disjoint_base
+
+from spill._segment import SegmentEncoder
+from spill.records._elements import ElementStream
+from spill.records._plan import Plan
+
+@final
+class Router:
+    def __new__(cls, encoders: list[SegmentEncoder], outputs: list[int], max_bytes: int) -> Router: ...
+    def records(self) -> list[int]: ...
+
+@disjoint_base
+class Merge:
+    def __new__(cls, count: int) -> Merge: ...
+
+@disjoint_base
+class Lane(ElementStream):
+    def __init__(
+        self,
+        router: Router,
+        plan: Plan | None,
+        channel: tuple[int, int],
+        output: int,
+        find_merges: Callable[[], list[tuple[int, Merge, int]]] | None,
+    ) -> None: ...
+
+@disjoint_base
+class KeyedLane(Lane):
+    def __init__(
+        self,
+        router: Router,
+        plan: Plan,
+        channel: tuple[int, int],
+        output: int,
+        find_merges: Callable[[], list[tuple[int, Merge, int]]] | None,
+        first: int,
+        stop: int,
+        key_group: Callable[[bytes], int] | None,
+    ) -> None: ...

@@ -1,0 +1,302 @@
+"""Routes a channel's records to the segments of their new owners, without deserialising them.
+
+Records go through in batches, in three passes: find each record and its key's hash code, turn the codes into
+outputs, and copy. Each pass is a short loop with no branch that depends on the key. Whatever is not a sound,
+whole record ends the batch, and is looked at alone.
+"""
+
+cimport cython
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
+from libc.string cimport memcpy
+
+from spill.rescale._batches cimport BATCH, Batch, find_records, group_keys
+from spill.records._elements cimport (
+    INTERNAL_WATERMARK,
+    RECORD,
+    WATERMARK,
+    WATERMARK_STATUS,
+    ElementStream,
+    timestamp_of,
+    value_of,
+)
+from spill.runtime._machine cimport load_be32, prefetch, store_be32
+from spill.records._plan cimport Plan, Walk, key_hash, spread
+from spill._segment cimport SLACK, OpenSegment, SegmentEncoder, channel_key
+
+from spill.errors import QuotaError
+
+cdef enum:
+    NOWHERE = -1
+    # For less than this, giving up the GIL and taking it back costs more than it lets others do.
+    WORTH_THE_GIL = 8192
+
+
+cdef inline uint8_t* copy_record(
+    uint8_t* target, const uint8_t* at, Py_ssize_t size, const uint8_t* end
+) noexcept nogil:
+    """A copy of fixed width is a few moves. Blocks have `SLACK` for its excess; the source is checked for it."""
+    if size > SLACK or end - at < SLACK:
+        memcpy(target, at, size)
+    else:
+        memcpy(target, at, 32)
+        if size > 32:
+            memcpy(target + 32, at + 32, 32)
+    return target + size
+
+
+@cython.final
+cdef class Router:
+    """The outputs that all lanes share. `outputs` gives, for each key group, an index into `encoders` or -1."""
+
+    cdef list encoders
+    cdef OpenSegment** segments
+    cdef int32_t* outputs
+    cdef int64_t* counts
+    cdef uint32_t groups
+    cdef bint single
+    cdef int64_t written, max_bytes
+
+    def __cinit__(self, list encoders not None, list outputs not None, int64_t max_bytes):
+        cdef SegmentEncoder encoder
+        if not outputs or not all([NOWHERE <= output < len(encoders) for output in outputs]):
+            raise ValueError("each key group needs an encoder's index, or -1")
+        self.encoders = list(encoders)
+        self.groups = len(outputs)
+        self.single = len(encoders) == 1
+        self.max_bytes = max_bytes
+        self.segments = <OpenSegment**>PyMem_Calloc(len(encoders) + 1, sizeof(OpenSegment*))
+        self.outputs = <int32_t*>PyMem_Calloc(self.groups, sizeof(int32_t))
+        self.counts = <int64_t*>PyMem_Calloc(len(encoders) + 1, sizeof(int64_t))
+        if not (self.segments and self.outputs and self.counts):
+            raise MemoryError
+        for index, encoder in enumerate(self.encoders):
+            self.segments[index] = &encoder.open
+        for index, output in enumerate(outputs):
+            self.outputs[index] = output
+
+    def __dealloc__(self):
+        PyMem_Free(self.segments)
+        PyMem_Free(self.outputs)
+        PyMem_Free(self.counts)
+
+    def records(self):
+        """How many records each output has had."""
+        return [self.counts[index] for index in range(len(self.encoders))]
+
+    cdef int append(self, Py_ssize_t output, int64_t channel, const uint8_t* at, Py_ssize_t size) except -1:
+        if size > self.max_bytes - self.written:
+            raise QuotaError(f"{size} more bytes after {self.written} would pass max_bytes={self.max_bytes}")
+        self.written += size
+        if not 0 <= output < len(self.encoders):
+            raise IndexError(output)
+        self.counts[output] += at[4] <= RECORD
+        return (<SegmentEncoder>self.encoders[output]).append_element(channel, at, size)
+
+    cdef int deliver(self, int64_t channel, const Batch* batch, const uint8_t* end) except -1 nogil:
+        """Copy a batch's records to their outputs. Its buffer goes on to `end`."""
+        cdef uint16_t kept[BATCH]
+        cdef Py_ssize_t index, size, count = 0
+        # In locals, because the compiler must assume that each copy may have changed any field.
+        cdef const int32_t* outputs = self.outputs
+        cdef OpenSegment** segments = self.segments
+        cdef int64_t* counts = self.counts
+        cdef int64_t allowed = self.max_bytes - self.written
+        cdef const uint8_t* at
+        cdef uint8_t* cursor
+        cdef int32_t output
+        cdef OpenSegment* segment = segments[0]
+        # Whether a record is kept is a coin toss, so it moves a count and is never branched on.
+        for index in range(batch.count):
+            kept[count] = index
+            count += outputs[batch.keys[index]] != NOWHERE
+
+        size = batch.starts[batch.count] - batch.starts[0]
+        if self.single and segment.channel == channel and size <= min(allowed, segment.limit - segment.cursor):
+            cursor = segment.cursor
+            for index in range(count):
+                at = batch.starts[kept[index]]
+                cursor = copy_record(cursor, at, batch.starts[kept[index] + 1] - at, end)
+            self.written += cursor - segment.cursor
+            segment.cursor = cursor
+            counts[0] += count
+            return 0
+
+        for index in range(count):
+            at = batch.starts[kept[index]]
+            size = batch.starts[kept[index] + 1] - at
+            output = outputs[batch.keys[kept[index]]]
+            segment = segments[output]
+            cursor = segment.cursor
+            if segment.channel == channel and size <= min(allowed, segment.limit - cursor):
+                prefetch(cursor, 256)
+                segment.cursor = copy_record(cursor, at, size, end)
+                counts[output] += 1
+            else:
+                self.written = self.max_bytes - allowed
+                with gil:
+                    self.append(output, channel, at, size)
+            allowed -= size
+        self.written = self.max_bytes - allowed
+        return 0
+
+
+cdef struct Member:
+    int64_t time
+    uint8_t watermark[17]
+    bint seen, idle
+
+
+cdef class Merge:
+    """The old channels that make up one new channel of one subtask, and the last word of each."""
+
+    cdef Member* members
+    cdef Py_ssize_t count, seen, idle
+
+    def __cinit__(self, Py_ssize_t count):
+        self.count = count
+        self.members = <Member*>PyMem_Calloc(count, sizeof(Member))
+        if not self.members:
+            raise MemoryError
+
+    def __dealloc__(self):
+        PyMem_Free(self.members)
+
+    cdef const uint8_t* watermark(self, Member* member, const uint8_t* at, Py_ssize_t size) noexcept:
+        """The lowest of the members' latest watermarks, or NULL until each has had one."""
+        cdef Member* lowest = self.members
+        cdef Py_ssize_t index
+        self.seen += not member.seen
+        member.seen = True
+        member.time = timestamp_of(at)
+        memcpy(member.watermark, at, size)
+        if self.seen < self.count:
+            return NULL
+        for index in range(1, self.count):
+            if self.members[index].time < lowest.time:
+                lowest = self.members + index
+        return lowest.watermark
+
+    cdef bint all_idle(self, Member* member, bint idle) noexcept:
+        self.idle += <int>idle - <int>member.idle
+        member.idle = idle
+        return self.idle == self.count
+
+
+cdef class Lane(ElementStream):
+    """One old channel of one old subtask. On its own it sends every record to `output`, or to none for -1.
+
+    `find_merges()` gives (output, Merge, member number) for each new channel that this one is part of. If it is
+    None, nothing is rescaled, and control elements pass as they are.
+    """
+
+    cdef Router router
+    cdef Plan plan
+    cdef int64_t channel
+    cdef Py_ssize_t output
+    cdef object find_merges
+    cdef list merges
+
+    def __init__(self, Router router not None, Plan plan, channel, Py_ssize_t output, find_merges):
+        self.router = router
+        self.plan = plan
+        self.channel = channel_key(channel)
+        self.output = output
+        self.find_merges = find_merges
+
+    cdef int element(self, const uint8_t* at, Py_ssize_t size) except -1:
+        cdef Walk walk
+        cdef Py_ssize_t output = self.output
+        if at[4] <= RECORD:
+            if self.plan is not None:
+                self.check(self.plan, &walk, at, size)
+            output = self.route(&walk, at, size)
+        elif self.find_merges is not None:
+            return self.merge(at, size)
+        if output != NOWHERE:
+            self.router.append(output, self.channel, at, size)
+        return 0
+
+    cdef Py_ssize_t route(self, Walk* walk, const uint8_t* at, Py_ssize_t size) except -2:
+        return self.output
+
+    cdef int merge(self, const uint8_t* at, Py_ssize_t size) except -1:
+        cdef Merge merge
+        cdef Py_ssize_t output, member
+        cdef const uint8_t* passed
+        cdef uint8_t status[9]
+        if at[4] != WATERMARK and at[4] != INTERNAL_WATERMARK and at[4] != WATERMARK_STATUS:
+            return 0  # Flink drops latency markers and record attributes on a rescale
+        if self.merges is None:
+            self.merges = self.find_merges()
+        for output, merge, member in self.merges:
+            if not 0 <= member < merge.count:
+                raise IndexError(member)
+            if at[4] == WATERMARK_STATUS:
+                memcpy(status, at, 5)
+                store_be32(status + 5, <uint32_t>-merge.all_idle(merge.members + member, load_be32(at + 5) != 0))
+                passed = status
+            else:
+                passed = merge.watermark(merge.members + member, at, size)
+            if passed != NULL:
+                self.router.append(output, self.channel, passed, 4 + load_be32(passed))
+        return 0
+
+
+cdef class KeyedLane(Lane):
+    """Sends each record to its key group's output. The old subtask owned the groups from `first` to before `stop`.
+
+    `key_group(value bytes)`, if given, stands in for the plan's key.
+    """
+
+    cdef uint32_t first, stop
+    cdef object key_group
+
+    def __init__(self, router, Plan plan not None, channel, output, find_merges, first, stop, key_group):
+        Lane.__init__(self, router, plan, channel, output, find_merges)
+        if not 0 <= first <= stop <= self.router.groups:
+            raise ValueError("the key groups lie outside the router's")
+        self.first = first
+        self.stop = stop
+        self.key_group = key_group
+
+    cdef Py_ssize_t route(self, Walk* walk, const uint8_t* at, Py_ssize_t size) except -2:
+        cdef uint32_t group
+        if self.key_group is None:
+            group = spread(key_hash(&self.plan.layout, walk)) % self.router.groups
+        else:
+            group = self.key_group(value_of(at)[:at + size - value_of(at)])
+        self.check_group(group, self.first, self.stop)
+        return self.router.outputs[group]
+
+    cdef Py_ssize_t consume(self, const uint8_t* at, Py_ssize_t size) except -1:
+        cdef const uint8_t* start = at
+        cdef const uint8_t* end = at + size
+        cdef const uint8_t* reached
+        cdef Py_ssize_t total
+        while True:
+            if self.key_group is None:
+                if end - at < WORTH_THE_GIL:
+                    reached = self.route_batches(at, end)
+                else:
+                    with nogil:
+                        reached = self.route_batches(at, end)
+                self.offset += reached - at
+                at = reached
+            total = self.frame(at, end - at)
+            if total > end - at:
+                return at - start
+            self.element(at, total)
+            self.offset += total
+            at += total
+
+    cdef const uint8_t* route_batches(self, const uint8_t* at, const uint8_t* end) except NULL nogil:
+        """Route sound records up to the first thing that is not one, and return where that starts."""
+        cdef Batch batch
+        batch.count = BATCH
+        while batch.count == BATCH:
+            find_records(&self.plan.layout, at, end, &batch)
+            group_keys(&batch, self.router.groups, self.first, self.stop)
+            self.router.deliver(self.channel, &batch, end)
+            at = batch.starts[batch.count]
+        return at

@@ -1,0 +1,47 @@
+import builtins
+from array import array
+from collections.abc import Callable
+from typing import Any
+
+from typing_extensions import disjoint_base
+
+from spill.errors import ElementError
+from spill.records._elements import ElementStream
+from spill.records._plan import Plan
+
+@disjoint_base
+class KeyCounts:
+    def __new__(cls, groups: int) -> KeyCounts: ...
+    @property
+    def records(self) -> array[int]: ...
+    @property
+    def bytes(self) -> array[int]: ...
+    @property
+    def keys(self) -> dict[builtins.bytes, int]: ...
+    @property
+    def values(self) -> dict[builtins.bytes, Any]: ...
+    @property
+    def undercount(self) -> int: ...
+
+@disjoint_base
+class Tally(ElementStream):
+    def __init__(
+        self,
+        plan: Plan | None = None,
+        groups: int = 0,
+        owned: range = ...,
+        key_group: Callable[[bytes], int] | None = None,
+        counts: KeyCounts | None = None,
+    ) -> None: ...
+    @property
+    def records(self) -> int: ...
+    @property
+    def record_bytes(self) -> int: ...
+    @property
+    def watermarks(self) -> int: ...
+    @property
+    def unreadable(self) -> int: ...
+    @property
+    def reports(self) -> list[ElementError]: ...
+    @property
+    def times(self) -> tuple[int, int] | tuple[None, None]: ...

@@ -1,0 +1,134 @@
+"""Counts what a channel holds, for `inspect` and `verify`."""
+
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint32_t
+
+from spill.records._elements cimport INTERNAL_WATERMARK, RECORD, WATERMARK, ElementStream, timestamp_of, value_of
+from spill.records.forms._lines cimport write_key
+from spill.records._plan cimport NO_KEY, Plan, Walk, fits, key_hash, spread
+from spill.records.forms._text cimport Text
+from spill.records.forms._values cimport decode_key
+
+from array import array
+
+from spill.errors import ElementError
+
+cdef enum:
+    MOST_KEYS = 100000
+    MOST_BAD_TAGS = 100
+    MOST_MISFITS = 5
+
+
+cdef class KeyCounts:
+    """One gate's records and bytes by key group, and its most frequent keys in bounded memory.
+
+    A key is known by its JSON, since Python's equality differs from Java's: NaN is not itself, and 0.0 is -0.0.
+    `keys` has the counts by that text, and `values` the keys as objects.
+
+    When there are too many keys, every count is lowered by the median and those that reach zero go, as in the
+    Misra-Gries summary. A count in `keys` is therefore too low by at most `undercount`.
+    """
+
+    cdef readonly object records, bytes
+    cdef readonly dict keys, values
+    cdef Text text
+    cdef readonly int64_t undercount
+    cdef int64_t[::1] record_counts, byte_counts
+
+    def __cinit__(self, Py_ssize_t groups):
+        self.record_counts = self.records = array("q", [0]) * groups
+        self.byte_counts = self.bytes = array("q", [0]) * groups
+        self.keys, self.values = {}, {}
+        self.text = Text()
+
+    cdef int add_key(self, Plan plan, const Walk* walk, const uint8_t* end) except -1:
+        self.text.size = 0
+        write_key(self.text, plan, walk, end)
+        key = self.text.data[:self.text.size]
+        seen = self.keys.get(key, 0)
+        if not seen:
+            self.values[key] = decode_key(plan, walk, end)
+        self.keys[key] = seen + 1
+        if len(self.keys) > MOST_KEYS:
+            median = sorted(self.keys.values())[MOST_KEYS // 2]
+            self.keys = {key: count - median for key, count in self.keys.items() if count > median}
+            self.values = {key: self.values[key] for key in self.keys}
+            self.undercount += median
+        return 0
+
+
+cdef class Tally(ElementStream):
+    """Checks records against `plan`, if given, and their keys against the `owned` ones of `groups` key groups.
+
+    A bad element whose length is sound goes to `reports`, and the next is read, until there are too many.
+    A record that the type cannot describe, such as one of a subclass, is not bad: it counts as `unreadable`.
+    """
+
+    cdef readonly int64_t records, record_bytes, watermarks, unreadable
+    cdef readonly list reports
+    cdef int64_t lowest, highest
+    cdef Plan plan
+    cdef KeyCounts counts
+    cdef uint32_t groups, first, stop
+    cdef object key_group
+    cdef int misfits
+
+    def __init__(self, Plan plan=None, uint32_t groups=0, owned=range(0), key_group=None, KeyCounts counts=None):
+        if groups and (plan is None or (plan.layout.key_form == NO_KEY and key_group is None)):
+            raise ValueError("key groups need a key")
+        if not 0 <= owned.start <= owned.stop <= groups or (counts is not None and len(counts.records) != groups):
+            raise ValueError("the counts of key groups differ")
+        self.plan = plan
+        self.groups, self.first, self.stop = groups, owned.start, owned.stop
+        self.key_group = key_group
+        self.counts = counts
+        self.lowest, self.highest = INT64_MAX, INT64_MIN
+        self.reports = []
+
+    @property
+    def times(self):
+        """The oldest and the newest timestamp of the records, or two Nones."""
+        return (self.lowest, self.highest) if self.lowest <= self.highest else (None, None)
+
+    cdef Py_ssize_t frame(self, const uint8_t* at, Py_ssize_t available) except -1:
+        return ElementStream.frame(self, at, min(available, 4))  # the tag is judged once, in `count`
+
+    cdef int element(self, const uint8_t* at, Py_ssize_t size) except -1:
+        try:
+            self.count(at, size)
+        except ElementError as report:
+            self.misfits += report.kind != ElementError.DAMAGE
+            if self.misfits >= MOST_MISFITS or len(self.reports) + 1 >= MOST_BAD_TAGS:
+                raise ElementError(report.kind, report.offset, f"{report.cause} (the channel is read no further)")
+            self.reports.append(report)
+        return 0
+
+    cdef int count(self, const uint8_t* at, Py_ssize_t size) except -1:
+        cdef Walk walk
+        cdef uint32_t group
+        ElementStream.frame(self, at, size)
+        if at[4] > RECORD:
+            self.watermarks += at[4] == WATERMARK or at[4] == INTERNAL_WATERMARK
+            return 0
+        self.records += 1
+        self.record_bytes += size
+        cdef int64_t time = timestamp_of(at)
+        if time != INT64_MIN:
+            self.lowest, self.highest = min(self.lowest, time), max(self.highest, time)
+        if self.plan is not None and not fits(&self.plan.layout, &walk, value_of(at), at + size):
+            if self.plan.may_be_sound(value_of(at), at + size):
+                self.unreadable += 1
+                return 0
+            self.check(self.plan, &walk, at, size)
+        if not self.groups:
+            return 0
+        if self.key_group is None:
+            group = spread(key_hash(&self.plan.layout, &walk)) % self.groups
+        else:
+            group = self.key_group(value_of(at)[:at + size - value_of(at)])
+        self.check_group(group, self.first, self.stop)
+        if self.counts is not None:
+            self.counts.record_counts[group] += 1
+            self.counts.byte_counts[group] += size
+            if self.key_group is None:
+                self.counts.add_key(self.plan, &walk, at + size)
+        return 0

@@ -1,0 +1,73 @@
+"""`rescale.json`: the mark that a directory of spills is complete, and the list of what belongs in it."""
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from typing import NamedTuple
+
+from spill.errors import CorruptionError, SpillError, UnsupportedError
+from spill.files.storage import Storage
+from spill.store.manifest import checksum_of
+
+SUMMARY = "rescale.json"
+VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """What one new subtask got. `spill` is its spill's identity."""
+
+    subtask: int
+    records: int
+    bytes: int
+    spill: str
+
+
+@dataclass(frozen=True, slots=True)
+class Rescaled:
+    """What `rescale` wrote. The operator and the old parallelism are None if nothing named an operator."""
+
+    checkpoint_id: int | None
+    operator: str | None
+    old_parallelism: int | None
+    parallelism: int
+    max_parallelism: int | None
+    subtasks: list[Share]
+
+
+class Summary(NamedTuple):
+    """What is read back. `spills` has each subtask's identity."""
+
+    spills: dict[int, str]
+    operator_name: str | None
+
+
+def encode_summary(rescaled: Rescaled, operator_name: str | None) -> bytes:
+    named = {} if operator_name is None else {"operator_name": operator_name}
+    document = {"version": VERSION, **asdict(rescaled), **named}
+    return json.dumps({**document, "checksum": checksum_of(document)}, indent=1).encode() + b"\n"
+
+
+def summary_listing(storage: Storage, directory: str, spill: str) -> Summary | None:
+    """The summary in `directory`, if it has a sound one that lists the spill of this identity."""
+    with suppress(SpillError, OSError):  # one spill can be read without it
+        if (summary := read_summary(storage, directory)) and spill in summary.spills.values():
+            return summary
+    return None
+
+
+def read_summary(storage: Storage, directory: str) -> Summary | None:
+    """None for an engine's own directory, which has no summary."""
+    path = f"{directory}/{SUMMARY}"
+    try:
+        document = dict(json.loads(b"".join(storage.pieces(path))))
+        if document.pop("checksum") != checksum_of(document):
+            raise ValueError("it does not match its checksum")
+        if document["version"] != VERSION:
+            raise UnsupportedError(f"{path} has version {document['version']!r:.20}; this release reads {VERSION}")
+        spills = {int(share["subtask"]): share["spill"] for share in document["subtasks"]}
+        return Summary(spills, document.get("operator_name"))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+        raise CorruptionError(path, getattr(error, "pos", 0), f"the summary is damaged: {error}") from None

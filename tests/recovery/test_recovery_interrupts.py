@@ -1,0 +1,173 @@
+"""Ctrl-C at any point of a SQLite store, an undo or a hand-off."""
+
+import itertools
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import pytest
+from support.contracts.handoff import Clock, Unreliable, collect, feed
+from support.signal_points import at_every_point
+
+from spill import StoreError
+from spill.recovery import HandOff, Undo
+from spill.recovery.sqlite import SqliteActionStore, SqliteSnapshotStore, SqliteTableStore
+
+
+def open_table(path):
+    return SqliteTableStore(path, "totals", key={"id": "long"}, columns={"total": "sum"}, buckets=1)
+
+
+def assert_free(path, store, read):
+    """Neither another connection nor another thread has to wait."""
+    with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+    assert not store._lock._is_owned()
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(read).result()
+
+
+def test_an_append_is_whole_or_absent_and_leaves_the_store_free(tmp_path):
+    with SqliteActionStore(path := tmp_path / "db") as store:
+
+        def attempt(interrupted):
+            before = store.offsets()[0][1]
+            interrupt = interrupted(lambda: store.append(b"key", b"value"))
+            end = assert_free(path, store, store.offsets)[0][1]
+            assert end == before + 1 or (interrupt and end == before)
+            assert len(list(store.read(0, 0, end))) == end
+
+        assert at_every_point(attempt) > 40
+
+
+@pytest.mark.parametrize("call", ["save", "load"])
+def test_snapshots_are_saved_together_and_leave_the_store_free(tmp_path, call):
+    with SqliteSnapshotStore(path := tmp_path / "db") as store:
+        store.save(0, {b"a": (0, b"0"), b"b": (0, b"0")})
+
+        def attempt(interrupted):
+            snapshots = dict.fromkeys([b"a", b"b"], (store.newest_offset(0) + 1, b"1"))
+            interrupt = interrupted(lambda: store.save(0, snapshots) if call == "save" else store.load(0, b"a"))
+            assert assert_free(path, store, lambda: store.load(0, b"a")) == store.load(0, b"b"), interrupt
+
+        assert at_every_point(attempt) > 25
+
+
+def test_an_opening_leaves_the_file_free_and_fit_to_open(tmp_path):
+    def attempt(interrupted):
+        path = tmp_path / f"{next(numbers)}.db"
+        interrupt = interrupted(lambda: SqliteSnapshotStore(path).close())
+        with SqliteSnapshotStore(path) as store:
+            assert assert_free(path, store, lambda: store.load(0, b"a")) is None, interrupt
+
+    numbers = itertools.count()
+    assert at_every_point(attempt) > 50
+
+
+def test_buffered_writes_outlast_an_interrupted_flush(tmp_path):
+    with open_table(path := tmp_path / "db") as table:
+
+        def attempt(interrupted):
+            table.merge({"id": 1, "total": 1}, {"id": 2, "total": 1})
+            table.overwrite({"id": 1, "total": 7})
+            table.delete({"id": 2})
+            interrupt = interrupted(table.flush)
+            assert assert_free(path, table, table.rows) == [{"id": 1, "total": 7}], interrupt
+
+        assert at_every_point(attempt) > 100
+
+
+def test_an_interrupted_undo_leaves_no_write_to_land_later_and_can_run_again(tmp_path):
+    with open_table(path := tmp_path / "db") as first, open_table(path) as second:
+        for table in (first, second):
+            table._connection.execute("PRAGMA synchronous = OFF")  # there are thousands of commits to come
+
+        def attempt(interrupted):
+            second.overwrite({"id": 1, "total": 5})
+            markers = [Undo(second).marker()]
+            second.merge({"id": 1, "total": 1})
+            interrupt = interrupted(lambda: Undo(first, markers))
+            Undo(second, markers)
+            second.merge({"id": 1, "total": 10})
+            assert assert_free(path, first, first.rows) == [{"id": 1, "total": 15}], interrupt
+
+        assert at_every_point(attempt) > 300
+
+
+class Snapshots(dict):
+    def load(self, partition, key):
+        return self.get(key)
+
+    def save(self, partition, snapshots):
+        for key, snapshot in snapshots.items():
+            self[key] = max(snapshot, self.get(key, snapshot))
+
+
+def states_of(store, committed, keys):
+    """As the next owner finds them, once it has read on to the end."""
+    with HandOff(store, collect, lambda offsets: None) as successor:
+        successor.assign([0])
+        feed(successor, keys[committed.get(0, 0) :], committed.get(0, 0))
+        return [successor.state(0, key) for key in "ab"]
+
+
+@pytest.mark.parametrize("then", ["retry", "flush and retry", "close"])
+@pytest.mark.parametrize("options", [{}, {"max_keys": 1}, {"save_every": 0}], ids=str)
+def test_an_interrupted_record_is_folded_once(options, then):
+    def attempt(interrupted):
+        store, committed = Snapshots(), {}
+        with HandOff(store, collect, committed.update, clock=Clock(), **options) as handoff:
+            handoff.assign([0])
+            feed(handoff, "ab", 0)
+            interrupted(lambda: handoff.process(0, 2, "a", 2))
+            if then == "flush and retry":
+                handoff.flush()
+            if then != "close":
+                feed(handoff, "aab", 2)
+        assert states_of(store, committed, "abaab") == [[0, 2, 3], [1, 4]]
+
+    assert at_every_point(attempt) > 50
+
+
+@pytest.mark.parametrize("call", ["flush", "revoke", "lose"])
+def test_a_partition_that_comes_back_after_an_interrupt_has_its_other_owners_records(call):
+    def attempt(interrupted):
+        store, committed = Snapshots(), {}
+        handoff = HandOff(store, collect, committed.update, clock=Clock())
+        handoff.assign([0])
+        feed(handoff, "ab", 0)
+        interrupted(handoff.flush if call == "flush" else lambda: getattr(handoff, call)([0]))
+        assert states_of(store, committed, "abab") == [[0, 2], [1, 3]]
+        if 0 in handoff._partitions:
+            handoff.revoke([0])
+        handoff.assign([0])
+        feed(handoff, "ab", 4)
+        assert [handoff.state(0, key) for key in "ab"] == [[0, 2, 4], [1, 3, 5]]
+
+    assert at_every_point(attempt) > 10
+
+
+def test_a_failed_save_does_not_swallow_an_interrupt_in_the_commit():
+    def commit(offsets):
+        raise KeyboardInterrupt
+
+    handoff = HandOff(store := Unreliable(Snapshots()), collect, commit)
+    handoff.assign([0, 1])
+    feed(handoff, "a"), feed(handoff, "b", partition=1)
+    store.failing = {0}
+    with pytest.raises(KeyboardInterrupt), suppress(StoreError):
+        handoff.flush()
+
+
+def test_a_call_from_within_a_call_is_refused_and_leaves_the_outer_one_whole(tmp_path):
+    class Handler(dict):
+        """Stands for a signal handler that uses the store."""
+
+        def items(self):
+            with pytest.raises(StoreError, match="within one of its own calls"):
+                store.load(0, b"a")
+            return super().items()
+
+    with SqliteSnapshotStore(tmp_path / "db") as store:
+        store.save(0, Handler({b"a": (1, b"1")}))
+        assert store.load(0, b"a") == (1, b"1")

@@ -1,0 +1,61 @@
+"""Spills that format version 1 wrote must stay readable. Never write `data/format-1` anew."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.command import DATA
+from support.spills import segments, write
+
+from spill import Decoder, FetchedChannelState, Gate, MismatchError, Record, Watermark, operations, read_records
+
+SAMPLES = Path(__file__).parents[1] / "data" / "format-1"
+GATES = [Gate("tuple<long,string,double>", key=1), Gate("string", partitioner="rebalance", senders=(3, 3))]
+OWNER = {"subtask": 2, "parallelism": 5, "max_parallelism": 128, "checkpoint_id": 7, "operator": "totals"}
+SEGMENTS = [
+    (0, 1, bytes.fromhex("0000001e 00 0000018bcfe56800 0000000000000007 047a")),
+    (1, 2, bytes.fromhex("00000004 01 036869")),
+    (0, 1, bytes.fromhex("6feb01 4004000000000000 00000009 02 0000018bcfe56801")),
+]
+
+
+@pytest.mark.parametrize("name", ["plain", "zstd"])
+def test_a_stored_spill_opens_whole(name):
+    with FetchedChannelState.open(SAMPLES / name) as state:
+        assert (state.channels, len(state.files)) == ([(0, 1), (1, 2)], 2)
+        stored = segments(state.reader())
+    assert stored == SEGMENTS
+    decoder = Decoder(GATES, watermarks=True)
+    assert [found for gate, channel, body in stored for found in decoder.feed((gate, channel), body)] == [
+        Record(1, 2, None, "hi"),
+        Record(0, 1, 1700000000000, (7, "zoë", 2.5)),
+        Watermark(0, 1, 1700000000001),
+    ]
+
+
+def test_a_stored_position_resumes_inside_its_body():
+    position = json.loads((SAMPLES / "position.json").read_bytes())
+    with FetchedChannelState.open(SAMPLES / "plain") as state:
+        assert segments(state.reader(start=position)) == [(1, 2, SEGMENTS[1][2][3:]), SEGMENTS[2]]
+
+
+def test_the_same_input_still_gives_the_stored_bytes(tmp_path):
+    def contents(directory):
+        return {path.name: path.read_bytes() for path in directory.iterdir()}
+
+    write(tmp_path, SEGMENTS, gates=GATES, durable=True, max_file_size=40, **OWNER).close()
+    assert contents(tmp_path) == contents(SAMPLES / "plain")
+
+
+def test_a_stored_rescale_is_read_and_rescaled_again(tmp_path):
+    done = operations.rescale(DATA / "format-1" / "rescaled", tmp_path / "out", 1)
+    with FetchedChannelState.open(tmp_path / "out" / "subtask-0") as state:
+        assert sorted(record.value for record in read_records(state)) == [(n, f"key {n}") for n in range(4)]
+    assert (done.checkpoint_id, done.old_parallelism) == (7, 2)
+
+
+def test_a_stored_spill_still_says_that_it_has_a_key_without_a_name(tmp_path):
+    with FetchedChannelState.open(SAMPLES / "unnamed-key" / "subtask-0") as state:
+        assert sorted(record.value for record in read_records(state)) == [(n, f"key {n}") for n in range(4)]
+    with pytest.raises(MismatchError, match="its manifest says that it has a key"):
+        operations.rescale(SAMPLES / "unnamed-key", tmp_path / "out", 3, gates=Gate("rest", partitioner="rebalance"))

@@ -1,0 +1,1 @@
+"""What the tests share: builders of inputs, the twin, and the contracts of the stores."""

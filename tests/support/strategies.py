@@ -1,0 +1,267 @@
+"""Hypothesis strategies for types, their values and keys, elements and buffers.
+
+Types are `twin.Type`s, and `str()` gives their text. NaN is not equal to itself, so compare values by `repr`.
+"""
+
+import math
+from datetime import datetime
+from decimal import Decimal
+from functools import cache, lru_cache
+from itertools import pairwise
+
+from hypothesis import strategies as st
+
+from support import twin
+from support.twin import Type
+from support.twin.times import timestamp_nanos, timestamp_value
+from support.twin.types import SCALARS
+from support.twin.values import utf16_text
+
+HASHABLE = ("long", "int", "short", "byte", "boolean", "char", "float", "double", "string", "bytes")
+PLAIN_COLUMNS = (
+    "boolean",
+    "tinyint",
+    "smallint",
+    "int",
+    "bigint",
+    "float",
+    "double",
+    "date",
+    "time",
+    "string",
+    "bytes",
+)
+INTEGER_BITS = {"long": 64, "bigint": 64, "int": 32, "short": 16, "smallint": 16, "byte": 8, "tinyint": 8}
+FIELD_NAMES = ("id", "url", "user", "Zone", "a", "a1", "aB", "ab", "_x")
+REST_NAME = "zz"  # sorts after the others, since `rest` must come last on the wire
+
+
+def _fields(children, wide=()):
+    """Mostly a few fields; sometimes a count on either side of where a null mask grows."""
+    counts = st.sampled_from([1, 2, 3, 4] * 4 + list(wide))
+    return counts.flatmap(cache(lambda count: st.tuples(*[children] * count)))
+
+
+def _named(names):
+    return st.sampled_from([Type(name) for name in names])
+
+
+def _pojo(names, children):
+    return twin.parse(str(Type("pojo", children, tuple(names[: len(children)]))))
+
+
+@cache
+def _columns(depth):
+    precisions = st.sampled_from([18, 19, 38]) | st.integers(1, 38)
+    options = [
+        _named([*PLAIN_COLUMNS, "any"]),
+        _named(["string", "bigint", "bytes"]),
+        precisions.flatmap(lambda p: st.integers(0, p).map(lambda s: Type("decimal", numbers=(p, s)))),
+        st.builds(Type, st.sampled_from(["timestamp", "timestamp_ltz"]), numbers=st.tuples(st.integers(0, 9))),
+    ]
+    if depth:
+        options.append(st.builds(Type, st.just("row"), _fields(_columns(depth - 1))))
+    return st.one_of(options)
+
+
+def sql_types():
+    return st.builds(Type, st.just("sql"), _fields(_columns(2)) | _fields(_columns(0), wide=(8, 9, 56, 57)))
+
+
+@cache
+def _nested_types(depth):
+    scalars = _named([*HASHABLE, "enum"])
+    if not depth:
+        return scalars
+    inner = scalars | _nested_types(depth - 1)
+    return st.one_of(
+        scalars,
+        st.builds(Type, st.sampled_from(["tuple", "row"]), _fields(inner)),
+        st.builds(Type, st.just("row"), _fields(scalars, wide=(6, 7, 14, 15))),
+        st.builds(_pojo, st.permutations(FIELD_NAMES), _fields(inner)),
+        st.builds(Type, st.sampled_from(["list", "nullable_list", "array"]), st.tuples(inner)),
+        st.builds(Type, st.sampled_from(["map", "nullable_map"]), st.tuples(inner, inner)),
+        sql_types(),
+    )
+
+
+@st.composite
+def types(draw, depth=3, rest=True):
+    """Any record type. With `rest`, some end in a field of that type."""
+    type_ = draw(_nested_types(depth))
+    if rest and type_.name in ("tuple", "row", "pojo") and draw(st.integers(0, 5)) == 5:
+        names = (*type_.names, REST_NAME) if type_.names else ()
+        return Type(type_.name, (*type_.children, Type("rest")), names)
+    return type_
+
+
+def _integers(low, high):
+    return st.integers(low, high) | st.sampled_from([low, high])
+
+
+@cache
+def _signed(bits):
+    return _integers(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+@cache
+def _floats(width):
+    # Only the canonical NaN: a payload need not survive the trip through a Python float.
+    return st.floats(width=width, allow_nan=False) | st.sampled_from([math.nan, math.inf, -math.inf, -0.0])
+
+
+@cache
+def _ascii():
+    sized = [st.text(st.characters(codec="ascii"), min_size=size, max_size=size) for size in range(41)]
+    return st.integers(0, 40).flatmap(sized.__getitem__)
+
+
+@cache
+def _units():
+    return st.integers(0, 0xFFFF) | st.sampled_from([0x7F, 0x80, 0x3FFF, 0x4000, 0xD800, 0xDBFF, 0xDC00, 0xDFFF])
+
+
+@cache
+def strings():
+    """Java strings: ASCII of 0 to 40 units, any text, lone surrogates, and lengths whose varint grows."""
+    return st.one_of(
+        _ascii(),
+        st.text(max_size=20),
+        st.lists(_units(), max_size=20).map(utf16_text),
+        st.builds(str.__mul__, st.sampled_from("aë李"), st.integers(125, 129)),
+    )
+
+
+def values(type_, present=()):
+    """Values of a type. Nothing on the way along a path in `present` is null, nor is its end."""
+    return _values(twin.parse(type_), tuple(map(tuple, present)))
+
+
+@lru_cache(maxsize=1024)  # building a strategy costs more than drawing from it
+def _values(type_, present=(), flagged=False, in_sql=False):
+    nullable = flagged or type_.name in ("string", "pojo", "nullable_list", "nullable_map")
+    non_null = _non_null(type_, present, in_sql)
+    if present or not nullable or type_.name == "rest":
+        return non_null
+    return st.integers(0, 4).flatmap(lambda roll: st.none() if roll == 4 else non_null)
+
+
+def _non_null(type_, present, in_sql):
+    name, children = type_.name, type_.children
+    if name in INTEGER_BITS:
+        return _signed(INTEGER_BITS[name])
+    match name:
+        case "boolean":
+            return st.booleans()
+        case "enum":
+            return _integers(0, 2**15)
+        case "char":
+            return _units().map(chr)
+        case "float" | "double":
+            return _floats(32 if name == "float" else 64)
+        case "string":
+            return _ascii() | st.text(max_size=20) if in_sql else strings()
+        case "bytes" | "rest":
+            return st.binary(max_size=40)
+        case "any":
+            return st.binary(min_size=8, max_size=8)
+        case "decimal":
+            precision, scale = type_.numbers
+            return _integers(1 - 10**precision, 10**precision - 1).map(lambda number: Decimal(f"{number}E-{scale}"))
+        case "date":
+            return st.dates()
+        case "time":
+            return st.times().map(lambda time: time.replace(microsecond=time.microsecond // 1000 * 1000, fold=0))
+        case "timestamp" | "timestamp_ltz":
+            step = 10 ** (9 - type_.numbers[0])
+            nanos = _integers(timestamp_nanos(datetime.min), timestamp_nanos(datetime.max) + 999)
+            return nanos.map(lambda nanos: timestamp_value(type_, nanos // step * step))
+        case "list" | "nullable_list" | "array":
+            return st.lists(_values(children[0], flagged=name != "list"), max_size=3)
+        case "map" | "nullable_map":
+            keys, items = _values(children[0], flagged=name != "map"), _values(children[1], flagged=True)
+            if children[0].name in SCALARS:
+                return st.dictionaries(keys.filter(lambda key: key == key), items, max_size=3)
+            return st.lists(st.tuples(keys, items), max_size=3)
+    fields = []
+    for step, child in _steps(type_):
+        below = tuple(path[1:] for path in present if path[:1] == (step,))
+        fields.append(_values(child, below, flagged=name != "tuple", in_sql=in_sql or name == "sql"))
+    if name == "pojo":
+        return st.tuples(*fields).map(lambda fields: dict(zip(type_.names, fields, strict=True)))
+    return st.tuples(*fields)
+
+
+def _steps(type_):
+    return zip(type_.names or range(len(type_.children)), type_.children, strict=True)
+
+
+def _hashable(type_):
+    if type_.name in ("tuple", "row", "sql"):
+        return all(map(_hashable, type_.children))
+    return not type_.children and type_.name not in ("enum", "rest", "any")
+
+
+def _paths(type_, path=(), sql_at=None):
+    """Yield each path that can be part of a key, with the path of the SQL row that it is a column of, if any."""
+    if _hashable(type_):
+        yield path, sql_at
+    if type_.name in ("tuple", "row", "pojo", "sql"):
+        for step, child in _steps(type_):
+            yield from _paths(child, (*path, step), path if type_.name == "sql" or sql_at is not None else None)
+
+
+def has_key(type_):
+    return any(_paths(twin.parse(type_)))
+
+
+@st.composite
+def keys(draw, type_):
+    """A `(key, key_as)` for a type that `has_key`. The columns of an SQL key all come from one row."""
+    type_ = twin.parse(type_)
+    paths = dict(_paths(type_))
+    first = draw(st.sampled_from(list(paths)[::-1]))
+    others = [path for path, sql_at in paths.items() if sql_at == paths[first] and path not in (first, ())]
+    more = draw(st.lists(st.sampled_from(others), max_size=2, unique=True)) if first and others else []
+    in_sql = paths[first] is not None or type_.name == "sql"
+    key_as = None if in_sql else draw(st.sampled_from([None, None, "row", "tuple"]))
+    return [first, *more], key_as
+
+
+def keyed_values(type_, key):
+    """Values whose key can be hashed: a lone key is never null, nor is anything that holds a key field."""
+    return values(type_, key if len(key) == 1 else [path[:-1] for path in key])
+
+
+@st.composite
+def gates(draw, depth=3, rest=True):
+    """A hash `twin.Gate` whose senders do not change."""
+    type_ = draw(types(depth, rest).filter(has_key))
+    return twin.Gate(type_, *draw(keys(type_)))
+
+
+def records(type_, key=None):
+    """Encoded records, with and without timestamps, and of every row kind where the type has one."""
+    type_ = twin.parse(type_)
+    row_kinds = st.integers(0, 3 if type_.name in ("row", "sql") else 0)
+    contents = keyed_values(type_, key) if key else values(type_)
+    return st.builds(twin.record, st.just(type_), contents, st.none() | _signed(64), row_kinds)
+
+
+@cache
+def controls():
+    """Encoded control elements. Their times are often small, so that they tie."""
+    times = st.integers(0, 5) | _signed(64)
+    return st.one_of(
+        st.builds(twin.watermark, times),
+        st.builds(twin.internal_watermark, times, st.integers(0, 3)),
+        st.builds(twin.watermark_status, st.booleans()),
+        st.builds(twin.latency_marker, times, st.binary(min_size=16, max_size=16), st.integers(0, 3)),
+        st.builds(twin.record_attributes, st.booleans()),
+    )
+
+
+def buffers(data, max_cuts=12):
+    """`data` as a list of buffers, cut at any byte. Some may be empty."""
+    cuts = st.lists(st.integers(0, len(data)), max_size=max_cuts)
+    return cuts.map(lambda cuts: [data[start:end] for start, end in pairwise([0, *sorted(cuts), len(data)])])
