@@ -18,7 +18,7 @@ sanitized_with = PYTHONPATH=$(CURDIR)/build/sanitized/lib PYTHONMALLOC=malloc UB
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:verify_asan_link_order=0 \
 	LD_PRELOAD="$(abspath build/sanitized/coverage.so $(1)) $(shell $(CC) -print-file-name=libasan.so)"
 
-.PHONY: build sanitized demo test test-sanitized test-live test-package fuzz bench bench-scale lint clean
+.PHONY: build sanitized demo test test-sanitized test-live test-package fuzz bench bench-scale lint hooks docs clean
 
 build: .venv/.built
 
@@ -27,7 +27,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --upgrade 'setuptools>=77' 'Cython>=3.1'
+	$(BIN)/pip install --quiet --upgrade 'pip>=25.1' 'setuptools>=77' 'Cython>=3.1'
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@ .venv/.built
 
@@ -36,6 +36,11 @@ $(BIN)/python:
 	test -z "$$(find $(KERNELS) -newer $@ 2>&1)" || $(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
+.venv/.group-%: pyproject.toml | .venv/.installed
+	$(BIN)/pip install --quiet --group $*
+	touch $@
+
+# Installs what an extra needs. Asking pip for the extra itself would compile the kernels again.
 .venv/.extra-%: pyproject.toml | .venv/.installed
 	$(BIN)/python -c 'import sys, tomllib; project = tomllib.load(open("pyproject.toml", "rb"))["project"]; \
 		print(*project["optional-dependencies"][sys.argv[1]], sep="\n")' $* > $@.txt
@@ -48,7 +53,7 @@ demo: build
 		--parallelism 5 --out build/demo
 	$(BIN)/spill cat build/demo/subtask-4 | head -n 3
 
-test: build .venv/.extra-test
+test: build .venv/.group-test
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
 
 build/sanitized/coverage.so: tests/fuzz/coverage.c
@@ -61,10 +66,10 @@ sanitized: build/sanitized/coverage.so | .venv/.installed
 		build --build-base build/sanitized --build-lib build/sanitized/lib
 
 # A sanitizer reports on descriptor 2 and ends the process, so pytest must not capture that.
-test-sanitized: sanitized .venv/.extra-test
+test-sanitized: sanitized .venv/.group-test
 	$(call sanitized_with) $(BIN)/pytest --quiet --capture=sys --numprocesses auto --maxprocesses 4 $(KERNEL_TESTS)
 
-build/sanitized/libfuzzer.so: .venv/.extra-fuzz
+build/sanitized/libfuzzer.so: .venv/.group-fuzz
 	mkdir -p $(@D)
 	$(CXX) -shared -pthread -o $@ -Wl,--whole-archive \
 		"$$($(BIN)/python -c 'import atheris; print(atheris.path())')/libclang_rt.fuzzer_no_main.a" -Wl,--no-whole-archive
@@ -73,15 +78,15 @@ fuzz: sanitized build/sanitized/libfuzzer.so
 	$(call sanitized_with,build/sanitized/libfuzzer.so) $(BIN)/python tests/fuzz/run.py --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # Real Flink and real servers, one at a time. Needs a JDK 17, Maven, and micromamba or MinIO.
-test-live: build .venv/.extra-test $(BACKENDS)
+test-live: build .venv/.group-test $(BACKENDS)
 	$(BIN)/pytest --quiet tests/live
 
 # Installs the package outside the checkout in each of WAYS, and runs the main job with it.
-test-package: .venv/.extra-package
+test-package: .venv/.group-package
 	$(BIN)/python tests/install.py $(WAYS)
 
 # Needs a JDK 17. CHART=docs/performance.svg also draws the run.
-bench: build .venv/.extra-test .venv/.extra-bench
+bench: build .venv/.group-bench
 	$(BIN)/pytest --quiet --benchmark-quiet bench $(if $(CHART),--chart $(CHART))
 
 # How memory and time grow with the input.
@@ -91,7 +96,7 @@ bench-scale: build
 	$(BIN)/python bench/recovery.py
 	$(BIN)/python bench/workers.py
 
-lint: build .venv/.extra-lint .venv/.extra-test $(BACKENDS)
+lint: build .venv/.group-lint .venv/.group-test $(BACKENDS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(CYTHON)
@@ -99,6 +104,15 @@ lint: build .venv/.extra-lint .venv/.extra-test $(BACKENDS)
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml --allowlist .ci/stubtest-allowed.txt \
 		$(subst /,.,$(patsubst src/%.pyi,%,$(shell find src -name '*.pyi')))
+
+# Makes git run the quick part of lint before each commit.
+hooks: .venv/.group-lint
+	$(BIN)/pre-commit install
+
+# The API reference. It opens at build/docs/index.html.
+docs: build .venv/.group-docs
+	rm -rf build/docs
+	$(BIN)/python docs/reference.py build/docs
 
 clean:
 	rm -rf .venv build dist src/*.egg-info $(shell find src -name '*.so')
