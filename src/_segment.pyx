@@ -12,7 +12,7 @@ from cpython.exc cimport PyErr_Clear
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
-from spill.store._intake cimport Intake
+from spill.store._handler cimport NativeHandler
 from spill.runtime._machine cimport load_be32, prefetch, store_be32
 
 from operator import index
@@ -139,7 +139,7 @@ cdef class SegmentEncoder:
         return [(key >> 32, key & 0xFFFFFFFF) for key in sorted(self.channels)]
 
 
-cdef class VerbatimIntake(Intake):
+cdef class NativeVerbatimHandler(NativeHandler):
     """The native `recover` of the verbatim handler: for small buffers a Python frame costs more than the copy."""
 
     cdef SegmentEncoder encoder

@@ -3,7 +3,7 @@ from os import PathLike
 
 from typing_extensions import Buffer, disjoint_base
 
-from spill.store._intake import Intake
+from spill.store._handler import NativeHandler
 
 @disjoint_base
 class SegmentEncoder:
@@ -13,7 +13,7 @@ class SegmentEncoder:
     def finish(self) -> list[tuple[int, int]]: ...
 
 @disjoint_base
-class VerbatimIntake(Intake):
+class NativeVerbatimHandler(NativeHandler):
     def _attach(self, encoder: SegmentEncoder, max_bytes: int) -> None: ...
     def _detach(self) -> None: ...
     def recover(self, channel: tuple[int, int], buffer: Buffer, old_subtask: int | None = None) -> None: ...

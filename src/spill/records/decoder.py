@@ -9,7 +9,7 @@ from spill.records.forms._values import ValueStream
 from spill.records.gate import Gates, gates_by_number
 from spill.records.open_layouts import warn_if_open
 from spill.records.spec import GateSpec
-from spill.runtime._exclusion import Turn
+from spill.runtime._exclusion import ResourceGuard
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -47,7 +47,7 @@ class _Joiner:
         control = (Watermark, WatermarkStatus) if watermarks else (None, None)
         self._labels: tuple[Any, ...] = (*channel, Record, *control)
         self._name = f"gate {channel[0]}, channel {channel[1]}"
-        self.turn = Turn(f"{self._name} is fed by one thread at a time")
+        self.turn = ResourceGuard(f"{self._name} is fed by one thread at a time")
         # The unfinished element: its offset in the channel, bytes that start with it, and how many of them count.
         self.head = 0, bytearray(), 0
         self.interrupted: bytes | None = None

@@ -26,7 +26,7 @@ from spill.recovery.entries import Step
 from spill.recovery.markers import Marker, check_owner
 from spill.recovery.parts import Parts, Place, append_whole_or_in_parts
 from spill.recovery.stores import ActionStore
-from spill.runtime.callbacks import is_future, require_sync, settled, under_way
+from spill.runtime.callbacks import is_future, require_started, require_sync, sync_result
 
 log = logging.getLogger("spill")
 
@@ -112,7 +112,7 @@ class ActionLog:
         if value is None:
             result = call(hashlib.blake2b(stored_key, digest_size=16).hexdigest())
             # A future runs by itself, so its action counts as run, though there is no result to keep.
-            value = entries.encode_result(result if is_future(result) else settled("the action", result))
+            value = entries.encode_result(result if is_future(result) else sync_result("the action", result))
         # One step under the lock, or a marker could see the entry before its end and not among the unfinished.
         with self._lock:
             unrecorded = self._unrecorded.setdefault(name, {})
@@ -199,7 +199,7 @@ class ActionLog:
         require_within(marks, held)
         for partition in held:
             trim: Callable[[int, int], object] = self._store.trim
-            under_way("the store's trim", trim(partition, min(mark.start(partition) for mark in marks)))
+            require_started("the store's trim", trim(partition, min(mark.start(partition) for mark in marks)))
 
     @property
     def unreadable(self) -> list[tuple[bytes, bytes | None]]:
@@ -242,7 +242,7 @@ class ActionLog:
 
     def _present_identity(self) -> str | None:
         identity = getattr(self._store, "identity", None)
-        return settled("the store's identity", identity()) if callable(identity) else None
+        return sync_result("the store's identity", identity()) if callable(identity) else None
 
     def _require_same_log(self) -> None:
         if self._identity and (present := self._present_identity()) != self._identity:
@@ -320,7 +320,7 @@ class ActionLog:
             log.warning("keeping an entry that cannot be parsed, at %s: %.80r", _where(place), key)
 
     def _read(self, marks: list[Mark]) -> Iterator[_Stored]:
-        held = settled("the store's offsets", self._store.offsets())
+        held = sync_result("the store's offsets", self._store.offsets())
         own = [m for m in marks if m.groups.start < self._groups.stop and self._groups.start < m.groups.stop]
         require_within(own, held)
         for partition, (first, end) in sorted(held.items()):

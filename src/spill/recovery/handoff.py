@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, Self
 
 from spill.errors import StoreError, UsageError
 from spill.recovery import states
-from spill.runtime.callbacks import require_sync, settled, under_way
+from spill.runtime.callbacks import require_started, require_sync, sync_result
 
 
 class SnapshotStore(Protocol):
@@ -85,7 +85,7 @@ class HandOff:
         self._idle_after = idle_after
         self._max_keys = max_keys
         self._clock = clock
-        self._flushed = settled("clock", clock())
+        self._flushed = sync_result("clock", clock())
         self._partitions: dict[int, _Partition] = {}
         # Least recently used first. States stay encoded, so a fold that raises halfway cannot spoil one, and it
         # sees the same value whether or not its key was unloaded in between.
@@ -208,7 +208,7 @@ class HandOff:
         return self._partitions[partition]
 
     def _load(self, partition: int, key: bytes) -> tuple[int, bytes] | None:
-        return settled("the store's load", self._store.load(partition, key))
+        return sync_result("the store's load", self._store.load(partition, key))
 
     def _unload_oldest(self) -> None:
         partition, key = next(iter(self._loaded))
@@ -221,7 +221,7 @@ class HandOff:
         owned = self._partitions[partition]
         if owned.unsaved:
             save: Callable[..., object] = self._store.save
-            settled("the store's save", save(partition, owned.unsaved))
+            sync_result("the store's save", save(partition, owned.unsaved))
             owned.unsaved = {}
 
     def _flush(self, partitions: list[int]) -> None:
@@ -237,7 +237,7 @@ class HandOff:
                     offsets[partition] = position
         try:
             if offsets:
-                under_way("commit", self._commit(offsets))  # a commit may come late
+                require_started("commit", self._commit(offsets))  # a commit may come late
         except Exception:
             if failure is not None:
                 raise failure  # noqa: B904 (the commit's error is its context, not its cause)

@@ -11,7 +11,7 @@ import re
 import uuid
 
 from spill.recovery.stores import ActionStore
-from spill.runtime.callbacks import settled
+from spill.runtime.callbacks import sync_result
 
 # (partition, offset)
 Place = tuple[int, int]
@@ -68,7 +68,7 @@ class Parts:
 
 
 def _append(store: ActionStore, key: bytes, value: bytes) -> Place:
-    partition, offset = settled("the store's append", store.append(key, value))
+    partition, offset = sync_result("the store's append", store.append(key, value))
     return partition, offset
 
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, KeysView
 from itertools import chain, count
 from typing import Any, NamedTuple, Self
 
-from spill.runtime.callbacks import settled
+from spill.runtime.callbacks import sync_result
 
 _to_json = json.JSONEncoder(separators=(",", ":")).encode
 _from_json = json.JSONDecoder().decode
@@ -108,7 +108,7 @@ def _encode(state: Any) -> str:
     try:
         return _to_json(state)
     except (TypeError, ValueError, RecursionError) as error:
-        settled("fold", state)
+        sync_result("fold", state)
         raise Refused(f"is not JSON: {error}") from error
 
 

@@ -14,7 +14,7 @@ from spill.errors import StoreError, UsageError
 from spill.records.keys import owner_of
 from spill.recovery.markers import Marker, check_owner, new_marker, offset_in, parse_markers
 from spill.recovery.stores import Bucket, Change, TableStore
-from spill.runtime.callbacks import require_sync, settled
+from spill.runtime.callbacks import require_sync, sync_result
 
 log = logging.getLogger("spill")
 
@@ -104,7 +104,7 @@ class Undo:
         )
 
     def _call(self, method: str, *arguments: object) -> Any:
-        return settled(f"the store's {method}", getattr(self._store, method)(*arguments), generator=True)
+        return sync_result(f"the store's {method}", getattr(self._store, method)(*arguments), generator=True)
 
     def _identity(self) -> str | None:
         if not callable(getattr(self._store, "identity", None)):

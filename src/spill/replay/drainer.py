@@ -14,12 +14,12 @@ from itertools import tee
 from typing import Any, Protocol
 
 from spill.errors import UsageError
-from spill.replay.bell import Bell
+from spill.replay.notifier import Bell
+from spill.replay.pending import Transit, require_among
 from spill.replay.remainder import Held, Remainder, copied, pairs_of
-from spill.replay.transit import Transit, require_among
 from spill.runtime._exclusion import Mutex
-from spill.runtime._lifetime import WhenDropped
-from spill.runtime.callbacks import is_future, require_sync, settled, under_way
+from spill.runtime._lifetime import Finalizer
+from spill.runtime.callbacks import is_future, require_started, require_sync, sync_result
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
 from spill.store.reader import FetchedChannelStateReader, Segment
@@ -92,7 +92,7 @@ class Drainer(Closing):
         self._closed = self._closed_itself = self._drained = self._ended = self._reported = False
         self._end = Bell()
         self._error: BaseException | None = None
-        self._alarm: WhenDropped | None = None
+        self._alarm: Finalizer | None = None
         self._transit = Transit()
         self._reader = state.reader(start=start)
 
@@ -112,13 +112,13 @@ class Drainer(Closing):
             self._error = error
         if self._on_end and not self._closed:
             try:
-                under_way("on_end", self._on_end(self._error))
+                require_started("on_end", self._on_end(self._error))
                 self._reported = True
             except BaseException as error:
                 self._error = self._error or error
         try:
             if self._error and not self._reported:
-                self._alarm = WhenDropped(
+                self._alarm = Finalizer(
                     partial(log.error, "a drainer that nobody waited for failed: %s", repr(self._error))
                 )
             self._reader._blocks.close()
@@ -140,7 +140,7 @@ class Drainer(Closing):
 
     def _has_room(self, channel: ChannelInfo) -> bool:
         answer = self._channels.wait_for_room(channel, _PATIENCE)
-        return answer is True or settled("channels.wait_for_room", answer)
+        return answer is True or sync_result("channels.wait_for_room", answer)
 
     def _deliver_and_commit(self, segment: Segment, data: bytes) -> bool:
         if self._closed:
@@ -154,7 +154,7 @@ class Drainer(Closing):
             raise self._transit.failure
         accept: Callable[[ChannelInfo, bytes], Any] = self._channels.accept
         result = accept(segment.channel, data)
-        under_way("channels.accept", result)
+        require_started("channels.accept", result)
         if is_future(result):
             self._transit.follow(result, data)
 
@@ -201,7 +201,7 @@ class Drainer(Closing):
         try:
             if (waiting := queued()) is None:  # taken for nothing, a forgotten `return` would lose those buffers
                 raise UsageError("queued() returned None: return the (channel, data) that wait, or an empty list")
-            pairs, originals = tee(pairs_of(settled("queued", waiting, generator=True)))
+            pairs, originals = tee(pairs_of(sync_result("queued", waiting, generator=True)))
             copies = copied(pairs)  # first, since a generator may reuse one buffer
             require_among(in_transit, (data for _, data in originals))
             return Remainder(held + copies, rest, self._buffer_size)

@@ -13,7 +13,7 @@ from spill.records.forms._values import ValueStream
 from spill.records.gate import Gates
 from spill.records.spec import GateSpec
 from spill.records.types import RECORDS, Type
-from spill.replay._handout import Unbroken
+from spill.replay._iterators import GuardedGenerator
 from spill.replay.drainer import check_positive, check_state
 from spill.scan.bundles import Channel, pump
 from spill.sources.stored import StoredSpill, proved_gates
@@ -60,7 +60,7 @@ def read_records(state: FetchedChannelState, gates: Gates | None = None, *, wate
     def open_stream(channel: Channel) -> ValueStream:
         return ValueStream(gate_of(channel[0]).plan, found, *channel, Record, *control)
 
-    return Unbroken(_drain(state, open_stream, found))
+    return GuardedGenerator(_drain(state, open_stream, found))
 
 
 def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batch_size: int = 65536) -> Iterator[Batch]:
@@ -78,7 +78,7 @@ def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batc
         builders.append(_columns(number, gate_of(number), batch_size, found.append))
         return builders[-1]
 
-    return Unbroken(_drain(state, lambda channel: ColumnStream(columns_of(channel[0]), channel[1]), found, builders))
+    return GuardedGenerator(_drain(state, lambda channel: ColumnStream(columns_of(channel[0]), channel[1]), found, builders))
 
 
 def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[int], GateSpec]:

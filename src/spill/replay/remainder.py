@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Self
 
 from spill._segment import check_channel
 from spill.errors import UsageError
-from spill.runtime._exclusion import Turn
-from spill.runtime.callbacks import require_sync, settled
+from spill.runtime._exclusion import ResourceGuard
+from spill.runtime.callbacks import require_sync, sync_result
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
 from spill.store.position import Place
@@ -24,7 +24,7 @@ def copied(buffers: Held | None) -> list[tuple[ChannelInfo, bytes]]:
     """A copy, because the consumer goes on and will change its own."""
     if callable(buffers):
         require_sync("held", buffers)
-    settled("the call that gave `held`", buffers, generator=True)
+    sync_result("the call that gave `held`", buffers, generator=True)
     copies = [(ChannelInfo(*check_channel(channel)), bytes(memoryview(data))) for channel, data in pairs_of(buffers)]
     return [(channel, data) for channel, data in copies if data]
 
@@ -41,7 +41,7 @@ class Remainder(Closing):
         self._first = first
         self._reader = reader
         self._size = size
-        self._turn = Turn("a checkpoint is read by one thread at a time")
+        self._turn = ResourceGuard("a checkpoint is read by one thread at a time")
         self._closed = False
         # How many of `first` were handed out, and how far the disk.
         self._given = 0, reader._committed if reader else Place()

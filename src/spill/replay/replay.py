@@ -9,11 +9,11 @@ from functools import partial
 from typing import Any, Self
 
 from spill.errors import UsageError
-from spill.replay._handout import Handout
-from spill.replay.bell import Bell
+from spill.replay._iterators import QueueIterator
 from spill.replay.drainer import BUFFER_SIZE, Drainer, check_positive
+from spill.replay.notifier import Bell
 from spill.replay.remainder import Held, Remainder, copied
-from spill.runtime._lifetime import WhenDropped
+from spill.runtime._lifetime import Finalizer
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
 from spill.store.position import Place, Position, to_position
@@ -80,7 +80,7 @@ def _abandon(reference: "weakref.ref[_QueueDrainer]") -> None:
         drainer._reader.close()
 
 
-class Replay(Handout, Closing):
+class Replay(QueueIterator, Closing):
     """Yields `(channel, data)` to `for` or `async for`, with at most `capacity` buffers read ahead.
 
     An error of the disk is raised after the buffers before it. A wait that is interrupted or cancelled takes no
@@ -101,7 +101,7 @@ class Replay(Handout, Closing):
         self._drainer = _QueueDrainer.__new__(_QueueDrainer)
         self._drainer._prepare(state, queue, buffer_size, start, queue.end)
         # Weakly: the drainer's error comes to refer to this replay, through its traceback.
-        self._when_dropped = WhenDropped(partial(_abandon, weakref.ref(self._drainer)))
+        self._finalizer = Finalizer(partial(_abandon, weakref.ref(self._drainer)))
         self._attach(queue.buffers, self._drainer._reader._committed, queue.room, capacity // 2)
         self._drainer._start()
 
@@ -154,7 +154,7 @@ class Replay(Handout, Closing):
                 queue.room.release()
         self._drainer.close()
         queue.buffers.clear()
-        self._when_dropped.cancel()
+        self._finalizer.cancel()
 
     async def __aenter__(self) -> Self:
         return self

@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 from spill.rescale.handlers import _RoutingHandler
-from spill.rescale.ownership import Rescale, inherited
+from spill.rescale.ownership import Rescale, new_subtasks_among
 from spill.rescale.routing import Routing
 from spill.scan.bundles import Channel, pump
 from spill.scan.inputs import Input, Wanted
@@ -18,7 +18,7 @@ def inherited_channels(source: Input, rescale: Rescale, subtasks: range) -> Want
     @cache
     def feeds(old_subtask: int, gate: int) -> bool:
         partitioner = source.gates[gate].partitioner if gate in source.gates else "hash"
-        return bool(inherited(rescale, partitioner, old_subtask, subtasks))
+        return bool(new_subtasks_among(rescale, partitioner, old_subtask, subtasks))
 
     return lambda old_subtask, channel: feeds(old_subtask, channel[0])
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypedDict, TypeVar, Unpack
 
-from spill._segment import VerbatimIntake, check_channel
+from spill._segment import NativeVerbatimHandler, check_channel
 from spill.errors import ElementError, UsageError
 from spill.files.disk import StrPath
 from spill.records.gate import Gates, gates_by_number
@@ -15,9 +15,9 @@ from spill.records.spec import GateSpec
 from spill.rescale._filter import Lane
 from spill.rescale.ownership import Rescale
 from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_subtask, routable
-from spill.runtime._lifetime import WhenDropped
+from spill.runtime._lifetime import Finalizer
 from spill.runtime.closing import Closing
-from spill.store._intake import Intake
+from spill.store._handler import NativeHandler
 from spill.store.channel import ChannelInfo
 from spill.store.directory import subtask_name
 from spill.store.manifest import BLOCK_SIZE, GateEntry, Origin
@@ -38,7 +38,7 @@ class Options(TypedDict, total=False):
     max_bytes: int | None
 
 
-class AbstractSpillingHandler(Intake, Closing, Generic[Result]):
+class AbstractSpillingHandler(NativeHandler, Closing, Generic[Result]):
     """`recover` takes buffers from one thread at a time, and writes them to a directory that the handler locks.
 
     Closing or dropping it before `finish()` removes what was written. So does any error in `recover`, a refused
@@ -63,7 +63,7 @@ class AbstractSpillingHandler(Intake, Closing, Generic[Result]):
     def _own(self, writer: SpillWriter) -> None:
         self._writer = writer
         # The collector may run under any lock, also one that a new thread needs.
-        self._when_dropped = WhenDropped(partial(writer.abort, alone=True))
+        self._finalizer = Finalizer(partial(writer.abort, alone=True))
 
     def finish(self) -> Result:
         """Complete the spill. The caller owns the result, and must close it."""
@@ -83,7 +83,7 @@ class AbstractSpillingHandler(Intake, Closing, Generic[Result]):
         self._end_input()
         self._detach()
         result = self._result(writer.finish(self._seal))
-        self._when_dropped.cancel()
+        self._finalizer.cancel()
         return result
 
     def close(self) -> None:
@@ -91,18 +91,18 @@ class AbstractSpillingHandler(Intake, Closing, Generic[Result]):
         if writer := self._writer:
             self._detach()
             writer.abort()
-            self._when_dropped.cancel()
+            self._finalizer.cancel()
             self._writer = None
 
 
-class SpillingNoFilteringHandler(VerbatimIntake, AbstractSpillingHandler[FetchedChannelState]):
+class SpillingNoFilteringHandler(NativeVerbatimHandler, AbstractSpillingHandler[FetchedChannelState]):
     """Writes buffers as they come. The gates and the owner, if given, only go into the manifest."""
 
     def __init__(
         self,
         directory: StrPath,
         *,
-        gates: Gates | Mapping[int, GateSpec] | None = None,
+        gates: Gates | None = None,
         subtask: int | None = None,
         parallelism: int | None = None,
         max_parallelism: int | None = None,
@@ -130,7 +130,7 @@ class SpillingNoFilteringHandler(VerbatimIntake, AbstractSpillingHandler[Fetched
 
 
 class _RoutingHandler(AbstractSpillingHandler[Result]):
-    recover = Intake.recover
+    recover = NativeHandler.recover
 
     def _open(
         self,
@@ -228,7 +228,7 @@ class SpillingFanOutHandler(_RoutingHandler[dict[int, FetchedChannelState]]):
     def __init__(
         self,
         directory: StrPath,
-        gates: Gates | Mapping[int, GateSpec],
+        gates: Gates,
         rescale: Rescale,
         *,
         subtasks: range | None = None,

@@ -17,7 +17,7 @@ class Rescale:
         check_parallelism("the new parallelism, which the max parallelism caps,", self.new, self.max_parallelism)
 
 
-def heirs(rescale: Rescale, partitioner: str, old_subtask: int) -> range:
+def new_subtasks_of(rescale: Rescale, partitioner: str, old_subtask: int) -> range:
     """The new subtasks that take over part of an old one."""
     if rescale.old == rescale.new:
         return range(old_subtask, old_subtask + 1)
@@ -27,7 +27,7 @@ def heirs(rescale: Rescale, partitioner: str, old_subtask: int) -> range:
     return range(heir, heir + 1)
 
 
-def feeders(rescale: Rescale, partitioner: str, subtask: int) -> range:
+def old_subtasks_of(rescale: Rescale, partitioner: str, subtask: int) -> range:
     """The old subtasks that a new one takes over part of."""
     if rescale.old == rescale.new:
         return range(subtask, subtask + 1)
@@ -38,9 +38,9 @@ def feeders(rescale: Rescale, partitioner: str, subtask: int) -> range:
     return range(rescale.old if subtask == 0 else 0)
 
 
-def inherited(rescale: Rescale, partitioner: str, old_subtask: int, subtasks: range) -> range:
+def new_subtasks_among(rescale: Rescale, partitioner: str, old_subtask: int, subtasks: range) -> range:
     """The heirs of an old subtask among `subtasks`."""
-    every = heirs(rescale, partitioner, old_subtask)
+    every = new_subtasks_of(rescale, partitioner, old_subtask)
     return range(max(every.start, subtasks.start), min(every.stop, subtasks.stop))
 
 

@@ -14,6 +14,7 @@ from spill.rescale.feeding import feed, inherited_channels
 from spill.rescale.handlers import Options, SpillingNoFilteringHandler, SpillingWithFilteringHandler
 from spill.rescale.key_checks import check_input, explaining, rescale_of
 from spill.rescale.ownership import Rescale
+from spill.rescale.resolved_gates import as_gates
 from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_subtask
 from spill.scan.bundles import pump
 from spill.scan.inputs import Input
@@ -79,7 +80,7 @@ class SequentialChannelStateReader:
 def _filtered(
     source: Input, rescale: Rescale, subtask: int, directory: StrPath, options: Options
 ) -> FetchedChannelState:
-    keep = ChannelStateFilteringHandler(source.gates, rescale, subtask)
+    keep = ChannelStateFilteringHandler(as_gates(source.gates), rescale, subtask)
     with SpillingWithFilteringHandler(
         directory, keep, checkpoint_id=source.checkpoint_id, operator=source.id, **options
     ) as handler:
@@ -93,7 +94,7 @@ def _verbatim(
     checking = Routing(source.gates, rescale)
     with SpillingNoFilteringHandler(
         directory,
-        gates=source.gates,
+        gates=as_gates(source.gates),
         subtask=subtask,
         parallelism=rescale.new,
         max_parallelism=rescale.max_parallelism,

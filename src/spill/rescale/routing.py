@@ -11,7 +11,7 @@ from spill.records.gate import Gates, gates_by_number
 from spill.records.keys import key_groups_of, owner_of
 from spill.records.spec import GateSpec
 from spill.rescale._filter import KeyedLane, Lane, Merge, Router
-from spill.rescale.ownership import Rescale, feeders, heirs, inherited
+from spill.rescale.ownership import Rescale, new_subtasks_among, new_subtasks_of, old_subtasks_of
 from spill.store.channel import ChannelInfo
 
 
@@ -21,7 +21,7 @@ class ChannelStateFilteringHandler:
     It holds no state, so one can serve several `SpillingWithFilteringHandler`s.
     """
 
-    def __init__(self, gates: Gates | Mapping[int, GateSpec], rescale: Rescale, subtask: int) -> None:
+    def __init__(self, gates: Gates, rescale: Rescale, subtask: int) -> None:
         self._gates = routable(gates, rescale)
         self._rescale = rescale
         self._subtask = check_subtask("subtask", subtask, rescale.new)
@@ -79,7 +79,7 @@ class Routing:
             new_channel = ChannelInfo(channel.gate, channel.channel % gate.senders[1])
             changed |= gate.senders[0] != gate.senders[1]
         merges = partial(self._merges_of, gate, channel, old_subtask) if changed else None
-        output = self._output(heirs(rescale, gate.partitioner, old_subtask)[0])
+        output = self._output(new_subtasks_of(rescale, gate.partitioner, old_subtask)[0])
         if not gate.is_keyed:
             return Lane(self._router, gate.plan, new_channel, output, merges)
         groups = key_groups_of(old_subtask, rescale.old, rescale.max_parallelism)
@@ -90,8 +90,8 @@ class Routing:
         number = channel.channel
         siblings = range(number % gate.senders[1], *gate.senders) if gate.senders else range(number, number + 1)
         found = []
-        for subtask in inherited(self._rescale, gate.partitioner, old_subtask, self._subtasks):
-            old_subtasks = feeders(self._rescale, gate.partitioner, subtask)
+        for subtask in new_subtasks_among(self._rescale, gate.partitioner, old_subtask, self._subtasks):
+            old_subtasks = old_subtasks_of(self._rescale, gate.partitioner, subtask)
             merges = self._merges[channel.gate, subtask]
             if siblings.start not in merges:
                 merges[siblings.start] = Merge(len(old_subtasks) * len(siblings))
@@ -106,5 +106,5 @@ class Routing:
     def retire(self, old_subtask: int) -> None:
         """Forget the watermarks that only old subtasks before this one could still change."""
         for gate, subtask in list(self._merges):
-            if feeders(self._rescale, self._gates[gate].partitioner, subtask)[-1] < old_subtask:
+            if old_subtasks_of(self._rescale, self._gates[gate].partitioner, subtask)[-1] < old_subtask:
                 del self._merges[gate, subtask]

@@ -34,7 +34,7 @@ cdef class Mutex:
         return self.holder == <unsigned long>PyThread_get_thread_ident()
 
 
-cdef class Turn:
+cdef class ResourceGuard:
     """A second caller gets a `UsageError` with the text `refusal`, whichever thread it is on."""
 
     cdef str refusal

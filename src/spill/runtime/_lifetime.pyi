@@ -4,8 +4,8 @@ from os import PathLike
 from typing_extensions import disjoint_base
 
 @disjoint_base
-class WhenDropped:
-    def __new__(cls, clean_up: Callable[[], object]) -> WhenDropped: ...
+class Finalizer:
+    def __new__(cls, clean_up: Callable[[], object]) -> Finalizer: ...
     def cancel(self) -> None: ...
 
 @disjoint_base

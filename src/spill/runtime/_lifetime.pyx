@@ -12,7 +12,7 @@ import os
 
 
 @cython.no_gc  # or the collector could clear what the clean-up needs
-cdef class WhenDropped:
+cdef class Finalizer:
     """Calls `clean_up`, which must not refer to this object's holder, unless the interpreter is shutting down."""
 
     cdef object clean_up

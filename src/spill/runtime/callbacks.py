@@ -27,7 +27,7 @@ def is_future(result: object) -> bool:
     return hasattr(type(result), "add_done_callback")  # of the type, since a mock has every attribute
 
 
-def settled(name: str, result: Result, *, generator: bool = False) -> Result:
+def sync_result(name: str, result: Result, *, generator: bool = False) -> Result:
     """A callback's result, unless its work is still to be done, as that of `lambda: commit()` may be.
 
     With `generator`, the result is iterated.
@@ -43,7 +43,7 @@ def settled(name: str, result: Result, *, generator: bool = False) -> Result:
     return result
 
 
-def under_way(name: str, result: object) -> None:
+def require_started(name: str, result: object) -> None:
     """For a callback whose result is not used. A task, a future or a remote call runs without being awaited."""
     if result is not None and not (is_future(result) or hasattr(result, "future")):
-        settled(name, result)
+        sync_result(name, result)

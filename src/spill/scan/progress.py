@@ -1,6 +1,6 @@
 from collections.abc import Callable
 
-from spill.runtime.callbacks import require_sync, under_way
+from spill.runtime.callbacks import require_started, require_sync
 
 # Gets the bytes read so far, and their total.
 Progress = Callable[[int, int], None]
@@ -19,8 +19,8 @@ class Meter:
     def __call__(self, size: int) -> None:
         self.done += size
         if self._progress:
-            under_way("progress", self._progress(min(self.done, self._total), self._total))
+            require_started("progress", self._progress(min(self.done, self._total), self._total))
 
     def finish(self) -> None:
         if self._progress:
-            under_way("progress", self._progress(self._total, self._total))
+            require_started("progress", self._progress(self._total, self._total))

@@ -100,7 +100,7 @@ def _open_bare(storage: Storage, directory: str) -> FetchedChannelState | None:
         path = f"{directory}/{segment_name(number, None)}"
         if not storage.exists(path):
             raise CorruptionError(path, 0, "this file of the spill is missing")
-        segments.append(SegmentFile(path, files.size(path), elsewhere=elsewhere))
+        segments.append(SegmentFile(path, files.size(path), remote=elsewhere))
     state = state_of(directory, Manifest(), bare_files=segments)
     channels = set()
     with suppress(CorruptionError), state.reader() as reader:  # damage is for the real pass to report

@@ -13,7 +13,7 @@ from spill.runtime._lifetime import Descriptor
 from spill.store.manifest import BLOCK_SIZE, BlockTable
 
 
-class Elsewhere(Protocol):
+class RemoteReader(Protocol):
     """Files that are not on this machine."""
 
     def size(self, path: str) -> int: ...
@@ -32,7 +32,7 @@ class SegmentFile:
     size: int
     blocks: BlockTable | None = None
     compressed: bool = False
-    elsewhere: Elsewhere | None = None
+    remote: RemoteReader | None = None
 
     @property
     def stored_size(self) -> int:
@@ -40,7 +40,7 @@ class SegmentFile:
 
     def present_size(self) -> int:
         try:
-            return self.elsewhere.size(self.path) if self.elsewhere else os.stat(self.path).st_size
+            return self.remote.size(self.path) if self.remote else os.stat(self.path).st_size
         except FileNotFoundError:
             raise CorruptionError(self.path, 0, "this file of the spill is missing") from None
 
@@ -92,9 +92,9 @@ class BlockReader:
         file = self._files[number]
         if self._check_sizes:
             file.check_size()
-        if file.elsewhere and file.blocks:
-            file.elsewhere.expect_blocks(file.path, file.blocks.stored_ends)
-        elif not file.elsewhere:
+        if file.remote and file.blocks:
+            file.remote.expect_blocks(file.path, file.blocks.stored_ends)
+        elif not file.remote:
             self._descriptor = Descriptor(file.path, os.O_RDONLY)
         self._number = number
 
@@ -118,8 +118,8 @@ class BlockReader:
         return block
 
     def _read_stored(self, file: SegmentFile, at: int, size: int) -> memoryview:
-        if file.elsewhere:
-            return memoryview(file.elsewhere.read(file.path, at, size))  # if it is short, its checksum says so
+        if file.remote:
+            return memoryview(file.remote.read(file.path, at, size))  # if it is short, its checksum says so
         buffer = self._buffer  # another thread's close() replaces it
         if len(buffer) < size:
             buffer = self._buffer = memoryview(bytearray(size))

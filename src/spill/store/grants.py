@@ -6,7 +6,7 @@ from functools import partial
 
 from spill.errors import UsageError
 from spill.runtime._exclusion import Mutex
-from spill.runtime._lifetime import WhenDropped
+from spill.runtime._lifetime import Finalizer
 
 # One lock for all counts: it is held for a few instructions, and a forked child has just one to replace.
 _mutex = Mutex()
@@ -83,9 +83,9 @@ class Grant:
     def __init__(self, grants: Grants) -> None:
         self._grants, self._token = grants, object()
         # Before it is taken, so that no interrupt can leave a grant that nothing releases.
-        self._when_dropped = WhenDropped(partial(grants.release, self._token))
+        self._finalizer = Finalizer(partial(grants.release, self._token))
         _mutex.run(grants._add, self._token)
 
     def release(self) -> None:
         self._grants.release(self._token)
-        self._when_dropped.cancel()
+        self._finalizer.cancel()

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from spill._segment import scan_header
 from spill.errors import UsageError
-from spill.runtime._exclusion import Turn
+from spill.runtime._exclusion import ResourceGuard
 from spill.runtime.closing import Closing
 from spill.store.blocks import BlockReader, SegmentFile
 from spill.store.channel import ChannelInfo
@@ -133,7 +133,7 @@ class FetchedChannelStateReader(Closing):
         self._segment: Segment | None = None
         self._blocks = BlockReader(spill.files)
         self._closed = False
-        self._turn = Turn("a reader is used by one thread at a time")
+        self._turn = ResourceGuard("a reader is used by one thread at a time")
         self._grant = Grant(spill.grants)
 
     def __iter__(self) -> Self:

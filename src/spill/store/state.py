@@ -9,7 +9,7 @@ import xxhash
 from spill.errors import UsageError
 from spill.files import disk
 from spill.runtime.closing import Closing
-from spill.store.blocks import Elsewhere, SegmentFile
+from spill.store.blocks import RemoteReader, SegmentFile
 from spill.store.channel import ChannelInfo
 from spill.store.directory import clear, lock_directory
 from spill.store.grants import Grants
@@ -42,7 +42,7 @@ class FetchedChannelState(Closing):
         manifest: Manifest,
         clean_up: Callable[[], None] | None = None,
         bare_files: Iterable[SegmentFile] = (),
-        elsewhere: Elsewhere | None = None,
+        elsewhere: RemoteReader | None = None,
     ) -> "FetchedChannelState":
         """`directory` is a URL for files that are `elsewhere`, and None for bare ones."""
         compression = manifest.compression

@@ -16,7 +16,7 @@ from spill.errors import UsageError
 from spill.files import disk
 from spill.files.locks import DirectoryLock
 from spill.runtime._exclusion import Mutex
-from spill.store.appending import BlockQueue
+from spill.store.block_queue import BlockQueue
 from spill.store.directory import SUBTASK_NAME, clear, lock_directory, refuse_durable
 from spill.store.manifest import (
     BLOCK_SIZE,

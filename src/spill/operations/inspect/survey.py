@@ -21,7 +21,7 @@ from spill.operations.inspect.report import (
 )
 from spill.records.keys import owner_of
 from spill.rescale.key_checks import check_input, explained, rescale_of
-from spill.rescale.ownership import Rescale, heirs
+from spill.rescale.ownership import Rescale, new_subtasks_of
 from spill.scan._tally import KeyCounts, Tally
 from spill.scan.bundles import Bundle, Channel
 from spill.scan.inputs import Input
@@ -145,7 +145,7 @@ class _Survey:
             self._channels.append(ChannelReport(part.subtask, *channel, size, unsent, *counts))
             if self._rescale and tally and channel[0] not in self._keys:
                 gate = self._stored.gates.get(channel[0])
-                heir = heirs(self._rescale, gate.partitioner if gate else "hash", part.subtask)[0]
+                heir = new_subtasks_of(self._rescale, gate.partitioner if gate else "hash", part.subtask)[0]
                 self._records[heir] += tally.records
                 self._bytes[heir] += tally.record_bytes
 

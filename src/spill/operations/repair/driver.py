@@ -22,7 +22,7 @@ from spill.operations.repair.selection import Selection
 from spill.operations.repair.state_files import Belongings, gather
 from spill.operations.verify import Verification, verify_in_flight
 from spill.records.decoder import Record
-from spill.runtime.callbacks import require_sync, under_way
+from spill.runtime.callbacks import require_started, require_sync
 from spill.scan.progress import Meter, Progress
 from spill.sources.source import Description, open_source
 from spill.sources.topology import Topology
@@ -112,7 +112,7 @@ def repair(
 
 def _write_to_each(writers: list[Callable[[bytes], object]], line: bytes) -> None:
     for write in writers:
-        under_way("on_dropped", write(line))
+        require_started("on_dropped", write(line))
 
 
 def _require_sound_where_unpaired(topology: Topology, *, salvage: bool) -> None:

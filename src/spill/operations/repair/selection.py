@@ -13,7 +13,7 @@ from spill.records.decoder import Record
 from spill.records.forms._lines import fingerprint
 from spill.records.forms._values import ValueStream
 from spill.records.spec import UNTYPED
-from spill.runtime.callbacks import settled
+from spill.runtime.callbacks import sync_result
 from spill.scan._tally import Tally
 from spill.scan.addresses import Address, parse_address
 from spill.scan.tally import unreadable_records
@@ -31,7 +31,7 @@ class Selection:
         if isinstance(drop, str) or isinstance(drop_at, str):
             raise UsageError("drop and drop_at each take a list of texts")
         self._topology = topology
-        self._predicate: Test | None = predicate and (lambda record: settled(_PREDICATE, predicate(record)))
+        self._predicate: Test | None = predicate and (lambda record: sync_result(_PREDICATE, predicate(record)))
         self._conditions = [Condition(text) for text in drop]
         self._addresses: dict[tuple[Operator, int, int, int], list[Address]] = {}
         self._tests: dict[tuple[Operator, int], list[tuple[str, Test]]] = {}

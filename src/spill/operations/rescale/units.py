@@ -24,6 +24,7 @@ from spill.records.spec import GateSpec
 from spill.rescale.feeding import feed
 from spill.rescale.handlers import WIDEST_PASS, SpillingFanOutHandler
 from spill.rescale.ownership import Rescale
+from spill.rescale.resolved_gates import as_gates
 from spill.scan.inputs import Input
 from spill.sources.source import Description, open_source
 from spill.sources.stored import StoredSpill
@@ -78,7 +79,7 @@ class Work:
         with self._private() as private:
             with SpillingFanOutHandler(
                 private,
-                stored.gates,
+                as_gates(stored.gates),
                 self.change,
                 subtasks=subtasks,
                 checkpoint_id=stored.checkpoint_id,

@@ -8,7 +8,7 @@ from spill.store.writer import SpillWriter
 _Result = TypeVar("_Result")
 
 @disjoint_base
-class Intake:
+class NativeHandler:
     _writer: SpillWriter | None
     def _begin(self) -> None: ...
     def _end(self, reason: str) -> None: ...

@@ -5,7 +5,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from spill.errors import SpillError, UsageError
 
 
-cdef class Handout:
+cdef class QueueIterator:
     """Hands out the items of a deque of `(item, place)`, and keeps the last one's place.
 
     A subclass gives `_wait` and `_wait_async`, which return when there may be an item, and raise at the end.
@@ -48,7 +48,7 @@ cdef class Handout:
         return item
 
 
-cdef class Unbroken:
+cdef class GuardedGenerator:
     """A generator that never passes for complete after an interrupt has ended it. In all else it stands in for it."""
 
     cdef object generator

@@ -10,8 +10,8 @@ from spill.errors import UsageError
 cdef str ONE_AT_A_TIME = "a handler takes buffers from one thread at a time"
 
 
-cdef class Intake:
-    """Intake()\n--\n
+cdef class NativeHandler:
+    """NativeHandler()\n--\n
     A subclass gives `__exit__`, which removes what `_writer` wrote. `ended` says why no call is taken.
     """
 

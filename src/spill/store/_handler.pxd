@@ -1,4 +1,4 @@
-cdef class Intake:
+cdef class NativeHandler:
     cdef public object _writer
     cdef str ended
     cdef bint busy, sealed
