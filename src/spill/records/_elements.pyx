@@ -86,7 +86,7 @@ cdef class ElementStream:
 
     cdef int check(self, Plan plan, Walk* walk, const uint8_t* at, Py_ssize_t size) except -1:
         """Raise unless the record is exactly one value of the plan's type."""
-        if not fits(&plan.layout, walk, value_of(at), at + size):
+        if not fits(&plan.program, walk, value_of(at), at + size):
             raise ElementError(ElementError.TYPE, self.offset, plan.misfit(value_of(at), at + size))
         return 0
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spill.errors import ElementError, SpillError, UsageError
 from spill.records._elements import ElementStream
-from spill.records.forms._values import ValueStream
+from spill.records.forms._objects import ValueStream
 from spill.records.gate import Gates, gates_by_number
 from spill.records.open_layouts import warn_if_open
 from spill.records.spec import GateSpec

@@ -10,7 +10,7 @@ from spill.errors import UsageError
 from spill.records._plan import Plan
 from spill.records._plan import key_group as group_of_hash
 from spill.records.encoding import MISFITS, Encoder, encoder_for
-from spill.records.forms._values import ROW_KINDS, decode
+from spill.records.forms._objects import ROW_KINDS, decode
 from spill.records.keys import FieldPath, path_text
 from spill.records.plan import compile_plan
 from spill.records.types import OPAQUE, Type, parse_type

@@ -9,7 +9,7 @@ from spill.errors import SpillError, UsageError
 from spill.records._elements import ElementStream
 from spill.records.decoder import Record, Watermark, WatermarkStatus
 from spill.records.forms._columns import Columns, ColumnStream
-from spill.records.forms._values import ValueStream
+from spill.records.forms._objects import ValueStream
 from spill.records.gate import Gates
 from spill.records.spec import GateSpec
 from spill.records.types import RECORDS, Type

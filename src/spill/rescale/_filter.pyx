@@ -1,8 +1,8 @@
 """Routes a channel's records to the segments of their new owners, without deserialising them.
 
-Records go through in batches, in three passes: find each record and its key's hash code, turn the codes into
+Records go through in runs, in three passes: find each record and its key's hash code, turn the codes into
 outputs, and copy. Each pass is a short loop with no branch that depends on the key. Whatever is not a sound,
-whole record ends the batch, and is looked at alone.
+whole record ends the run, and is looked at alone.
 """
 
 cimport cython
@@ -10,7 +10,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
-from spill.rescale._batches cimport BATCH, Batch, find_records, group_keys
+from spill.rescale._runs cimport RUN_LENGTH, Run, find_records, group_keys
 from spill.records._elements cimport (
     INTERNAL_WATERMARK,
     RECORD,
@@ -21,7 +21,8 @@ from spill.records._elements cimport (
     value_of,
 )
 from spill.runtime._machine cimport load_be32, prefetch, store_be32
-from spill.records._plan cimport Plan, Walk, key_hash, spread
+from spill.records._hashes cimport spread
+from spill.records._plan cimport Plan, Walk, key_hash
 from spill._segment cimport SLACK, OpenSegment, SegmentEncoder, channel_key
 
 from spill.errors import QuotaError
@@ -93,9 +94,9 @@ cdef class Router:
         self.counts[output] += at[4] <= RECORD
         return (<SegmentEncoder>self.encoders[output]).append_element(channel, at, size)
 
-    cdef int deliver(self, int64_t channel, const Batch* batch, const uint8_t* end) except -1 nogil:
-        """Copy a batch's records to their outputs. Its buffer goes on to `end`."""
-        cdef uint16_t kept[BATCH]
+    cdef int deliver(self, int64_t channel, const Run* run, const uint8_t* end) except -1 nogil:
+        """Copy a run's records to their outputs. Its buffer goes on to `end`."""
+        cdef uint16_t kept[RUN_LENGTH]
         cdef Py_ssize_t index, size, count = 0
         # In locals, because the compiler must assume that each copy may have changed any field.
         cdef const int32_t* outputs = self.outputs
@@ -107,25 +108,25 @@ cdef class Router:
         cdef int32_t output
         cdef OpenSegment* segment = segments[0]
         # Whether a record is kept is a coin toss, so it moves a count and is never branched on.
-        for index in range(batch.count):
+        for index in range(run.count):
             kept[count] = index
-            count += outputs[batch.keys[index]] != NOWHERE
+            count += outputs[run.keys[index]] != NOWHERE
 
-        size = batch.starts[batch.count] - batch.starts[0]
+        size = run.starts[run.count] - run.starts[0]
         if self.single and segment.channel == channel and size <= min(allowed, segment.limit - segment.cursor):
             cursor = segment.cursor
             for index in range(count):
-                at = batch.starts[kept[index]]
-                cursor = copy_record(cursor, at, batch.starts[kept[index] + 1] - at, end)
+                at = run.starts[kept[index]]
+                cursor = copy_record(cursor, at, run.starts[kept[index] + 1] - at, end)
             self.written += cursor - segment.cursor
             segment.cursor = cursor
             counts[0] += count
             return 0
 
         for index in range(count):
-            at = batch.starts[kept[index]]
-            size = batch.starts[kept[index] + 1] - at
-            output = outputs[batch.keys[kept[index]]]
+            at = run.starts[kept[index]]
+            size = run.starts[kept[index] + 1] - at
+            output = outputs[run.keys[kept[index]]]
             segment = segments[output]
             cursor = segment.cursor
             if segment.channel == channel and size <= min(allowed, segment.limit - cursor):
@@ -263,7 +264,7 @@ cdef class KeyedLane(Lane):
     cdef Py_ssize_t route(self, Walk* walk, const uint8_t* at, Py_ssize_t size) except -2:
         cdef uint32_t group
         if self.key_group is None:
-            group = spread(key_hash(&self.plan.layout, walk)) % self.router.groups
+            group = spread(key_hash(&self.plan.program, walk)) % self.router.groups
         else:
             group = self.key_group(value_of(at)[:at + size - value_of(at)])
         self.check_group(group, self.first, self.stop)
@@ -277,10 +278,10 @@ cdef class KeyedLane(Lane):
         while True:
             if self.key_group is None:
                 if end - at < WORTH_THE_GIL:
-                    reached = self.route_batches(at, end)
+                    reached = self.route_runs(at, end)
                 else:
                     with nogil:
-                        reached = self.route_batches(at, end)
+                        reached = self.route_runs(at, end)
                 self.offset += reached - at
                 at = reached
             total = self.frame(at, end - at)
@@ -290,13 +291,13 @@ cdef class KeyedLane(Lane):
             self.offset += total
             at += total
 
-    cdef const uint8_t* route_batches(self, const uint8_t* at, const uint8_t* end) except NULL nogil:
+    cdef const uint8_t* route_runs(self, const uint8_t* at, const uint8_t* end) except NULL nogil:
         """Route sound records up to the first thing that is not one, and return where that starts."""
-        cdef Batch batch
-        batch.count = BATCH
-        while batch.count == BATCH:
-            find_records(&self.plan.layout, at, end, &batch)
-            group_keys(&batch, self.router.groups, self.first, self.stop)
-            self.router.deliver(self.channel, &batch, end)
-            at = batch.starts[batch.count]
+        cdef Run run
+        run.count = RUN_LENGTH
+        while run.count == RUN_LENGTH:
+            find_records(&self.plan.program, at, end, &run)
+            group_keys(&run, self.router.groups, self.first, self.stop)
+            self.router.deliver(self.channel, &run, end)
+            at = run.starts[run.count]
         return at

@@ -7,8 +7,8 @@ from dataclasses import replace
 from itertools import islice, permutations
 
 from spill.errors import MismatchError, UsageError
-from spill.records._plan import key_group
-from spill.records.forms._values import decode
+from spill.records._hashes import key_group
+from spill.records.forms._objects import decode
 from spill.records.gate import Gate, spec_of
 from spill.records.keys import KeyFields, hashable_fields, owner_of, path_text
 from spill.records.spec import UNTYPED, GateSpec

@@ -6,7 +6,7 @@ from spill.records._elements cimport INTERNAL_WATERMARK, RECORD, WATERMARK, Elem
 from spill.records.forms._lines cimport write_key
 from spill.records._plan cimport NO_KEY, Plan, Walk, fits, key_hash, spread
 from spill.records.forms._text cimport Text
-from spill.records.forms._values cimport decode_key
+from spill.records.forms._objects cimport decode_key
 
 from array import array
 
@@ -73,7 +73,7 @@ cdef class Tally(ElementStream):
     cdef int misfits
 
     def __init__(self, Plan plan=None, uint32_t groups=0, owned=range(0), key_group=None, KeyCounts counts=None):
-        if groups and (plan is None or (plan.layout.key_form == NO_KEY and key_group is None)):
+        if groups and (plan is None or (plan.program.key_form == NO_KEY and key_group is None)):
             raise ValueError("key groups need a key")
         if not 0 <= owned.start <= owned.stop <= groups or (counts is not None and len(counts.records) != groups):
             raise ValueError("the counts of key groups differ")
@@ -114,7 +114,7 @@ cdef class Tally(ElementStream):
         cdef int64_t time = timestamp_of(at)
         if time != INT64_MIN:
             self.lowest, self.highest = min(self.lowest, time), max(self.highest, time)
-        if self.plan is not None and not fits(&self.plan.layout, &walk, value_of(at), at + size):
+        if self.plan is not None and not fits(&self.plan.program, &walk, value_of(at), at + size):
             if self.plan.may_be_sound(value_of(at), at + size):
                 self.unreadable += 1
                 return 0
@@ -122,7 +122,7 @@ cdef class Tally(ElementStream):
         if not self.groups:
             return 0
         if self.key_group is None:
-            group = spread(key_hash(&self.plan.layout, &walk)) % self.groups
+            group = spread(key_hash(&self.plan.program, &walk)) % self.groups
         else:
             group = self.key_group(value_of(at)[:at + size - value_of(at)])
         self.check_group(group, self.first, self.stop)

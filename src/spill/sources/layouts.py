@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from spill.errors import ElementError, SpillError
-from spill.records.forms._values import decode
+from spill.records.forms._objects import decode
 from spill.records.keys import key_groups_of
 from spill.records.open_layouts import (
     OpenRecord,

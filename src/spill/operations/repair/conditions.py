@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from spill.errors import UsageError
 from spill.records.decoder import Record
-from spill.records.forms._values import ROW_KINDS
+from spill.records.forms._objects import ROW_KINDS
 from spill.records.keys import FieldPath, field_at, parse_field
 from spill.records.meanings import meaning_of
 from spill.records.spec import GateSpec

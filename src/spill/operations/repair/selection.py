@@ -11,7 +11,7 @@ from spill.operations.repair.conditions import Condition, Test
 from spill.records._elements import ElementStream
 from spill.records.decoder import Record
 from spill.records.forms._lines import fingerprint
-from spill.records.forms._values import ValueStream
+from spill.records.forms._objects import ValueStream
 from spill.records.spec import UNTYPED
 from spill.runtime.callbacks import sync_result
 from spill.scan._tally import Tally

@@ -6,7 +6,7 @@ from functools import lru_cache
 from spill.errors import ElementError
 from spill.records._plan import Plan
 from spill.records.decoder import Record
-from spill.records.forms._values import ROW_KINDS, ValueStream
+from spill.records.forms._objects import ROW_KINDS, ValueStream
 from spill.records.gate import Gate, spec_of
 from spill.records.plan import compile_plan
 from spill.records.spec import GateSpec

@@ -7,7 +7,7 @@ from spill.records cimport _plan as p
 from spill.records._elements cimport RECORD, ElementStream, timestamp_of, value_of
 from spill.runtime._machine cimport load_be16, load_be32, load_be64, load_le64
 from spill.records._plan cimport Node, Plan, Walk
-from spill.records.forms._values cimport decode_column, decode_value
+from spill.records.forms._objects cimport decode_column, decode_value
 
 
 cdef inline void store(uint8_t* data, Py_ssize_t row, int width, uint64_t bits) noexcept:
@@ -39,7 +39,7 @@ cdef class Columns:
     cdef Py_ssize_t rows, size, most_rows, most_bytes
 
     def __cinit__(self, Plan plan not None, bytes widths not None, Py_ssize_t most_rows, Py_ssize_t most_bytes, emit):
-        cdef const Node* root = plan.layout.nodes
+        cdef const Node* root = plan.program.nodes
         if most_rows < 1 or len(widths) != (root.count if has_fields(root) else 1):
             raise ValueError("each field needs a width, and a batch at least one row")
         self.plan = plan
@@ -61,7 +61,7 @@ cdef class Columns:
         return 0
 
     cdef int add(self, int32_t channel, const uint8_t* at, Py_ssize_t size) except -1:
-        cdef const Node* root = self.plan.layout.nodes
+        cdef const Node* root = self.plan.program.nodes
         if not self.rows:
             self.start()
         (<int32_t*>bytes_of(self.channels))[self.rows] = channel

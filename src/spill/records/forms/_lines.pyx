@@ -9,9 +9,9 @@ from spill.records._elements cimport ElementStream
 from spill.runtime._machine cimport load_be16, load_be32, load_be64, load_le16, load_le32, load_le64, store_be32
 from spill.records._plan cimport Node, Plan, Walk
 from spill.records.forms._text cimport Text
-from spill.records.forms._values cimport as_double, as_float, column_number
+from spill.records.forms._objects cimport as_double, as_float, column_number
 
-from spill.records.forms._values import ROW_KINDS
+from spill.records.forms._objects import ROW_KINDS
 
 
 cdef extern from "string.h" nogil:
@@ -81,7 +81,7 @@ cdef int write_value(Text out, Plan plan, const Node* node, const uint8_t** curs
             if index:
                 out.raw(b", ", 2)
             if kind == p.POJO:
-                out.string(plan.extras[node - plan.layout.nodes][index])
+                out.string(plan.extras[node - plan.program.nodes][index])
                 out.raw(b": ", 2)
             if kind == p.ROW and p.row_is_null(at, index) and child.kind != p.REST:
                 out.literal(b"null")
@@ -147,7 +147,7 @@ cdef int write_column(Text out, Plan plan, const Node* column, const uint8_t* ro
         return out.integer(<int16_t>load_le16(slot))
     if kind == p.SQL_ANY:
         return out.base64(slot, 8)
-    meaning = plan.extras[column - plan.layout.nodes]
+    meaning = plan.extras[column - plan.program.nodes]
     if meaning is not None:
         return out.string(meaning.text(column_number(column, row, slot)))
     return out.integer(<int32_t>load_le32(slot) if kind == p.SQL_INT else <int64_t>load_le64(slot))
@@ -155,7 +155,7 @@ cdef int write_column(Text out, Plan plan, const Node* column, const uint8_t* ro
 
 cdef int write_key(Text out, Plan plan, const Walk* walk, const uint8_t* end) except -1:
     """The key that `fits` found: one field's value, or a list of several."""
-    cdef const p.Layout* layout = &plan.layout
+    cdef const p.Layout* layout = &plan.program
     cdef const uint8_t* row = p.key_row(layout, walk) if layout.key_form == p.AS_SQL else NULL
     cdef const uint8_t* at
     cdef Py_ssize_t index
@@ -276,11 +276,11 @@ cdef class LineStream(ElementStream):
             return wanted
         out.literal(b', "value": ')
         printed = out.size
-        write_value(out, self.plan, self.plan.layout.nodes, &cursor, end)
+        write_value(out, self.plan, self.plan.program.nodes, &cursor, end)
         wanted = wanted or self.holds_needle(out.data + printed, out.size - printed)
-        if p.record_kind(self.plan.layout.nodes, value):
+        if p.record_kind(self.plan.program.nodes, value):
             out.literal(b', "row_kind": ')
-            out.string(ROW_KINDS[p.record_kind(self.plan.layout.nodes, value)])
+            out.string(ROW_KINDS[p.record_kind(self.plan.program.nodes, value)])
         return wanted
 
     cdef int write_control(self, const uint8_t* at) except -1:

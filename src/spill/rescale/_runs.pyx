@@ -1,6 +1,6 @@
-"""The filter's first two passes: find a batch of records with their keys' hash codes, then their key groups.
+"""The filter's first two passes: find a run of records with their keys' hash codes, then their key groups.
 
-Neither has a branch that depends on a key, and neither reads outside the bytes that it is given. A batch ends at
+Neither has a branch that depends on a key, and neither reads outside the bytes that it is given. A run ends at
 anything but a whole, sound record, and the filter looks at that alone.
 """
 
@@ -34,31 +34,31 @@ cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexce
     return 4 + length if (1 if at[4] else 9) <= length <= min(end - at - 4, LONGEST) else 0
 
 
-cdef void find_records(const Layout* layout, const uint8_t* at, const uint8_t* end, Batch* batch) noexcept nogil:
+cdef void find_records(const Layout* layout, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
     if layout.head < 0:
-        batch.count = find_any(layout, at, end, batch)
+        run.count = find_any(layout, at, end, run)
     elif layout.key_nodes[0].kind == STRING:
-        batch.count = find_string_keyed(layout.head, layout.tail, at, end, batch)
+        run.count = find_string_keyed(layout.head, layout.tail, at, end, run)
     else:
-        batch.count = find_fixed(layout.head, layout.key_nodes[0].kind == LONG, layout.tail, at, end, batch)
+        run.count = find_fixed(layout.head, layout.key_nodes[0].kind == LONG, layout.tail, at, end, run)
 
 
-cdef Py_ssize_t find_any(const Layout* layout, const uint8_t* at, const uint8_t* end, Batch* batch) noexcept nogil:
+cdef Py_ssize_t find_any(const Layout* layout, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
     cdef Walk walk
     cdef Py_ssize_t count, size
-    for count in range(BATCH + 1):
-        batch.starts[count] = at
+    for count in range(RUN_LENGTH + 1):
+        run.starts[count] = at
         size = record_size(at, end)
         # Of large records, only the starts are read here.
         prefetch(at, 4 * size if size > 256 else AHEAD)
-        if count == BATCH or not size or not fits(layout, &walk, value_of(at), at + size):
+        if count == RUN_LENGTH or not size or not fits(layout, &walk, value_of(at), at + size):
             return count
-        batch.keys[count] = key_hash(layout, &walk)
+        run.keys[count] = key_hash(layout, &walk)
         at += size
 
 
 cdef Py_ssize_t find_fixed(
-    Py_ssize_t head, bint is_long, Py_ssize_t tail, const uint8_t* at, const uint8_t* end, Batch* batch
+    Py_ssize_t head, bint is_long, Py_ssize_t tail, const uint8_t* at, const uint8_t* end, Run* run
 ) noexcept nogil:
     """Records like the first have its size, so no step waits for a length to be loaded."""
     cdef Py_ssize_t size = record_size(at, end)
@@ -67,15 +67,15 @@ cdef Py_ssize_t find_fixed(
     cdef uint64_t header
     if size and value_of(at) - at + head + (8 if is_long else 4) + tail == size:
         key = value_of(at) - at + head
-        most = min(BATCH, (end - at) // size)
+        most = min(RUN_LENGTH, (end - at) // size)
         header = load_le64(at) << 24  # the length and the tag
         while count < most and load_le64(at) << 24 == header:
             prefetch(at, AHEAD)
-            batch.starts[count] = at
-            batch.keys[count] = long_hash(load_be64(at + key)) if is_long else load_be32(at + key)
+            run.starts[count] = at
+            run.keys[count] = long_hash(load_be64(at + key)) if is_long else load_be32(at + key)
             count += 1
             at += size
-    batch.starts[count] = at
+    run.starts[count] = at
     return count
 
 
@@ -97,17 +97,17 @@ cdef inline bint hash_ascii(const uint8_t* text, Py_ssize_t size, uint32_t* code
 
 
 cdef Py_ssize_t find_string_keyed(
-    Py_ssize_t head, Py_ssize_t tail, const uint8_t* at, const uint8_t* end, Batch* batch
+    Py_ssize_t head, Py_ssize_t tail, const uint8_t* at, const uint8_t* end, Run* run
 ) noexcept nogil:
     cdef const uint8_t* first = at
     cdef const uint8_t* key
     cdef Py_ssize_t count, size, key_size
     cdef uint32_t code
-    for count in range(BATCH + 1):
-        batch.starts[count] = at
+    for count in range(RUN_LENGTH + 1):
+        run.starts[count] = at
         prefetch(at, AHEAD)
         size = record_size(at, end)
-        if count == BATCH or not size:
+        if count == RUN_LENGTH or not size:
             return count
         key_size = size - (value_of(at) - at) - head - tail
         if key_size < 1:
@@ -117,7 +117,7 @@ cdef Py_ssize_t find_string_keyed(
         if not (key[0] == key_size < 0x80 and key - first >= 16 and hash_ascii(key + 1, key_size - 1, &code)):
             if walk_string(key, key + key_size, &code) != key + key_size:
                 return count
-        batch.keys[count] = code
+        run.keys[count] = code
         at += size
 
 
@@ -140,9 +140,9 @@ cdef int assign_groups "spill_assign_groups"(
     return stray
 
 
-cdef void group_keys(Batch* batch, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil:
-    """Also ends the batch before the first record of a group that its old subtask did not own."""
-    if assign_groups(batch.keys, batch.count, groups, first, stop):
-        batch.count = 0
-        while first <= batch.keys[batch.count] < stop:
-            batch.count += 1
+cdef void group_keys(Run* run, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil:
+    """Also ends the run before the first record of a group that its old subtask did not own."""
+    if assign_groups(run.keys, run.count, groups, first, stop):
+        run.count = 0
+        while first <= run.keys[run.count] < stop:
+            run.count += 1

@@ -89,7 +89,7 @@ cdef object decode_value(Plan plan, const Node* node, const uint8_t** cursor, co
             else:
                 items.append(decode_value(plan, child, cursor, end))
             child += child.span
-        return dict(zip(plan.extras[node - plan.layout.nodes], items)) if kind == p.POJO else tuple(items)
+        return dict(zip(plan.extras[node - plan.program.nodes], items)) if kind == p.POJO else tuple(items)
 
     count = load_be32(at)
     cursor[0] += 4
@@ -99,7 +99,7 @@ cdef object decode_value(Plan plan, const Node* node, const uint8_t** cursor, co
     for _ in range(count):
         item = decode_value(plan, child, cursor, end)
         items.append((item, decode_value(plan, child + child.span, cursor, end)) if kind == p.MAP else item)
-    if kind == p.MAP and plan.extras[node - plan.layout.nodes]:
+    if kind == p.MAP and plan.extras[node - plan.program.nodes]:
         mapping = dict(items)
         # Java tells apart some keys that Python merges: 0.0 and -0.0, and arrays of equal bytes.
         return mapping if len(mapping) == count else items
@@ -140,14 +140,14 @@ cdef object decode_column(Plan plan, const Node* column, const uint8_t* row, con
         return <int16_t>load_le16(slot)
     if kind == p.SQL_ANY:
         return slot[:8]
-    meaning = plan.extras[column - plan.layout.nodes]
+    meaning = plan.extras[column - plan.program.nodes]
     number = column_number(column, row, slot)
     return number if meaning is None else meaning.value(number)
 
 
 cdef object decode_key(Plan plan, const Walk* walk, const uint8_t* end):
     """The key that `fits` found: one field's value, or a tuple of several."""
-    cdef const p.Layout* layout = &plan.layout
+    cdef const p.Layout* layout = &plan.program
     cdef const uint8_t* row = p.key_row(layout, walk) if layout.key_form == p.AS_SQL else NULL
     cdef const uint8_t* at
     cdef Py_ssize_t index
@@ -168,9 +168,9 @@ def decode(Plan plan not None, bytes value not None):
     cdef Walk walk
     cdef const uint8_t* at = value
     cdef const uint8_t* end = at + len(value)
-    if not p.fits(&plan.layout, &walk, at, end):
+    if not p.fits(&plan.program, &walk, at, end):
         raise ValueError(plan.misfit(at, end))
-    return decode_value(plan, plan.layout.nodes, &at, end)
+    return decode_value(plan, plan.program.nodes, &at, end)
 
 
 cdef class ValueStream(ElementStream):
@@ -193,8 +193,8 @@ cdef class ValueStream(ElementStream):
         if at[4] <= RECORD:
             self.check(self.plan, &walk, at, size)
             cursor = value_of(at)
-            kind = ROW_KINDS[p.record_kind(self.plan.layout.nodes, cursor)]
-            value = decode_value(self.plan, self.plan.layout.nodes, &cursor, at + size)
+            kind = ROW_KINDS[p.record_kind(self.plan.program.nodes, cursor)]
+            value = decode_value(self.plan, self.plan.program.nodes, &cursor, at + size)
             fields = (self.gate, self.channel, None if time == INT64_MIN else time, value, kind)
             self.found.append(tuple.__new__(self.record, fields))
         elif self.watermark is not None and (at[4] == WATERMARK or at[4] == INTERNAL_WATERMARK):
