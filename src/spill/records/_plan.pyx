@@ -9,6 +9,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from spill.records._hashes cimport fold_eight, long_hash, murmur_finish, murmur_long, murmur_padded
 from spill.runtime._machine cimport load_be16, load_be32, load_be64, load_le32, load_le64
 
 cdef uint64_t HIGH_BITS = 0x8080808080808080ULL
@@ -296,25 +297,6 @@ cdef uint32_t value_hash(const Node* node, const uint8_t** cursor) noexcept nogi
     return load_be16(at) if node.kind == CHAR else <uint32_t><int8_t>at[0]
 
 
-cdef inline uint32_t murmur_long(uint32_t state, uint64_t word) noexcept nogil:
-    return murmur_step(murmur_step(state, <uint32_t>word), <uint32_t>(word >> 32))
-
-
-cdef uint32_t murmur_padded(uint32_t state, const uint8_t* data, int64_t size, int64_t total) noexcept nogil:
-    """Hash `size` bytes followed by zeros, `total` in all, which is a multiple of 8."""
-    cdef int64_t at
-    cdef uint64_t word
-    for at in range(0, total, 8):
-        word = 0
-        if size - at >= 8:
-            word = load_le64(data + at)
-        elif size > at:
-            memcpy(&word, data + at, size - at)
-            word = load_le64(<const uint8_t*>&word)
-        state = murmur_long(state, word)
-    return state
-
-
 cdef uint32_t projected_row_hash(const Layout* layout, const uint8_t* row) noexcept nogil:
     """Hash the binary row of the key's columns alone, part by part, without building it."""
     cdef int64_t header = sql_header_size(layout.key_count)
@@ -394,35 +376,35 @@ cdef class Plan:
         self.name = name
         self.paths = [row[7] for row in nodes]
         self.extras = [row[8] for row in nodes]
-        self.layout.nodes = <Node*>PyMem_Calloc(len(nodes), sizeof(Node))
-        self.layout.key_nodes = <Node**>PyMem_Calloc(len(key) + 1, sizeof(Node*))
-        self.layout.key_columns = <int32_t*>PyMem_Calloc(len(key) + 1, sizeof(int32_t))
-        if not (self.layout.nodes and self.layout.key_nodes and self.layout.key_columns):
+        self.program.nodes = <Node*>PyMem_Calloc(len(nodes), sizeof(Node))
+        self.program.key_nodes = <Node**>PyMem_Calloc(len(key) + 1, sizeof(Node*))
+        self.program.key_columns = <int32_t*>PyMem_Calloc(len(key) + 1, sizeof(int32_t))
+        if not (self.program.nodes and self.program.key_nodes and self.program.key_columns):
             raise MemoryError
         for index, row in enumerate(nodes):
-            node = self.layout.nodes + <Py_ssize_t>index
+            node = self.program.nodes + <Py_ssize_t>index
             node.kind, node.count, node.arity, node.span, node.size, node.slot, node.partial = row[:7]
             self.has_rest |= node.kind == REST
         for index, (number, column) in enumerate(key):
-            self.layout.key_nodes[index] = self.layout.nodes + <Py_ssize_t>number
-            self.layout.key_columns[index] = column
-        self.layout.key_form = key_form
-        self.layout.key_count = len(key)
-        self.layout.key_row = self.layout.nodes + key_node
-        self.layout.head = head
-        self.layout.tail = tail
+            self.program.key_nodes[index] = self.program.nodes + <Py_ssize_t>number
+            self.program.key_columns[index] = column
+        self.program.key_form = key_form
+        self.program.key_count = len(key)
+        self.program.key_row = self.program.nodes + key_node
+        self.program.head = head
+        self.program.tail = tail
 
     def __dealloc__(self):
-        PyMem_Free(self.layout.nodes)
-        PyMem_Free(self.layout.key_nodes)
-        PyMem_Free(self.layout.key_columns)
+        PyMem_Free(self.program.nodes)
+        PyMem_Free(self.program.key_nodes)
+        PyMem_Free(self.program.key_columns)
 
     cdef str misfit(self, const uint8_t* value, const uint8_t* end):
         """Say why `fits` refused the bytes."""
         cdef Walk walk
-        cdef const uint8_t* reached = walk_value(&walk, self.layout.nodes, value, end)
+        cdef const uint8_t* reached = walk_value(&walk, self.program.nodes, value, end)
         if reached == NULL:
-            path = self.paths[walk.failed - self.layout.nodes]
+            path = self.paths[walk.failed - self.program.nodes]
             why = f"{'field ' + path if path else 'the value'} {walk.why.decode('ascii')}"
         else:
             why = f"{end - reached} are left over"
@@ -434,7 +416,7 @@ cdef class Plan:
         That is a subclass, or what follows a null in whose place `rest` would have taken all.
         """
         cdef Walk walk
-        if walk_value(&walk, self.layout.nodes, value, end) == NULL:
+        if walk_value(&walk, self.program.nodes, value, end) == NULL:
             return walk.why == SUBCLASS
         return self.has_rest
 
@@ -442,14 +424,8 @@ cdef class Plan:
         """Java's hash code of the key in one serialised value."""
         cdef Walk walk
         cdef const uint8_t* start = value
-        if self.layout.key_form == NO_KEY:
+        if self.program.key_form == NO_KEY:
             raise ValueError("the plan has no key")
-        if not fits(&self.layout, &walk, start, start + len(value)):
+        if not fits(&self.program, &walk, start, start + len(value)):
             raise ValueError(self.misfit(start, start + len(value)))
-        return <int32_t>key_hash(&self.layout, &walk)
-
-
-def key_group(int32_t hash_code, uint32_t max_parallelism):
-    if not max_parallelism:
-        raise ValueError("the max parallelism must be positive")
-    return spread(<uint32_t>hash_code) % max_parallelism
+        return <int32_t>key_hash(&self.program, &walk)

@@ -7,8 +7,8 @@ from typing import Any
 
 from spill.arguments import as_integer
 from spill.errors import UsageError
+from spill.records._hashes import key_group as group_of_hash
 from spill.records._plan import Plan
-from spill.records._plan import key_group as group_of_hash
 from spill.records.encoding import MISFITS, Encoder, encoder_for
 from spill.records.forms._objects import ROW_KINDS, decode
 from spill.records.keys import FieldPath, path_text

@@ -8,7 +8,8 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from spill.records._elements cimport LONGEST, RECORD, value_of
 from spill.runtime._machine cimport load_be32, load_be64, load_le64, prefetch
-from spill.records._plan cimport LONG, STRING, Layout, Walk, fits, fold_eight, key_hash, long_hash, spread, walk_string
+from spill.records._hashes cimport fold_eight, long_hash, spread
+from spill.records._plan cimport LONG, STRING, Layout, Walk, fits, key_hash, walk_string
 
 
 cdef extern from *:

@@ -4,7 +4,8 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint32_t
 
 from spill.records._elements cimport INTERNAL_WATERMARK, RECORD, WATERMARK, ElementStream, timestamp_of, value_of
 from spill.records.forms._lines cimport write_key
-from spill.records._plan cimport NO_KEY, Plan, Walk, fits, key_hash, spread
+from spill.records._hashes cimport spread
+from spill.records._plan cimport NO_KEY, Plan, Walk, fits, key_hash
 from spill.records.forms._text cimport Text
 from spill.records.forms._objects cimport decode_key
 

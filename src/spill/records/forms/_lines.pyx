@@ -7,6 +7,7 @@ from spill.records cimport _elements as e
 from spill.records cimport _plan as p
 from spill.records._elements cimport ElementStream
 from spill.runtime._machine cimport load_be16, load_be32, load_be64, load_le16, load_le32, load_le64, store_be32
+from spill.records._hashes cimport murmur_finish, murmur_step
 from spill.records._plan cimport Node, Plan, Walk
 from spill.records.forms._text cimport Text
 from spill.records.forms._objects cimport as_double, as_float, column_number
@@ -178,8 +179,8 @@ cdef uint32_t fingerprint_of(const uint8_t* at, Py_ssize_t size) noexcept:
     cdef uint32_t state = 0
     cdef Py_ssize_t index
     for index in range(0, size - 3, 4):
-        state = p.murmur_step(state, load_le32(at + index))
-    return p.murmur_finish(p.murmur_step(state, load_le32(at + size - 4)), <uint32_t>size) & 0xFFFFFF
+        state = murmur_step(state, load_le32(at + index))
+    return murmur_finish(murmur_step(state, load_le32(at + size - 4)), <uint32_t>size) & 0xFFFFFF
 
 
 def fingerprint(bytes element not None):
