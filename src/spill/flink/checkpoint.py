@@ -19,12 +19,12 @@ from spill.files.prefetch import STEP, Range
 from spill.files.storage import Storage
 from spill.flink._offsets import sort_offsets
 from spill.flink.cursor import I32
+from spill.flink.metadata.layout import HEADER_MAGIC_NUMBER, STREAM_HEADER
 from spill.flink.metadata.model import Handle, Operator, StreamHandle, StreamKind, id_of_uid
-from spill.flink.metadata.parser import MAGIC, parse_metadata
+from spill.flink.metadata.parser import parse_metadata
 from spill.flink.paths import Locator, PathMap, find_metadata
 from spill.runtime.closing import Closing
 
-STREAM_HEADER = bytes(4)
 # Channel state up to this size is fetched once and whole, however often and in whatever order it is read.
 _SMALL = 4 << 20
 
@@ -53,7 +53,7 @@ class Checkpoint(Closing):
             size = files.size(self.path)
             # A foreign file may be huge, so its start is looked at before it is read whole.
             data = files.read(self.path, 0, min(size, STEP))
-            if size > len(data) and data.startswith(MAGIC):
+            if size > len(data) and data.startswith(HEADER_MAGIC_NUMBER):
                 data += files.read(self.path, len(data), size - len(data))
             try:
                 self.metadata = parse_metadata(data, self.path)

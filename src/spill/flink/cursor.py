@@ -7,15 +7,23 @@ from typing import Any
 
 from spill.errors import CorruptionError, UsageError
 
-U8, U16, I32, I64 = (struct.Struct(code) for code in (">B", ">H", ">i", ">q"))
+U8 = struct.Struct(">B")
+U16 = struct.Struct(">H")
+I32 = struct.Struct(">i")
+I64 = struct.Struct(">q")
+
+_LONG_SIZE = I64.size
+_MAX_UTF_SIZE = 0xFFFF
+# Modified UTF-8 has no zero byte.
+_MODIFIED_NUL = b"\xc0\x80"
 
 
 def encode_utf(text: str) -> bytes:
     """As Java's `writeUTF`: a length, then modified UTF-8, in which each UTF-16 unit stands alone."""
     units = "".join(chr(unit) for (unit,) in U16.iter_unpack(text.encode("utf-16-be", "surrogatepass")))
-    data = units.encode("utf-8", "surrogatepass").replace(b"\0", b"\xc0\x80")
-    if len(data) > 0xFFFF:
-        raise UsageError(f"{text!r:.60} takes {len(data)} bytes, and Java writes a text of at most 65535")
+    data = units.encode("utf-8", "surrogatepass").replace(b"\0", _MODIFIED_NUL)
+    if len(data) > _MAX_UTF_SIZE:
+        raise UsageError(f"{text!r:.60} takes {len(data)} bytes, and Java writes a text of at most {_MAX_UTF_SIZE}")
     return U16.pack(len(data)) + data
 
 
@@ -42,14 +50,21 @@ class Cursor:
         return start
 
     def take(self, size: int, what: str) -> bytes:
-        return self.data[self.skip(size, what) : self.at]
+        start = self.skip(size, what)
+        return self.data[start : self.at]
 
     def unpack(self, layout: struct.Struct, what: str) -> tuple[Any, ...]:
         return layout.unpack_from(self.data, self.skip(layout.size, what))
 
     def number(self, layout: struct.Struct, what: str) -> int:
-        value: int = self.unpack(layout, what)[0]
+        value: int = layout.unpack_from(self.data, self.skip(layout.size, what))[0]
         return value
+
+    def flag(self, what: str) -> bool:
+        value = self.number(U8, what)
+        if value > 1:
+            raise self.damage(f"{what} is {value}, not 0 or 1", self.at - U8.size)
+        return value == 1
 
     def count(self, least_size: int, what: str, layout: struct.Struct = I32) -> int:
         """A count of things that take at least `least_size` bytes each."""
@@ -59,8 +74,13 @@ class Cursor:
             raise self.damage(f"{count} {what} are declared, but only {self.end - self.at} bytes remain", start)
         return count
 
+    def skip_longs(self, what: str) -> int:
+        """Skip a counted list of 64-bit numbers, and return where the first starts."""
+        return self.skip(_LONG_SIZE * self.count(_LONG_SIZE, what), what)
+
     def longs(self, what: str) -> "array[int]":
-        numbers = array("q", self.take(8 * self.count(8, what), what))
+        start = self.skip_longs(what)
+        numbers = array("q", self.data[start : self.at])
         if sys.byteorder == "little":
             numbers.byteswap()
         return numbers
@@ -75,7 +95,7 @@ class Cursor:
         if raw.isascii():
             return raw.decode()
         try:
-            units = raw.replace(b"\xc0\x80", b"\0").decode("utf-8", "surrogatepass")
+            units = raw.replace(_MODIFIED_NUL, b"\0").decode("utf-8", "surrogatepass")
         except UnicodeDecodeError:
             raise self.damage(f"{what} is not modified UTF-8", start) from None
         return units.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")

@@ -6,10 +6,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
-from spill.flink.checkpoint import STREAM_HEADER
-from spill.flink.cursor import I32, I64, U16, encode_utf
+from spill.flink.cursor import I32, I64, U8, U16, encode_utf
+from spill.flink.metadata import layout
 from spill.flink.metadata.model import Handle, Metadata, Operator, StreamKind
-from spill.flink.metadata.parser import MERGED_INPUT, MERGED_OUTPUT
+
+
+class _List(NamedTuple):
+    """Names one subtask's list of input handles, or of output handles."""
+
+    operator_id: str
+    subtask: int
+    is_input: bool
 
 
 class _Row(NamedTuple):
@@ -27,16 +34,23 @@ class NewChannelState:
 
     def __init__(self, metadata: Metadata, out: BinaryIO, chunks_of: Callable[[Handle], Iterable[bytes]]) -> None:
         self._metadata = metadata
-        self._rows: defaultdict[tuple[Operator, int, bool], list[_Row]] = defaultdict(list)
-        self.size = out.write(STREAM_HEADER)
-        for operator, is_input, index, (receiver, sender), handle in every_handle(metadata):
-            start, offsets = self.size, array("q")
-            for chunk in filter(None, chunks_of(handle)):
+        self._rows: defaultdict[_List, list[_Row]] = defaultdict(list)
+        self.size = out.write(layout.STREAM_HEADER)
+        for operator in metadata.operators:
+            for place, index, peer, handle in _channel_handles(operator):
+                start = self.size
+                offsets = self._write(out, chunks_of(handle))
+                if offsets:
+                    self._rows[place].append(_Row(index, peer, self.size - start, offsets))
+
+    def _write(self, out: BinaryIO, chunks: Iterable[bytes]) -> "array[int]":
+        offsets = array("q")
+        for chunk in chunks:
+            if chunk:
                 offsets.append(self.size)
-                self.size += out.write(I32.pack(len(chunk))) + out.write(chunk)
-            if offsets:
-                subtask, peer = (receiver, sender) if is_input else (sender, receiver)
-                self._rows[operator, subtask, is_input].append(_Row(index, peer, self.size - start, offsets))
+                self.size += out.write(I32.pack(len(chunk)))
+                self.size += out.write(chunk)
+        return offsets
 
     def __bool__(self) -> bool:
         return bool(self._rows)
@@ -44,12 +58,16 @@ class NewChannelState:
     def metadata(self, file_name: str, new_paths: Mapping[int, str]) -> Iterator[bytes]:
         """The new `_metadata`, in pieces. `new_paths` replaces the paths whose length fields lie at its keys."""
         data = self._metadata.data
-        stream = bytes([StreamKind.RELATIVE]) + encode_utf(file_name) + I64.pack(self.size)
-        edits = [(at, at + 2 + U16.unpack_from(data, at)[0], encode_utf(path)) for at, path in new_paths.items()]
+        stream = U8.pack(StreamKind.RELATIVE) + encode_utf(file_name) + I64.pack(self.size)
+        edits = []
+        for start, path in new_paths.items():
+            (length,) = U16.unpack_from(data, start)
+            edits.append((start, start + U16.size + length, encode_utf(path)))
         for operator in self._metadata.operators:
             for subtask, (start, end) in operator.channel_spans.items():
-                lists = (self._handles(operator, subtask, is_input, stream) for is_input in (True, False))
-                edits.append((start, end, b"".join(lists)))
+                inputs = self._encode_list(_List(operator.id, subtask, is_input=True), stream)
+                outputs = self._encode_list(_List(operator.id, subtask, is_input=False), stream)
+                edits.append((start, end, inputs + outputs))
         copied = 0
         for start, end, replacement in sorted(edits):
             yield data[copied:start]
@@ -57,26 +75,39 @@ class NewChannelState:
             copied = end
         yield data[copied:]
 
-    def _handles(self, operator: Operator, subtask: int, is_input: bool, stream: bytes) -> bytes:
-        """A list in the form that Flink itself writes in this version."""
-        rows = self._rows.get((operator, subtask, is_input), [])
-        if self._metadata.version < 6 or not rows:
-            plain = [
-                struct.pack(">iii", subtask, *row[:2]) + row.counted_offsets() + I64.pack(row.size) + stream
-                for row in rows
-            ]
-            return b"".join([I32.pack(len(rows)), *plain])
-        table = b"".join(
-            [I32.pack(len(rows)), *(struct.pack(">iiq", *row[:3]) + row.counted_offsets() for row in rows)]
-        )
-        head = struct.pack(">iBiq", 1, MERGED_INPUT if is_input else MERGED_OUTPUT, subtask, sum(r.size for r in rows))
-        return head + stream + I32.pack(len(table)) + table
+    def _encode_list(self, place: _List, stream: bytes) -> bytes:
+        """In the form that Flink itself writes in this version."""
+        rows = self._rows.get(place, [])
+        if rows and self._metadata.version >= layout.CHANNEL_TAGS_VERSION:
+            return _counted([_merged_handle(place, rows, stream)])
+        return _counted([_plain_handle(place, row, stream) for row in rows])
 
 
-def every_handle(metadata: Metadata) -> Iterator[tuple[Operator, bool, int, tuple[int, int], Handle]]:
-    """(operator, whether it is input, gate or partition, (receiver, sender), handle)"""
-    for operator in metadata.operators:
-        for is_input, by_index in ((True, operator.inputs), (False, operator.outputs)):
-            for index, handles in by_index.items():
-                for channel, handle in handles.items():
-                    yield operator, is_input, index, channel, handle
+def _channel_handles(operator: Operator) -> Iterator[tuple[_List, int, int, Handle]]:
+    """Each handle, after its list, its gate or partition, and its peer."""
+    for gate, handles in operator.inputs.items():
+        for (receiver, sender), handle in handles.items():
+            yield _List(operator.id, receiver, is_input=True), gate, sender, handle
+    for partition, handles in operator.outputs.items():
+        for (receiver, sender), handle in handles.items():
+            yield _List(operator.id, sender, is_input=False), partition, receiver, handle
+
+
+def _plain_handle(place: _List, row: _Row, stream: bytes) -> bytes:
+    head = layout.PLAIN_HANDLE.pack(place.subtask, row.gate_or_partition, row.peer)
+    return head + row.counted_offsets() + I64.pack(row.size) + stream
+
+
+def _merged_handle(place: _List, rows: list[_Row], stream: bytes) -> bytes:
+    tag = layout.MERGED_INPUT_CHANNEL_STATE_HANDLE if place.is_input else layout.MERGED_RESULT_SUBPARTITION_STATE_HANDLE
+    head = layout.MERGED_HANDLE.pack(place.subtask, sum(row.size for row in rows))
+    table = _counted([_merged_row(row) for row in rows])
+    return U8.pack(tag) + head + stream + I32.pack(len(table)) + table
+
+
+def _merged_row(row: _Row) -> bytes:
+    return layout.MERGED_ROW.pack(row.gate_or_partition, row.peer, row.size) + row.counted_offsets()
+
+
+def _counted(entries: list[bytes]) -> bytes:
+    return I32.pack(len(entries)) + b"".join(entries)

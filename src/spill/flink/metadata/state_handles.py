@@ -1,0 +1,168 @@
+"""The handles of streams, of operator state and of keyed state.
+
+Handles carry no length, so every kind must be walked to reach the channel state behind it.
+"""
+
+from collections.abc import Sequence
+
+from spill.errors import UnsupportedError
+from spill.files.locations import without_credentials
+from spill.flink.cursor import I32, I64, U8, U16, Cursor
+from spill.flink.metadata import layout
+from spill.flink.metadata.model import Metadata, OperatorStateHandle, StreamHandle, StreamKind
+
+_MAX_DEPTH = 16
+_MAX_FILE_SIZE = (1 << 62) - 1
+_RANGE_SIZE = layout.KEY_GROUP_RANGE.size
+
+# The fewest bytes that an entry of each list takes.
+_LEAST_NAMED_STATE = U16.size + U8.size + I32.size  # name, mode, count of offsets
+_LEAST_NAMED_FILE = U16.size + U8.size  # name, stream
+_LEAST_CHANGE = I32.size + I32.size  # key group, length
+_LEAST_FILE_OF_CHANGES = I64.size + U8.size  # offset, stream
+
+_WITHOUT_STREAM = (layout.NULL_HANDLE, layout.EMPTY_SEGMENT_FILE_HANDLE)
+_OPERATOR_STATE = (layout.PARTITIONABLE_OPERATOR_STATE_HANDLE, layout.SEGMENT_PARTITIONABLE_OPERATOR_STATE_HANDLE)
+_KEY_GROUPS = (layout.KEY_GROUPS_HANDLE, layout.SAVEPOINT_KEY_GROUPS_HANDLE, layout.KEY_GROUPS_HANDLE_V2)
+_INCREMENTAL = (layout.INCREMENTAL_KEY_GROUPS_HANDLE, layout.INCREMENTAL_KEY_GROUPS_HANDLE_V2)
+_CHANGELOG = (layout.CHANGELOG_HANDLE, layout.CHANGELOG_HANDLE_V2)
+_FILES_OF_CHANGES = (layout.CHANGELOG_FILE_INCREMENT_HANDLE, layout.CHANGELOG_FILE_INCREMENT_HANDLE_V2)
+_WITHOUT_ID = (layout.KEY_GROUPS_HANDLE, layout.SAVEPOINT_KEY_GROUPS_HANDLE, layout.INCREMENTAL_KEY_GROUPS_HANDLE)
+
+
+class StateHandleParser(Cursor):
+    """Notes in `metadata` the files and folders that the handles name."""
+
+    __slots__ = ("metadata",)
+    metadata: Metadata
+
+    def unknown(self, what: str, tag: int) -> UnsupportedError:
+        return UnsupportedError(f"{self.file}, byte {self.at - U8.size}: {what} has the unknown tag {tag}")
+
+    def stream(self, depth: int = 0) -> StreamHandle | None:
+        tag = self.number(U8, "a stream handle")
+        if tag in _WITHOUT_STREAM:
+            return None
+        if tag == layout.KEY_GROUPS_HANDLE:
+            self._check_depth(depth)
+            self._key_group_offsets()
+            return self.stream(depth + 1)
+        path_at, start = self.at, 0
+        if tag == StreamKind.INLINE:
+            self.utf("the name of inline state")
+            path = ""
+            start = self.blob("inline state")
+            size = self.at - start
+        elif tag == StreamKind.RELATIVE:
+            path = self.utf("a path")
+            size = self.number(I64, "a file's size")
+        elif tag == StreamKind.ABSOLUTE:
+            size = self.number(I64, "a file's size")
+            path_at = self.at
+            path = self.utf("a path")
+        elif tag == StreamKind.SEGMENT:
+            start, size, _ = self.unpack(layout.FILE_SEGMENT, "a file segment")
+            path_at = self.at
+            path = self.utf("a path")
+            self.utf("a segment's id")
+        else:
+            raise self.unknown("a stream handle", tag)
+        if start < 0 or size < 0 or start + size > _MAX_FILE_SIZE:
+            raise self.damage(f"no file has {size} bytes from offset {start}", path_at)
+        if "@" in path:
+            path = without_credentials(path)
+        return StreamHandle(StreamKind(tag), path, start, size, path_at)
+
+    def state_stream(self) -> StreamHandle | None:
+        """A stream of any state but channel state."""
+        stream = self.stream()
+        if stream and stream.kind != StreamKind.INLINE:
+            self.metadata.state_files.append(stream)
+        return stream
+
+    def operator_state(self, subtask: int) -> OperatorStateHandle | None:
+        if not self.number(I32, "the mark of operator state"):
+            return None
+        tag = self.number(U8, "an operator handle")
+        if tag == layout.NULL_HANDLE:
+            return None
+        if tag not in _OPERATOR_STATE:
+            raise self.unknown("an operator handle", tag)
+        states: dict[str, Sequence[int]] = {}
+        for _ in range(self.count(_LEAST_NAMED_STATE, "operator states")):
+            name = self.utf("a state's name")
+            self.skip(U8.size, "a state's mode")
+            states[name] = self.longs("state offsets")
+        if tag == layout.SEGMENT_PARTITIONABLE_OPERATOR_STATE_HANDLE:
+            for _ in ("task-owned", "shared"):
+                path_at = self.at
+                self.metadata.state_folders.append((self.utf("a folder of merged files"), path_at))
+            self.skip(U8.size, "the mark of an empty handle")
+        stream = self.state_stream()
+        return OperatorStateHandle(subtask, states, stream) if stream else None
+
+    def keyed_state(self, depth: int = 0) -> bool:
+        """Return whether there is any."""
+        self._check_depth(depth)
+        tag = self.number(U8, "a keyed handle")
+        if tag == layout.NULL_HANDLE:
+            return False
+        if tag in _KEY_GROUPS:
+            self._key_group_offsets()
+            self.state_stream()
+        elif tag in _INCREMENTAL:
+            self._incremental(tag)
+        elif tag in _CHANGELOG:
+            self._changelog(tag, depth)
+        elif tag == layout.CHANGELOG_BYTE_INCREMENT_HANDLE:
+            self._inline_changes()
+        elif tag in _FILES_OF_CHANGES:
+            self._files_of_changes()
+        else:
+            raise self.unknown("a keyed handle", tag)
+        if tag not in _WITHOUT_ID:
+            self.utf("a handle's id")
+        if tag == layout.CHANGELOG_FILE_INCREMENT_HANDLE_V2:
+            self.utf("a storage name")
+        return True
+
+    def _check_depth(self, depth: int) -> None:
+        if depth > _MAX_DEPTH:
+            raise self.damage(f"handles nest deeper than {_MAX_DEPTH}")
+
+    def _key_group_offsets(self) -> None:
+        self.skip(I32.size, "the first key group")
+        self.skip_longs("key group offsets")
+
+    def _incremental(self, tag: int) -> None:
+        self.skip(I64.size, "a checkpoint id")
+        self.utf("a backend's id")
+        checkpointed_size = I64.size if tag == layout.INCREMENTAL_KEY_GROUPS_HANDLE_V2 else 0
+        self.skip(_RANGE_SIZE + checkpointed_size, "a key group range")
+        self.state_stream()
+        for _ in ("shared", "private"):
+            for _ in range(self.count(_LEAST_NAMED_FILE, "state files")):
+                self.utf("a state file's name")
+                self.state_stream()
+
+    def _changelog(self, tag: int, depth: int) -> None:
+        self.metadata.uses_changelog = True
+        self.skip(_RANGE_SIZE + I64.size, "a changelog handle")  # with the checkpointed size
+        for _ in ("materialized", "not materialized"):
+            for _ in range(self.count(U8.size, "keyed handles")):
+                self.keyed_state(depth + 1)
+        checkpoint_id = I64.size if tag == layout.CHANGELOG_HANDLE_V2 else 0
+        self.skip(I64.size + checkpoint_id, "a changelog handle")  # the materialization's id comes first
+
+    def _inline_changes(self) -> None:
+        self.skip(_RANGE_SIZE + 2 * I64.size, "inline changes")  # with the sequence numbers from and to
+        for _ in range(self.count(_LEAST_CHANGE, "changes")):
+            self.skip(I32.size, "a change's key group")
+            self.blob("a change")
+
+    def _files_of_changes(self) -> None:
+        self.skip(_RANGE_SIZE, "a key group range")
+        for _ in range(self.count(_LEAST_FILE_OF_CHANGES, "files of changes")):
+            self.skip(I64.size, "an offset")
+            self.state_stream()
+        self.skip(2 * I64.size, "the sizes of changes")
