@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from spill.errors import OutputExistsError, SpillError, UsageError
 from spill.files import disk
 from spill.files.locations import absolute, is_url, normalise, require_outside
-from spill.files.staging import check_output, scratch_beside, staged
+from spill.files.staging import check_output, staged, work_directory_beside
 from spill.files.storage import Storage
 
 if TYPE_CHECKING:
@@ -32,17 +32,17 @@ class _NamedFile(io.FileIO):
 class Output:
     """`stage` is the directory to build in, and `location` is where its content will be."""
 
-    def __init__(self, stage: Path, location: str, spelt: str) -> None:
+    def __init__(self, stage: Path, location: str, given_location: str) -> None:
         self.stage = stage
         self.location = location
         # As the user wrote it: to Flink, s3a:// and s3p:// are different file systems.
-        self.spelt = spelt
+        self.given_location = given_location
         self._made: dict[Path, None] = {}
 
     @property
     def uri(self) -> str:
         """The location as Flink writes it."""
-        return self.spelt if is_url(self.location) else f"file:{self.location}"
+        return self.given_location if is_url(self.location) else f"file:{self.location}"
 
     def make_folder(self, name: str) -> None:
         self._made |= dict.fromkeys(disk.make_directories(self.stage / name))
@@ -55,7 +55,7 @@ class Output:
             yield file
         disk.sync(self.stage / name)
 
-    def bring(self, storage: Storage, source: str, name: str, *, link: bool) -> None:
+    def copy_in(self, storage: Storage, source: str, name: str, *, link: bool) -> None:
         """Put a copy of a file in the output. With `link`, a hard link will do."""
         self.make_folder(os.path.dirname(name))
         if link and not is_url(source):
@@ -69,49 +69,49 @@ class Output:
         with self.create(name) as file:
             file.writelines(storage.pieces(source))
 
-    def delegate(self, is_theirs: Callable[[str], bool]) -> None:
+    def claim_worker_files(self, is_worker_file: Callable[[str], bool]) -> None:
         """Say which names workers write. One that is killed cannot tell, and a failure must remove those too."""
 
-    def _sync_folders(self) -> None:
+    def sync_folders(self) -> None:
         for folder in self._made:
             disk.sync(folder)
 
     @contextmanager
-    def scratch(self, *, alone: bool, elsewhere: bool) -> Iterator[Path | None]:
+    def work_directory(self, *, single_thread: bool, distributed: bool) -> Iterator[Path | None]:
         """Where parts are built, to be renamed into `stage` or uploaded to `location`.
 
-        `alone` says that this thread builds them all.
-        It is None where workers that may run `elsewhere` need no disk in common.
+        `single_thread` says that this thread builds them all.
+        It is None where workers that may run `distributed` need no disk in common.
         """
-        if alone:  # no work can outlast the block
+        if single_thread:  # no work can outlast the block
             yield self.stage
         else:
-            with scratch_beside(self.stage) as scratch:
-                yield scratch
+            with work_directory_beside(self.stage) as work_directory:
+                yield work_directory
 
 
 class _RemoteOutput(Output):
-    def __init__(self, stage: Path, location: str, spelt: str) -> None:
-        super().__init__(stage, location, spelt)
+    def __init__(self, stage: Path, location: str, given_location: str) -> None:
+        super().__init__(stage, location, given_location)
         self.copies: dict[str, str] = {}
-        self.delegated: Callable[[str], bool] = lambda name: False
+        self.is_worker_file: Callable[[str], bool] = lambda name: False
 
-    def delegate(self, is_theirs: Callable[[str], bool]) -> None:
-        self.delegated = is_theirs
+    def claim_worker_files(self, is_worker_file: Callable[[str], bool]) -> None:
+        self.is_worker_file = is_worker_file
 
-    def bring(self, storage: Storage, source: str, name: str, *, link: bool) -> None:
+    def copy_in(self, storage: Storage, source: str, name: str, *, link: bool) -> None:
         if storage.of(source) is storage.of(self.location):
             self.copies[f"{self.location}/{name}"] = source  # the store copies it itself
         else:
-            super().bring(storage, source, name, link=link)
+            super().copy_in(storage, source, name, link=link)
 
     @contextmanager
-    def scratch(self, *, alone: bool, elsewhere: bool) -> Iterator[Path | None]:
-        if elsewhere:
+    def work_directory(self, *, single_thread: bool, distributed: bool) -> Iterator[Path | None]:
+        if distributed:
             yield None
         else:  # a local worker that is killed cannot clear up after itself
-            with tempfile.TemporaryDirectory(prefix="spill-") as scratch:
-                yield Path(scratch)
+            with tempfile.TemporaryDirectory(prefix="spill-") as work_directory:
+                yield Path(work_directory)
 
 
 def upload_tree(storage: Storage, directory: Path, url: str, *, last: str) -> None:
@@ -138,7 +138,7 @@ def open_output(storage: Storage, location: str | os.PathLike[str], *sources: st
     check_output(target)
     with staged(target) as stage:
         yield (output := Output(stage, str(target), str(target)))
-        output._sync_folders()
+        output.sync_folders()
 
 
 def _is_complete(remote: "RemoteFiles", mark: str, staged_mark: Path, present: list[str]) -> bool:
@@ -149,12 +149,12 @@ def _is_complete(remote: "RemoteFiles", mark: str, staged_mark: Path, present: l
 
 
 @contextmanager
-def _remote_output(storage: Storage, url: str, spelt: str, last: str) -> Iterator[Output]:
+def _remote_output(storage: Storage, url: str, given_location: str, last: str) -> Iterator[Output]:
     remote = storage.remote(url)
     if remote.objects_under(url):
         raise OutputExistsError(f"{url} is not empty: choose another")
     with tempfile.TemporaryDirectory(prefix="spill-") as stage:
-        output = _RemoteOutput(Path(stage), url, spelt)
+        output = _RemoteOutput(Path(stage), url, given_location)
         try:
             yield output
             remote.copy(output.copies)
@@ -166,7 +166,7 @@ def _remote_output(storage: Storage, url: str, spelt: str, last: str) -> Iterato
                     remote.delete(
                         found
                         for found in present
-                        if found in remote.written or output.delegated(found.removeprefix(f"{url}/"))
+                        if found in remote.written or output.is_worker_file(found.removeprefix(f"{url}/"))
                     )
             except (SpillError, OSError):
                 error.add_note(f"Unfinished output may be left under {url}. It is complete only if it has {last}.")

@@ -63,18 +63,18 @@ def staged(out: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def scratch_beside(stage: Path) -> Iterator[Path]:
+def work_directory_beside(stage: Path) -> Iterator[Path]:
     """A directory for work that may still go on when `stage` is put in place. It is named and cleared as that is."""
-    scratch = stage.with_name(stage.name[:-12] + secrets.token_hex(6))
-    lock = DirectoryLock(scratch)
+    work_directory = stage.with_name(stage.name[:-12] + secrets.token_hex(6))
+    lock = DirectoryLock(work_directory)
     try:
-        yield scratch
+        yield work_directory
     finally:
         # Under another name, a worker that is still at work can add nothing to it, and fails at its next write.
         with suppress(OSError):
-            disk.rename(scratch, ended := stage.with_name(stage.name[:-12] + secrets.token_hex(6)))
-            scratch = ended
-        shutil.rmtree(scratch, ignore_errors=True)
+            disk.rename(work_directory, ended := stage.with_name(stage.name[:-12] + secrets.token_hex(6)))
+            work_directory = ended
+        shutil.rmtree(work_directory, ignore_errors=True)
         lock.release()
 
 

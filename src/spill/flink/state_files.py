@@ -27,7 +27,7 @@ def require_whole(checkpoint: Checkpoint, stream: StreamHandle, file: str) -> st
     return file
 
 
-def named_place(checkpoint: Checkpoint, stream: StreamHandle) -> str | None:
+def path_at_restore(checkpoint: Checkpoint, stream: StreamHandle) -> str | None:
     """Where this machine sees the absolute path that Flink will use, or None if that is in another store."""
     written = normalise(stream.path)
     if mapped := checkpoint.locator.mapped(written):
@@ -39,7 +39,7 @@ def is_file(checkpoint: Checkpoint, path: str) -> bool:
     return not re.search(r"[\0\ud800-\udfff]", path) and checkpoint.storage.exists(path)
 
 
-def survey(checkpoint: Checkpoint) -> list[StateFile]:
+def check_state_files(checkpoint: Checkpoint) -> list[StateFile]:
     """One for each file, however many handles name it."""
     by_end = sorted(checkpoint.metadata.state_files, key=lambda stream: stream.start + stream.size)
     streams = {(stream.kind == StreamKind.RELATIVE, stream.path): stream for stream in by_end}.values()
@@ -54,7 +54,7 @@ def survey(checkpoint: Checkpoint) -> list[StateFile]:
 def _look_for(checkpoint: Checkpoint, stream: StreamHandle) -> StateFile:
     relative = stream.kind == StreamKind.RELATIVE
     path = f"{checkpoint.locator.folder}/{stream.path}" if relative else stream.path
-    place = path if relative else named_place(checkpoint, stream)
+    place = path if relative else path_at_restore(checkpoint, stream)
     try:
         in_place = place is not None and is_file(checkpoint, place)
         file = place if place and in_place else checkpoint.file_of(stream)

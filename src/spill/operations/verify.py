@@ -17,7 +17,7 @@ from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.pairing import outputs_of
 from spill.flink.metadata.model import StreamKind
 from spill.flink.metadata.properties import check_properties
-from spill.flink.state_files import StateFile, survey
+from spill.flink.state_files import StateFile, check_state_files
 from spill.rescale.key_checks import explained
 from spill.scan._tally import Tally
 from spill.scan.bundles import Bundle, Channel
@@ -186,7 +186,7 @@ def _verify_other_state(checkpoint: Checkpoint, result: Verification) -> None:
     """People copy a checkpoint without its large state, so a folder that lacks all of it is no problem."""
     in_flight = {handle.stream.path for handle in checkpoint.handles()}
     by_folder: defaultdict[str, list[StateFile]] = defaultdict(list)
-    for file in survey(checkpoint):
+    for file in check_state_files(checkpoint):
         by_folder[posixpath.dirname(file.path)].append(file)
     for folder, files in by_folder.items():
         result.problems += [file.cause for file in files if file.status == "damaged" and file.cause]

@@ -104,7 +104,7 @@ def repair(
     command = None
     if output:
         metadata, shares_files = topology.checkpoint.metadata, bool(belongings.must_survive)
-        command = restore_command(output.spelt, metadata, shares_files=shares_files)
+        command = restore_command(output.given_location, metadata, shares_files=shares_files)
         if note := restore_note(metadata, shares_files=shares_files):
             log.warning("%s", note)
     return Repaired(cuts.records, cuts.record_bytes, cuts.salvaged, sorted(belongings.must_survive), command)
@@ -165,7 +165,7 @@ def _write(topology: Topology, cuts: Cuts, belongings: Belongings, output: Outpu
     for folder in sorted(belongings.folders):
         output.make_folder(folder)
     for target, (source, link) in belongings.files.items():
-        output.bring(checkpoint.storage, source, target, link=link)
+        output.copy_in(checkpoint.storage, source, target, link=link)
     moved = {at: f"{output.uri}/{target}" for at, target in belongings.moved.items()}
     with output.create(METADATA) as file:
         file.writelines(state.metadata(name, moved))

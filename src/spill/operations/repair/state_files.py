@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.metadata.model import StreamHandle, StreamKind
-from spill.flink.state_files import is_file, named_place, require_whole
+from spill.flink.state_files import is_file, path_at_restore, require_whole
 
 log = logging.getLogger("spill")
 _KEPT_TAIL = re.compile(r".*/((?:shared|taskowned)/.+)", re.DOTALL)
@@ -61,7 +61,7 @@ def _name_of(path: str, otherwise_in: str) -> str:
 
 def _require_in_place(checkpoint: Checkpoint, stream: StreamHandle, *, first: bool) -> None:
     """Flink will look where the path says, not in a copy of the job folder."""
-    if (path := named_place(checkpoint, stream)) is None:
+    if (path := path_at_restore(checkpoint, stream)) is None:
         if first:
             log.warning("%s is in another store, so it was not checked to be there", posixpath.dirname(stream.path))
     elif not is_file(checkpoint, path):

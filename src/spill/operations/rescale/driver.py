@@ -71,11 +71,11 @@ def rescale(
                 # The executor is left first, so that its workers have stopped before anything is cleared away.
                 with (
                     explaining(stored),
-                    output.scratch(alone=alone, elsewhere=elsewhere) as scratch,
+                    output.work_directory(single_thread=alone, distributed=elsewhere) as scratch,
                     _executor(executor, scheduler, workers, change) as (chosen, units),
                 ):
                     if chosen:
-                        output.delegate(partial(_is_spill_file_of, parallelism))
+                        output.claim_worker_files(partial(_is_spill_file_of, parallelism))
                     settled = _settled(opened, stored, description)
                     target = output.location if is_url(output.location) else str(output.stage)
                     work = Work(
