@@ -11,7 +11,7 @@ from spill.cli.options import PARALLELISM, described
 from spill.cli.report import show_inspection
 from spill.cli.terminal import progress_bar, say
 from spill.cli.uploads import uploads
-from spill.sources.source import Description
+from spill.sources.description import Description
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

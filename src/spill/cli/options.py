@@ -10,7 +10,7 @@ import click
 
 from spill.records.gate import Gate
 from spill.records.keys import MAX_PARALLELISM
-from spill.sources.source import Description
+from spill.sources.description import Description
 
 PARALLELISM = click.IntRange(1, MAX_PARALLELISM)
 

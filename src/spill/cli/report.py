@@ -99,7 +99,7 @@ def _show_gate(screen: "Console", operator: OperatorReport, gate: GateReport) ->
     if gate.hottest_keys:
         screen.print(f"\nHottest keys of gate {gate.gate}", style="bold")
         rows = [
-            ((_clip(safe(hot._printed), 56), f"{'>=' if hot.undercount else ''}{hot.records:,}"), hot.records)
+            ((_clip(safe(hot), 56), f"{'>=' if hot.undercount else ''}{hot.records:,}"), hot.records)
             for hot in gate.hottest_keys
         ]
         show_bars(screen, ("<key", "records"), rows, "keys")

@@ -15,10 +15,11 @@ from spill.records.readable import readable_text
 from spill.records.search import Encodings, as_number, as_text, as_uuid, has_one_byte_varint
 from spill.records.spec import GateSpec
 from spill.scan.addresses import address_prefix, short_id
-from spill.scan.bundles import Channel, pump
+from spill.scan.bundles import Channel, feed_bundle
 from spill.scan.inputs import Input
-from spill.sources.source import Description, Source, open_source
-from spill.sources.spills import SpillSet
+from spill.sources.description import Description
+from spill.sources.source import Source, open_source
+from spill.sources.spills.source import SpillSet
 
 log = logging.getLogger("spill")
 _ENOUGH_TEXT = 1 << 16
@@ -60,7 +61,7 @@ def cat(
                 operator = _short_id(opened, stored)
                 for part in stored.bundles(wanted):
                     chosen = True
-                    for _ in pump(part, partial(style.stream, stored, operator, part.subtask)):
+                    for _ in feed_bundle(part, partial(style.stream, stored, operator, part.subtask)):
                         if len(style.text) >= _ENOUGH_TEXT:
                             printed = True
                             yield style.text.take()

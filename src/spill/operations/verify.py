@@ -24,8 +24,9 @@ from spill.scan.bundles import Bundle, Channel
 from spill.scan.inputs import Input
 from spill.scan.progress import Meter, Progress
 from spill.scan.tally import Problem, tally_for, unchecked_keys, unreadable_records, walk
-from spill.sources.source import Description, Source, open_source
-from spill.sources.spills import holds_spills, spill_directories
+from spill.sources.description import Description
+from spill.sources.source import Source, open_source
+from spill.sources.spills.source import holds_spills, spill_directories
 from spill.sources.topology import Topology
 from spill.store.blocks import BlockReader
 from spill.store.state import FetchedChannelState, files_of

@@ -15,8 +15,9 @@ from spill.records.spec import GateSpec
 from spill.records.types import RECORDS, Type
 from spill.replay._iterators import GuardedGenerator
 from spill.replay.drainer import check_positive, check_state
-from spill.scan.bundles import Channel, pump
-from spill.sources.stored import StoredSpill, proved_gates
+from spill.scan.bundles import Channel, feed_bundle
+from spill.sources.spills.channels import SpillBundle
+from spill.sources.spills.gates import resolve_spill_gates
 from spill.store.state import FetchedChannelState
 
 if TYPE_CHECKING:
@@ -78,12 +79,14 @@ def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batc
         builders.append(_columns(number, gate_of(number), batch_size, found.append))
         return builders[-1]
 
-    return GuardedGenerator(_drain(state, lambda channel: ColumnStream(columns_of(channel[0]), channel[1]), found, builders))
+    return GuardedGenerator(
+        _drain(state, lambda channel: ColumnStream(columns_of(channel[0]), channel[1]), found, builders)
+    )
 
 
 def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[int], GateSpec]:
     check_state(state)
-    gates = proved_gates(state, given)
+    gates = resolve_spill_gates(state, given)
 
     def gate_of(number: int) -> GateSpec:
         if number not in gates:
@@ -106,7 +109,7 @@ def _drain(
             builder.flush()
         return found
 
-    pieces = pump(StoredSpill(state), open_stream)
+    pieces = feed_bundle(SpillBundle(state), open_stream)
     while True:
         try:
             next(pieces)

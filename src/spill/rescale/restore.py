@@ -16,7 +16,7 @@ from spill.rescale.key_checks import check_input, explaining, rescale_of
 from spill.rescale.ownership import Rescale
 from spill.rescale.resolved_gates import as_gates
 from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_subtask
-from spill.scan.bundles import pump
+from spill.scan.bundles import feed_bundle
 from spill.scan.inputs import Input
 from spill.sources.topology import Topology
 from spill.store.channel import ChannelInfo
@@ -64,7 +64,7 @@ class SequentialChannelStateReader:
             for doubt in source.doubts.values():
                 log.warning("%s", doubt.text)
             check_input(source, rescale)
-            if not source.channels(inherited_channels(source, rescale, range(subtask, subtask + 1))):
+            if not source.channels(inherited_channels(source.gates, rescale, range(subtask, subtask + 1))):
                 return None
             rescaled = rescale.old != rescale.new or any(
                 g.senders and len(set(g.senders)) > 1 for g in source.gates.values()
@@ -103,6 +103,8 @@ def _verbatim(
         **options,
     ) as handler:
         for part in source.bundles(lambda holder, _: holder == subtask):
-            for _ in pump(part, lambda channel: checking.lane(ChannelInfo(*channel), subtask), copy_to=handler.recover):
+            for _ in feed_bundle(
+                part, lambda channel: checking.lane(ChannelInfo(*channel), subtask), copy_to=handler.recover
+            ):
                 pass
         return handler.finish()

@@ -40,7 +40,7 @@ def locate_error(part: Bundle, channel: Channel, report: ElementError) -> SpillE
     return error
 
 
-def pump(
+def feed_bundle(
     part: Bundle,
     open_stream: Callable[[Channel], Stream | None],
     on_error: Callable[[Channel, SpillError], None] | None = None,

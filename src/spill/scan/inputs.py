@@ -10,7 +10,7 @@ from typing import NamedTuple
 from spill.errors import SpillError, UsageError
 from spill.records._elements import Splitter
 from spill.records.spec import GateSpec
-from spill.scan.bundles import Bundle, Channel, pump
+from spill.scan.bundles import Bundle, Channel, feed_bundle
 
 Wanted = Callable[[int, Channel], bool]
 
@@ -108,7 +108,7 @@ def sample_records(source: Input, gate: int) -> list[tuple[int, bytes]]:
     for part in islice(source.bundles(wanted), _SAMPLED_PARTS):
         read = 0
         with suppress(SpillError):  # damage is for the real pass to report
-            for size in pump(part, lambda _: Splitter(found)):
+            for size in feed_bundle(part, lambda _: Splitter(found)):
                 if (read := read + size) >= _SAMPLED_BYTES and found:
                     break
         records += [(part.subtask, element) for _, element in found if element[4] <= 1]

@@ -8,7 +8,7 @@ from spill.errors import SpillError
 from spill.records.keys import key_groups_of
 from spill.records.spec import GateSpec
 from spill.scan._tally import KeyCounts, Tally
-from spill.scan.bundles import Bundle, Channel, locate_error, pump
+from spill.scan.bundles import Bundle, Channel, feed_bundle, locate_error
 from spill.scan.inputs import Input
 
 Problem = SpillError | OSError
@@ -61,7 +61,7 @@ def walk(part: Bundle, open_tally: Callable[[Channel], Tally | None], advance: C
         walked.sizes[channel] += len(data)
 
     try:
-        for size in pump(part, open_stream, lambda channel, error: stops.append((channel, error)), count):
+        for size in feed_bundle(part, open_stream, lambda channel, error: stops.append((channel, error)), count):
             advance(size)
     except (SpillError, OSError) as error:
         stops.append((None, error))

@@ -21,7 +21,7 @@ from spill.records.plan import compile_plan
 from spill.records.spec import GateSpec
 from spill.records.types import Type
 from spill.scan._tally import KeyCounts, Tally
-from spill.scan.bundles import Channel, pump
+from spill.scan.bundles import Channel, feed_bundle
 from spill.scan.inputs import Doubt, Input, sample_records, value_bytes
 
 _MOST_OPEN_RECORDS = 32
@@ -59,7 +59,7 @@ def _fits_all(source: Input, number: int, gate: GateSpec) -> bool:
     for part in source.bundles(lambda _, channel: channel[0] == number):
         tallies: dict[Channel, Tally] = {}
         with suppress(SpillError):
-            for _ in pump(part, partial(_new_tally, tallies, gate)):
+            for _ in feed_bundle(part, partial(_new_tally, tallies, gate)):
                 pass
         if any(report.kind == ElementError.TYPE for tally in tallies.values() for report in tally.reports):
             return False

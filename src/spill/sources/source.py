@@ -2,44 +2,26 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypedDict
 
 import xxhash
 
 from spill.files.locations import Location, absolute
 from spill.files.storage import Storage
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.edges import Edge
 from spill.flink.graph.job_file import load_job
-from spill.flink.paths import PathMap
-from spill.records.gate import Gate, Gates, spec_of
+from spill.records.gate import Gate, spec_of
 from spill.records.keys import check_parallelism
 from spill.scan.inputs import Input
-from spill.sources.spills import SpillSet, holds_spills, open_spills
+from spill.sources.description import Description
+from spill.sources.spills.source import SpillSet, holds_spills, open_spills
 from spill.sources.topology import Topology
 from spill.store.manifest import checksum_of
 from spill.store.state import files_of
 
 log = logging.getLogger("spill")
-
-
-class Description(TypedDict, total=False):
-    """What the stored data does not say. Every operation takes these.
-
-    `gates` is one `Gate` for all gates, or a list of them. `job` is the path of a `job.toml`, or its edges.
-    `senders` is the senders' new parallelism. `path_map` maps old path prefixes to where those files are now.
-    `storage_options` go to the fsspec file system of each URL.
-    """
-
-    operator: str | None
-    gates: Gate | Gates | None
-    job: Location | Sequence[Edge] | None
-    senders: int | None
-    path_map: PathMap | None
-    storage_options: Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, slots=True)

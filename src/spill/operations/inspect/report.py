@@ -30,6 +30,9 @@ class HotKey:
     # The key as `cat` prints it, which takes its type: a float and a double with one value differ.
     _printed: str = field(default="null", compare=False, repr=False)
 
+    def __str__(self) -> str:
+        return self._printed
+
 
 @dataclass(frozen=True, slots=True)
 class GateReport:

@@ -27,7 +27,8 @@ from spill.scan.bundles import Bundle, Channel
 from spill.scan.inputs import Input
 from spill.scan.progress import Meter, Progress
 from spill.scan.tally import tally_for, unchecked_keys, unreadable_records, walk
-from spill.sources.source import Description, open_source
+from spill.sources.description import Description
+from spill.sources.source import open_source
 from spill.sources.topology import Topology
 
 log = logging.getLogger("spill")

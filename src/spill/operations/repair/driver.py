@@ -24,7 +24,8 @@ from spill.operations.verify import Verification, verify_in_flight
 from spill.records.decoder import Record
 from spill.runtime.callbacks import require_started, require_sync
 from spill.scan.progress import Meter, Progress
-from spill.sources.source import Description, open_source
+from spill.sources.description import Description
+from spill.sources.source import open_source
 from spill.sources.topology import Topology
 
 log = logging.getLogger("spill")

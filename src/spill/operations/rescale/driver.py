@@ -20,8 +20,9 @@ from spill.rescale.key_checks import check_input, explaining, rescale_of
 from spill.rescale.ownership import Rescale
 from spill.scan.inputs import Input
 from spill.scan.progress import Meter, Progress
-from spill.sources.source import Description, Source, open_source
-from spill.sources.spills import SpillSet, is_spill_file
+from spill.sources.description import Description
+from spill.sources.source import Source, open_source
+from spill.sources.spills.source import SpillSet, is_spill_file
 from spill.store.directory import SUBTASK_NAME, subtask_name
 from spill.store.summary import SUMMARY, Rescaled, encode_summary
 from spill.store.writer import WriteOptions
@@ -141,7 +142,7 @@ def _route(
     work: Work, opened: Source, stored: Input, executor: Executor | None, units: list[range], progress: Progress | None
 ) -> Written:
     sizes = {
-        unit: sum(p.size for p in stored.bundles(inherited_channels(stored, work.change, unit)))
+        unit: sum(p.size for p in stored.bundles(inherited_channels(stored.gates, work.change, unit)))
         for unit in units
         if progress
     }

@@ -26,8 +26,9 @@ from spill.rescale.handlers import WIDEST_PASS, SpillingFanOutHandler
 from spill.rescale.ownership import Rescale
 from spill.rescale.resolved_gates import as_gates
 from spill.scan.inputs import Input
-from spill.sources.source import Description, open_source
-from spill.sources.stored import StoredSpill
+from spill.sources.description import Description
+from spill.sources.source import open_source
+from spill.sources.spills.channels import SpillBundle
 from spill.store.directory import subtask_name
 from spill.store.manifest import MANIFEST
 from spill.store.state import FetchedChannelState, files_of
@@ -128,4 +129,4 @@ def _put_in_place(built: Path, target: Path) -> None:
 
 def share_of(subtask: int, records: int, state: FetchedChannelState) -> Share:
     with state:
-        return Share(subtask, records, StoredSpill(state).size, files_of(state).manifest.identity)
+        return Share(subtask, records, SpillBundle(state).size, files_of(state).manifest.identity)

@@ -17,7 +17,8 @@ from spill.records.gate import Gate, Gates, gates_by_number
 from spill.records.spec import UNTYPED
 from spill.scan.inputs import Wanted, apply_senders
 from spill.sources.layouts import prove_layouts, settle_layouts
-from spill.sources.stored import StoredSpill, StoredSpills, gates_of
+from spill.sources.spills.channels import SpillBundle
+from spill.sources.spills.gates import StoredSpills, gates_of
 from spill.store.blocks import SegmentFile
 from spill.store.directory import SUBTASK_NAME, subtask_name
 from spill.store.manifest import (
@@ -51,9 +52,9 @@ class SpillSet(StoredSpills):
         """An engine may spill any bytes where it gives no type."""
         return self.bare or gate in self.gates
 
-    def bundles(self, wanted: Wanted | None = None) -> Iterator[StoredSpill]:
+    def bundles(self, wanted: Wanted | None = None) -> Iterator[SpillBundle]:
         if self.bare and not self.gates_in_flight():  # damage may hide the first channel, and must still be met
-            return (StoredSpill(state, subtask, []) for subtask, state in self.states.items())
+            return (SpillBundle(state, subtask, []) for subtask, state in self.states.items())
         return super().bundles(wanted)
 
 

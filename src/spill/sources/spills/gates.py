@@ -7,36 +7,13 @@ from dataclasses import dataclass, field
 from spill.errors import UnsupportedError, UsageError
 from spill.records.gate import Gate, Gates, gates_by_number, spec_of
 from spill.records.spec import GateSpec
-from spill.scan.bundles import Channel
 from spill.scan.inputs import Input, Wanted
 from spill.sources.layouts import prove_layouts
-from spill.store.channel import ChannelInfo
-from spill.store.channel_bytes import channel_pieces, locate_byte
+from spill.sources.spills.channels import SpillBundle
 from spill.store.manifest import MANIFEST, GateEntry
 from spill.store.state import FetchedChannelState, files_of
 
 log = logging.getLogger("spill")
-
-
-@dataclass(frozen=True, slots=True)
-class StoredSpill:
-    state: FetchedChannelState
-    subtask: int = 0
-    channels: list[ChannelInfo] | None = None
-    complete = True
-
-    @property
-    def size(self) -> int:
-        return sum(file.size for file in files_of(self.state).files)
-
-    def pieces(self) -> Iterator[tuple[Channel, memoryview]]:
-        return channel_pieces(self.state, self.channels)
-
-    def locate(self, channel: Channel, offset: int) -> tuple[str, int]:
-        return locate_byte(self.state, channel, offset)
-
-    def describe(self, channel: Channel) -> str:
-        return str(ChannelInfo(*channel))
 
 
 @dataclass(eq=False)
@@ -55,19 +32,19 @@ class StoredSpills(Input):
                 return f"its manifest has the key {entry.key}" if entry.key else "its manifest says that it has a key"
         return None
 
-    def bundles(self, wanted: Wanted | None = None) -> Iterator[StoredSpill]:
+    def bundles(self, wanted: Wanted | None = None) -> Iterator[SpillBundle]:
         for subtask, state in self.states.items():
             if channels := [channel for channel in state.channels if wanted is None or wanted(subtask, channel)]:
-                yield StoredSpill(state, subtask, channels)
+                yield SpillBundle(state, subtask, channels)
 
     def gates_in_flight(self) -> list[int]:
         return sorted({gate for state in self.states.values() for gate, _ in files_of(state).manifest.channels})
 
     def size(self) -> int:
-        return sum(StoredSpill(state).size for state in self.states.values())
+        return sum(SpillBundle(state).size for state in self.states.values())
 
 
-def proved_gates(state: FetchedChannelState, given: Gates | None) -> dict[int, GateSpec]:
+def resolve_spill_gates(state: FetchedChannelState, given: Gates | None) -> dict[int, GateSpec]:
     """As `gates_of`, with the layouts that the records bear out, and a warning for each that stays open."""
     origin = files_of(state).manifest.origin
     states, gates = {origin.subtask or 0: state}, gates_of(state, given)
