@@ -110,7 +110,7 @@ hooks: .venv/.group-lint
 	$(BIN)/pre-commit install
 
 # The API reference. It opens at build/docs/index.html.
-docs: build .venv/.group-docs
+docs: build .venv/.group-docs $(BACKENDS)
 	rm -rf build/docs
 	$(BIN)/python docs/reference.py build/docs
 
