@@ -2,14 +2,30 @@
 
 import errno
 import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+from support import faults
 from support.faults import OWNER, RECORDS, WRITERS, Journal, plant, tree_of, write_rescaled, write_single
 from support.spills import by_channel, write
 
 from spill import CorruptionError, FetchedChannelState
 
 OUT = ("jobs", "out")
+RECORD_IN_A_CHILD = """if True:
+    import ctypes, pathlib, pickle, sys
+    from support import faults
+
+    writer, root, out = sys.argv[1:]
+    journal = faults.WatchingJournal(pathlib.Path(root))
+    with journal.recording():
+        getattr(faults, writer)(pathlib.Path(out))
+    assert ctypes.c_int.in_dll(ctypes.CDLL(None), "delayed_writes").value, "no second thread wrote"
+    pickle.dump(journal, sys.stdout.buffer)
+"""
 
 
 @pytest.fixture
@@ -21,6 +37,14 @@ def root(tmp_path):
 def source(tmp_path):
     write(tmp_path / "source", RECORDS, durable=True, **OWNER).close()
     return tmp_path / "source"
+
+
+@pytest.fixture
+def slow_threads(tmp_path, monkeypatch):
+    """In child processes, the native writer thread lags behind."""
+    library, source = tmp_path / "slow_threads.so", Path(faults.__file__).with_name("slow_threads.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    monkeypatch.setenv("LD_PRELOAD", str(library), prepend=" ")
 
 
 def record(root, action):
@@ -63,6 +87,19 @@ def test_a_power_cut_leaves_all_or_nothing(root, source, writer):
     journal = record(root, lambda out: writer(out, source))
     assert next(journal.crashes(len(journal.steps))) == tree_of(root), "the journal missed a change"
     assert keeps_its_promise(journal, output_in(tree_of(root)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="preloads a library")
+@pytest.mark.parametrize("writer", [faults.write_large_single, faults.write_large_fan_out])
+def test_a_power_cut_leaves_all_or_nothing_of_what_the_native_thread_writes(root, tmp_path, writer, slow_threads):
+    with faults.python(RECORD_IN_A_CHILD, writer.__name__, root, root.joinpath(*OUT)) as child:
+        recorded, _ = child.communicate()
+    assert child.returncode == 0
+    journal = pickle.loads(recorded)
+    writer(tmp_path / "whole")
+    missed_nothing = next(journal.crashes(len(journal.steps))) == tree_of(root)  # too large for pytest to print
+    assert missed_nothing
+    assert keeps_its_promise(journal, tree_of(tmp_path / "whole"))
 
 
 @pytest.mark.parametrize("writer", WRITERS[:2])

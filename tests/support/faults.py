@@ -23,9 +23,9 @@ def write_single(out, source=None):
     write(out, RECORDS, durable=True, max_file_size=150).close()
 
 
-def write_fan_out(out, source=None):
-    with SpillingFanOutHandler(out, [GATE], Rescale(1, 2, 16), durable=True, max_file_size=120) as handler:
-        for gate, channel, buffer in RECORDS:
+def write_fan_out(out, source=None, records=RECORDS, max_file_size=120):
+    with SpillingFanOutHandler(out, [GATE], Rescale(1, 2, 16), durable=True, max_file_size=max_file_size) as handler:
+        for gate, channel, buffer in records:
             handler.recover((gate, channel), buffer)
         for state in handler.finish().values():
             state.close()
@@ -36,6 +36,19 @@ def write_rescaled(out, source):
 
 
 WRITERS = [write_single, write_fan_out, write_rescaled]
+
+
+def write_large_single(out):
+    write(out, large_records(), durable=True, max_file_size=1_500_000).close()
+
+
+def write_large_fan_out(out):
+    write_fan_out(out, records=large_records(), max_file_size=1_500_000)
+
+
+def large_records():
+    """Enough for several blocks, of which the native thread writes all but the first."""
+    return [(0, n % 2, GATE.encode((n, f"{n:05}" * 10_000))) for n in range(70)]
 
 
 def descriptors():
@@ -134,9 +147,13 @@ class Journal:
         last = self.steps.pop()
         self.steps[-1].change.update(last.change)
 
+    def catch_up(self):
+        """Record what changed without a call of `os`. Here nothing does."""
+
     def recording(self):
         def wrap(name, real):
             def call(*arguments, **options):
+                self.catch_up()
                 result = real(*arguments, **options)
                 self._record(name, *arguments, **options)
                 return result
@@ -165,6 +182,22 @@ class Journal:
                     elif change and n not in lost:
                         contents[node] = contents[node] | change
                 yield _tree(contents, 0)
+
+
+class WatchingJournal(Journal):
+    """Also records the files that a native thread creates and appends to, by looking at them before each call.
+
+    So a sync counts only for the bytes that were in the file before it began.
+    """
+
+    def catch_up(self):
+        for path in sorted(filter(Path.is_file, self.paths[0].rglob("*"))):
+            if self._node(path) is None:
+                self._created(path)
+            node = self._node(path)
+            recorded = sum(len(step.change) for step in self.steps if step.node == node and step.change)
+            if path.stat().st_size > recorded:
+                self.steps.append(Step(node, path.read_bytes()[recorded:]))
 
 
 def _tree(contents, node):
