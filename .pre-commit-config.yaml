@@ -14,7 +14,8 @@ repos:
         types_or: [python, pyi]
       - id: cython-lint
         name: cython-lint
-        entry: .venv/bin/cython-lint
+        # It looks for pycodestyle on the PATH.
+        entry: env PATH=.venv/bin cython-lint
         language: system
         types: [cython]
       - id: lint-imports
