@@ -353,7 +353,7 @@ def test_pyfluss_is_optional():
 
 
 def test_the_manuals_example(cluster, tmp_path):
-    (code,) = examples(ROOT / "docs" / "recovery.md", "python", "live: fluss")
+    (code,) = examples(ROOT / "docs" / "fluss.md", "python", "live: fluss")
     real = {
         "localhost:9123": cluster.config["bootstrap.servers"],
         "shop.actions": cluster.create_action_log(buckets=4),

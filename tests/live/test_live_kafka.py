@@ -156,7 +156,7 @@ def test_the_manuals_example(kafka, tmp_path):
     for key in ("ann", "bob", "ann"):
         producer.produce(orders, b"", key)
     assert producer.flush(PATIENCE) == 0
-    (code,) = examples(ROOT / "docs" / "recovery.md", "python", "live: kafka")
+    (code,) = examples(ROOT / "docs" / "kafka.md", "python", "live: kafka")
     for shown, real in (
         ("localhost:9092", kafka.config["bootstrap.servers"]),
         ("actions", actions),
