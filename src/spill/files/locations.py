@@ -11,12 +11,15 @@ from spill.errors import UsageError
 Location = str | os.PathLike[str]
 
 
-def normalise(location: str | os.PathLike[str]) -> str:
+def normalise(location: Location) -> str:
     """One spelling for each place: `file:` URLs become paths, and Flink's S3 schemes become `s3`."""
     text = os.fspath(location)
     if local := re.match(r"file:(?://(?:localhost)?)?(/.*)", text, re.IGNORECASE | re.DOTALL):
         # Flink writes a path as it is, and a browser escapes it.
-        return local[1] if os.path.lexists(local[1]) or not os.path.lexists(unquote(local[1])) else unquote(local[1])
+        as_written, unescaped = local[1], unquote(local[1])
+        if not os.path.lexists(as_written) and os.path.lexists(unescaped):
+            return unescaped
+        return as_written
     return re.sub(r"^s3[apn]?://", "s3://", text, flags=re.IGNORECASE)
 
 
@@ -36,7 +39,7 @@ def split_url(url: str) -> tuple[str, str, str]:
     return scheme.lower(), authority, tail
 
 
-def absolute(location: str | os.PathLike[str]) -> str:
+def absolute(location: Location) -> str:
     path = normalise(location)
     if is_url(path) and (without_credentials(path) != path or re.search(r"\?[^/]*=", path)):
         bare = without_credentials(path).partition("?")[0]
@@ -46,11 +49,11 @@ def absolute(location: str | os.PathLike[str]) -> str:
 
 def require_outside(out: str, folders: Iterable[str]) -> None:
     for folder in folders:
-        if f"{_place(out)}/".startswith(f"{_place(folder).rstrip('/')}/"):
+        if f"{_canonical(out)}/".startswith(f"{_canonical(folder).rstrip('/')}/"):
             raise UsageError(f"{out} lies inside {folder}, which is only ever read")
 
 
-def _place(path: str) -> str:
+def _canonical(path: str) -> str:
     """One spelling for all that lead to the same place. A host is the same with and without its port."""
     if not is_url(path):
         return os.path.realpath(path)

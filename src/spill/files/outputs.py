@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from spill.files.remote import RemoteFiles
 
-_PIECE = 1 << 20
+_BUFFER_SIZE = 1 << 20
 
 
 class _NamedFile(io.FileIO):
@@ -35,13 +35,13 @@ class Output:
     def __init__(self, stage: Path, location: str, given_location: str) -> None:
         self.stage = stage
         self.location = location
-        # As the user wrote it: to Flink, s3a:// and s3p:// are different file systems.
+        # As the user wrote it: s3a:// and s3p:// are one store here, but not to other programs.
         self.given_location = given_location
         self._made: dict[Path, None] = {}
 
     @property
     def uri(self) -> str:
-        """The location as Flink writes it."""
+        """The location with a scheme, even if it is local."""
         return self.given_location if is_url(self.location) else f"file:{self.location}"
 
     def make_folder(self, name: str) -> None:
@@ -51,7 +51,7 @@ class Output:
     def create(self, name: str) -> Iterator[BinaryIO]:
         """A new file, which is synced at the end of the block."""
         self.make_folder(os.path.dirname(name))
-        with io.BufferedWriter(_NamedFile(self.stage / name, "x"), _PIECE) as file:
+        with io.BufferedWriter(_NamedFile(self.stage / name, "x"), _BUFFER_SIZE) as file:
             yield file
         disk.sync(self.stage / name)
 
@@ -78,10 +78,10 @@ class Output:
 
     @contextmanager
     def work_directory(self, *, single_thread: bool, distributed: bool) -> Iterator[Path | None]:
-        """Where parts are built, to be renamed into `stage` or uploaded to `location`.
+        """Where workers build files, to be renamed into `stage` or uploaded to `location`.
 
         `single_thread` says that this thread builds them all.
-        It is None where workers that may run `distributed` need no disk in common.
+        It is None where `distributed` workers need no disk in common.
         """
         if single_thread:  # no work can outlast the block
             yield self.stage
@@ -118,8 +118,8 @@ def upload_tree(storage: Storage, directory: Path, url: str, *, last: str) -> No
     """The files named `last` go up only after all others."""
     remote = storage.remote(url)
     files = {f"{url}/{path.relative_to(directory)}": path for path in directory.rglob("*") if path.is_file()}
-    for final in (False, True):
-        remote.upload({target: str(path) for target, path in files.items() if (path.name == last) == final})
+    remote.upload({target: str(path) for target, path in files.items() if path.name != last})
+    remote.upload({target: str(path) for target, path in files.items() if path.name == last})
 
 
 @contextmanager
@@ -137,15 +137,9 @@ def open_output(storage: Storage, location: str | os.PathLike[str], *sources: st
     target = Path(os.path.realpath(normalise(location)))
     check_output(target)
     with staged(target) as stage:
-        yield (output := Output(stage, str(target), str(target)))
+        output = Output(stage, str(target), str(target))
+        yield output
         output.sync_folders()
-
-
-def _is_complete(remote: "RemoteFiles", mark: str, staged_mark: Path, present: list[str]) -> bool:
-    """Whether the output is whole after all, by this run or another. Not every store writes a file in one step."""
-    if mark not in present:
-        return False
-    return mark not in remote.written or remote.size(mark) == staged_mark.stat().st_size
 
 
 @contextmanager
@@ -161,13 +155,20 @@ def _remote_output(storage: Storage, url: str, given_location: str, last: str) -
             upload_tree(storage, output.stage, url, last=last)
         except BaseException as error:
             try:
-                present = remote.objects_under(url)
-                if not _is_complete(remote, f"{url}/{last}", output.stage / last, present):
-                    remote.delete(
-                        found
-                        for found in present
-                        if found in remote.written or output.is_worker_file(found.removeprefix(f"{url}/"))
-                    )
+                _remove_unfinished(remote, output, last)
             except (SpillError, OSError):
                 error.add_note(f"Unfinished output may be left under {url}. It is complete only if it has {last}.")
             raise
+
+
+def _remove_unfinished(remote: "RemoteFiles", output: _RemoteOutput, last: str) -> None:
+    """Remove what this run wrote, unless the output is whole after all, by this run or another."""
+    present = remote.objects_under(output.location)
+    last_url = f"{output.location}/{last}"
+    if last_url in present:
+        if last_url not in remote.written:
+            return
+        if remote.size(last_url) == (output.stage / last).stat().st_size:  # not every store writes in one step
+            return
+    prefix = f"{output.location}/"
+    remote.delete(url for url in present if url in remote.written or output.is_worker_file(url.removeprefix(prefix)))

@@ -18,10 +18,10 @@ _LONGEST_REQUEST = 2 << 20
 
 
 class Range(NamedTuple):
-    """`stream` is where the range's stream starts. Other state may lie between two streams of one file."""
+    """`region` names the stretch of the file that holds it. What lies between two regions is never fetched."""
 
     path: str
-    stream: int
+    region: int
     offset: int
     size: int
 
@@ -35,12 +35,7 @@ Fetch = Callable[[str, int, int], "Future[bytes]"]
 
 def join_ranges(ranges: Iterable[Range]) -> list[Range]:
     ordered = sorted(set(ranges))
-    gaps = [(b.offset - a.end, n) for n, (a, b) in enumerate(pairwise(ordered), 1) if a[:2] == b[:2]]
-    bridged, spare = set(), _MOST_SPARE
-    for gap, number in sorted(gaps):
-        if (spare := spare - max(gap, 0)) < 0:
-            break
-        bridged.add(number)
+    bridged = _bridged(ordered)
     joined: list[Range] = []
     for number, each in enumerate(ordered):
         if number in bridged and each.end - joined[-1].offset <= _LONGEST_REQUEST:
@@ -50,27 +45,47 @@ def join_ranges(ranges: Iterable[Range]) -> list[Range]:
     return joined
 
 
+def _bridged(ordered: list[Range]) -> set[int]:
+    """The numbers of the ranges that may be fetched with the one before. The smallest gaps are taken first."""
+    gaps = []
+    for number, (before, after) in enumerate(pairwise(ordered), 1):
+        if before.path == after.path and before.region == after.region:
+            gaps.append((after.offset - before.end, number))
+    bridged = set()
+    spare = _MOST_SPARE
+    for gap, number in sorted(gaps):
+        spare -= max(gap, 0)
+        if spare < 0:
+            break
+        bridged.add(number)
+    return bridged
+
+
 class _Window:
     def __init__(self, ranges: Iterator[Range], fetch: Fetch) -> None:
         taken, total = [], 0
         for each in islice(ranges, _MOST_RANGES):
             taken.append(each)
-            if (total := total + each.size) >= _WINDOW:
+            total += each.size
+            if total >= _WINDOW:
                 break
         self._requests = sorted(join_ranges(taken), key=lambda request: (request.path, request.offset))
         self._starts = [(request.path, request.offset) for request in self._requests]
         self.answers = [fetch(request.path, request.offset, request.size) for request in self._requests]
 
     def find(self, path: str, offset: int, size: int) -> "list[tuple[Future[bytes], slice]] | None":
-        """The answers that together hold these bytes, and the part of each."""
-        parts, end = [], offset + size
+        """The answers that together hold these bytes, and the slice of each."""
+        found, end = [], offset + size
         while offset < end:
             index = bisect_right(self._starts, (path, offset)) - 1
-            if index < 0 or (request := self._requests[index]).path != path or offset >= request.end:
+            if index < 0:
                 return None
-            parts.append((self.answers[index], slice(offset - request.offset, end - request.offset)))
+            request = self._requests[index]
+            if request.path != path or offset >= request.end:
+                return None
+            found.append((self.answers[index], slice(offset - request.offset, end - request.offset)))
             offset = request.end
-        return parts
+        return found
 
 
 class Prefetch:
@@ -89,12 +104,17 @@ class Prefetch:
         """None if these bytes were not foreseen. Nothing is fetched before the first call."""
         while len(self._windows) < 2:
             self._windows.append(_Window(self._ranges, self._fetch))
-        for number, window in enumerate(self._windows):
+        for window in self._windows:
             if found := window.find(path, offset, size):
-                if number and (following := _Window(self._ranges, self._fetch)).answers:
-                    self._windows = [window, following]
-                return b"".join(answer.result()[part] for answer, part in found)
+                if window is not self._windows[0]:
+                    self._move_on()
+                return b"".join(answer.result()[wanted] for answer, wanted in found)
         return None
+
+    def _move_on(self) -> None:
+        following = _Window(self._ranges, self._fetch)
+        if following.answers:
+            self._windows = [self._windows[1], following]
 
     def cancel(self) -> None:
         for window in self._windows:

@@ -2,9 +2,7 @@
 
 import errno
 import logging
-import os
 import posixpath
-import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -16,13 +14,13 @@ from typing import Any, TypeVar
 from spill.errors import SpillError, UnsupportedError, UsageError
 from spill.files.locations import split_url
 from spill.files.prefetch import Prefetch, Range
+from spill.files.remote_errors import lasting_failure, scrubbed_text
 
 log = logging.getLogger("spill")
 Result = TypeVar("Result")
 
 _PAUSES = (0.2, 0.6, 1.8)
 _REQUESTS_AT_ONCE = 8
-_SECRET_NAME = re.compile(r"secret|token|password|key|credential|signature", re.IGNORECASE)
 # fsspec also has file systems that unpack archives or reach into other programs; a checkpoint lies in none.
 _SCHEMES = ("s3", "gs", "gcs", "abfs", "abfss", "az", "oss", "hdfs", "webhdfs", "memory")
 _WITH_FOLDERS = ("hdfs", "webhdfs")
@@ -40,7 +38,7 @@ class RemoteFiles:
         self.written: set[str] = set()
         self.filesystem = self.attempt(f"{scheme}://", partial(_filesystem, scheme, self._options))
         self._sizes: dict[str, int] = {}
-        self._plans: list[Prefetch] = []
+        self._prefetches: list[Prefetch] = []
         self.threads = ThreadPoolExecutor(_REQUESTS_AT_ONCE, "spill-remote")
 
     def attempt(self, url: str, call: Callable[[], Result]) -> Result:
@@ -52,43 +50,37 @@ class RemoteFiles:
             except (SpillError, MemoryError):
                 raise
             except Exception as error:  # each file system has errors of its own
-                said = self._scrubbed(str(getattr(error, "strerror", None) or error) or type(error).__name__)
-                failure = _lasting_failure(error, url, said)
+                text = scrubbed_text(error, self._options)
+                failure = lasting_failure(error, url, text)
             if failure:
                 raise failure
             if (pause := next(pauses, None)) is None:
-                raise ConnectionError(errno.EIO, f"The request failed {len(_PAUSES) + 1} times: {said}", url)
+                raise ConnectionError(errno.EIO, f"The request failed {len(_PAUSES) + 1} times: {text}", url)
             time.sleep(pause)
 
-    def _scrubbed(self, text: str) -> str:
-        settings = {name: value for name, value in os.environ.items() if name.startswith(("AWS_", "FSSPEC_"))}
-        for secret in sorted(_secrets({**settings, **self._options}), key=len, reverse=True):
-            text = text.replace(secret, "***")
-        return re.sub(r"(?<=://)[^/\s]*@|\?[^\s\"']*=[^\s\"']*", "", text)
-
-    def _inner(self, url: str) -> str:
+    def _own_path(self, url: str) -> str:
         """The file system's own name for a URL: with its bucket on S3, and without its host on HDFS."""
-        path: str = self.filesystem._strip_protocol(url)
+        path: str = self.filesystem._strip_protocol(url)  # noqa: SLF001 (a file system has no public method for it)
         if not path.rstrip("/").endswith(split_url(url)[2].strip("/")):
             raise UsageError(f"{url}: fsspec takes this for {path}, which is another place; choose a plainer name")
         return path
 
     def size(self, path: str) -> int:
         if path not in self._sizes:
-            found = self.attempt(path, partial(self.filesystem.info, self._inner(path)))
+            found = self.attempt(path, partial(self.filesystem.info, self._own_path(path)))
             if found["type"] != "file":
                 raise FileNotFoundError(errno.ENOENT, "No such object", path)
             self._sizes[path] = found["size"]
         return self._sizes[path]
 
     def names(self, folder: str) -> list[str]:
-        own = self._inner(folder)
+        own = self._own_path(folder)
         listed = (name.strip("/") for name in self.attempt(folder, partial(self.filesystem.ls, own, detail=False)))
         return [name.rpartition("/")[2] for name in listed if name != own.strip("/")]
 
     def objects_under(self, url: str) -> list[str]:
         """The URLs of the object of that name and of all below it, without the markers that stand for folders."""
-        own = self._inner(url)
+        own = self._own_path(url)
         found = self.attempt(url, partial(self.filesystem.find, own))
         return [url + name.lstrip("/").removeprefix(own.strip("/")) for name in found if not name.endswith("/")]
 
@@ -98,30 +90,30 @@ class RemoteFiles:
 
     def copy(self, sources: Mapping[str, str]) -> None:
         """Takes the URL to copy from for each URL. The store does the work."""
-        self._write(self.filesystem.cp_file, {url: self._inner(source) for url, source in sources.items()})
+        self._write(self.filesystem.cp_file, {url: self._own_path(source) for url, source in sources.items()})
 
     def delete(self, urls: Iterable[str]) -> None:
-        self._each(lambda url: self.filesystem.rm_file(self._inner(url)), urls)
+        self._for_each(lambda url: self.filesystem.rm_file(self._own_path(url)), urls)
 
     def _write(self, call: Callable[[str, str], object], sources: Mapping[str, str]) -> None:
-        troubled = set()
+        failed = set()
 
         def write(url: str) -> None:
-            target = self._inner(url)
+            target = self._own_path(url)
             self.written.add(url)
             try:
                 if self._scheme in _WITH_FOLDERS:
                     self.filesystem.makedirs(posixpath.dirname(target), exist_ok=True)
                 call(sources[url], target)
             except Exception:
-                troubled.add(url)
+                failed.add(url)
                 raise
 
         try:
-            self._each(write, sources)
+            self._for_each(write, sources)
         finally:
             if self._scheme == "s3":
-                self._abort_uploads(sorted(troubled))
+                self._abort_uploads(sorted(failed))
 
     def _abort_uploads(self, urls: list[str]) -> None:
         """A large object is written in parts. s3fs leaves those of a failed attempt, and S3 bills them unseen."""
@@ -134,30 +126,31 @@ class RemoteFiles:
                     call("abort_multipart_upload", Key=key, UploadId=upload["UploadId"])
 
         try:
-            self._each(abort, urls)
+            self._for_each(abort, urls)
         except (SpillError, OSError) as error:
             log.warning("a failed write may have left an open multipart upload, which could not be aborted: %s", error)
 
-    def _each(self, call: Callable[[str], object], urls: Iterable[str]) -> None:
+    def _for_each(self, call: Callable[[str], object], urls: Iterable[str]) -> None:
         """Side by side. None is still running when this returns or raises."""
         running = [self.threads.submit(self.attempt, url, partial(call, url)) for url in urls]
         try:
             for each in running:
                 each.result()
         finally:
-            wait([each for each in running if not each.cancel()])
+            started = [each for each in running if not each.cancel()]
+            wait(started)
 
     def read(self, path: str, offset: int, size: int) -> bytes:
-        for plan in self._plans:
-            if (data := plan.read(path, offset, size)) is not None:
+        for prefetch in self._prefetches:
+            if (data := prefetch.read(path, offset, size)) is not None:
                 return data
         return self._get(path, offset, size)
 
     def expect(self, ranges: Iterable[Range]) -> None:
-        # The one before stays, so that a glance at other channels does not undo the plan of a long pass.
-        for plan in self._plans[1:]:
-            plan.cancel()
-        self._plans = [Prefetch(ranges, self._fetch), *self._plans[:1]]
+        # The one before stays, so that a glance at other channels does not undo that of a long pass.
+        for prefetch in self._prefetches[1:]:
+            prefetch.cancel()
+        self._prefetches = [Prefetch(ranges, self._fetch), *self._prefetches[:1]]
 
     def expect_blocks(self, path: str, ends: Sequence[int]) -> None:
         self.expect(Range(path, 0, start, end - start) for start, end in pairwise(ends))
@@ -171,7 +164,7 @@ class RemoteFiles:
         options = {"seekable": True} if self._scheme == "hdfs" else {}
 
         def get() -> bytes:
-            data: bytes = self.filesystem.cat_file(self._inner(path), start=offset, end=end, **options)
+            data: bytes = self.filesystem.cat_file(self._own_path(path), start=offset, end=end, **options)
             if len(data) != end - offset:
                 raise ConnectionError(f"{len(data)} bytes came where {end - offset} were asked for")
             return data
@@ -179,7 +172,7 @@ class RemoteFiles:
         return self.attempt(path, get) if offset < end else b""
 
     def close(self) -> None:
-        self._plans = []
+        self._prefetches = []
         self.threads.shutdown(wait=False, cancel_futures=True)
 
 
@@ -189,7 +182,7 @@ def options_for(scheme: str, authority: str, given: Mapping[str, Any] | None) ->
     with _fsspec_for(scheme) as fsspec:
         kind = fsspec.get_filesystem_class(scheme)
     try:
-        named = kind._get_kwargs_from_urls(f"{scheme}://{authority}/")
+        named = kind._get_kwargs_from_urls(f"{scheme}://{authority}/")  # noqa: SLF001 (the public way connects too)
     except ValueError as error:
         raise UsageError(f"{scheme}://{authority}: {error}") from None
     for name, value in named.items():
@@ -213,7 +206,8 @@ def _fsspec_for(scheme: str) -> Iterator[Any]:
 
 def _filesystem(scheme: str, options: dict[str, Any]) -> Any:
     if scheme == "s3":
-        # Retries are `attempt`'s. The client's own would multiply them, and a dead endpoint would take minutes.
+        # Retries are `attempt`'s, since botocore's end before a body is read, and so miss one that is cut short.
+        # Both together would multiply, and a dead endpoint would take minutes.
         config = {"retries": {"total_max_attempts": 1}, **options.get("config_kwargs", {})}
         options = {**options, "config_kwargs": config}
     with _fsspec_for(scheme) as fsspec:
@@ -221,31 +215,3 @@ def _filesystem(scheme: str, options: dict[str, Any]) -> Any:
     if scheme == "s3":
         filesystem.retries = 1
     return filesystem
-
-
-def _lasting_failure(error: Exception, url: str, said: str) -> Exception | None:
-    """What to raise, or None if another attempt may succeed."""
-    kind = type(error).__name__
-    if "Credential" in kind or "Token" in kind or kind == "ProfileNotFound":
-        advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
-        return PermissionError(errno.EACCES, f"There are no usable credentials ({said}): {advice}", url)
-    if isinstance(error, FileNotFoundError):
-        return FileNotFoundError(errno.ENOENT, "No such bucket" if "bucket does" in said else "No such object", url)
-    if isinstance(error, PermissionError):
-        return PermissionError(errno.EACCES, f"Access is denied ({said}): check the credentials and their rights", url)
-    if kind == "ParamValidationError" or type(error) in (ValueError, TypeError):
-        return UsageError(f"{url}: {said.splitlines()[-1]:.300}")
-    # s3fs gives an errno to each answer of the store. These are the ones for a busy or a broken one.
-    if isinstance(error, OSError) and error.__cause__ and not isinstance(error, ConnectionError | TimeoutError):
-        status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-        if status < 500 and status not in (408, 429) and error.errno != errno.ETIMEDOUT:
-            return OSError(error.errno or errno.EIO, f"The store refused: {said}", url)
-    return None
-
-
-def _secrets(settings: Mapping[str, Any]) -> Iterator[str]:
-    for name, value in settings.items():
-        if isinstance(value, Mapping):
-            yield from _secrets(value)
-        elif isinstance(value, str) and len(value) > 3 and _SECRET_NAME.search(name) and not name.endswith("_FILE"):
-            yield value

@@ -13,6 +13,10 @@ from spill.errors import OutputExistsError, SpillError
 from spill.files import disk
 from spill.files.locks import DirectoryLock
 
+# An unfinished directory's name has this many bytes of the output's name, and ends in this many random digits.
+_NAME_BYTES = 100
+_RANDOM_DIGITS = 12
+
 
 def check_output(out: Path) -> None:
     if os.path.lexists(out) and not (out.is_dir() and not os.listdir(out)):
@@ -29,9 +33,9 @@ def staged(out: Path) -> Iterator[Path]:
 
     The caller syncs what it writes there.
     """
-    # A name's limit is in bytes.
-    prefix = f".{os.fsencode(out.name)[:100].decode(errors='ignore')}.unfinished-"
-    stage = out.with_name(prefix + secrets.token_hex(6))
+    short_name = os.fsencode(out.name)[:_NAME_BYTES].decode(errors="ignore")
+    prefix = f".{short_name}.unfinished-"
+    stage = _random_name(out, prefix)
     made = disk.make_directories(out.parent)
     lock = None
     try:
@@ -65,23 +69,29 @@ def staged(out: Path) -> Iterator[Path]:
 @contextmanager
 def work_directory_beside(stage: Path) -> Iterator[Path]:
     """A directory for work that may still go on when `stage` is put in place. It is named and cleared as that is."""
-    work_directory = stage.with_name(stage.name[:-12] + secrets.token_hex(6))
+    prefix = stage.name[:-_RANDOM_DIGITS]
+    work_directory = _random_name(stage, prefix)
     lock = DirectoryLock(work_directory)
     try:
         yield work_directory
     finally:
         # Under another name, a worker that is still at work can add nothing to it, and fails at its next write.
         with suppress(OSError):
-            disk.rename(work_directory, ended := stage.with_name(stage.name[:-12] + secrets.token_hex(6)))
-            work_directory = ended
+            renamed = _random_name(stage, prefix)
+            disk.rename(work_directory, renamed)
+            work_directory = renamed
         shutil.rmtree(work_directory, ignore_errors=True)
         lock.release()
+
+
+def _random_name(sibling: Path, prefix: str) -> Path:
+    return sibling.with_name(prefix + secrets.token_hex(_RANDOM_DIGITS // 2))
 
 
 def _clear_abandoned(parent: Path, prefix: str) -> None:
     """Remove what a killed run left. A live run holds the lock on its own."""
     for name in os.listdir(parent):
-        if re.fullmatch(re.escape(prefix) + "[0-9a-f]{12}", name):
+        if re.fullmatch(re.escape(prefix) + "[0-9a-f]" * _RANDOM_DIGITS, name):
             with suppress(SpillError, OSError):
                 lock = DirectoryLock(parent / name)
                 shutil.rmtree(parent / name, ignore_errors=True)

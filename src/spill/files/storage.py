@@ -54,7 +54,8 @@ class LocalFiles:
         try:
             if path not in self._open:
                 if len(self._open) == _MOST_OPEN:
-                    os.close(self._open.pop(next(iter(self._open))))
+                    oldest = next(iter(self._open))
+                    os.close(self._open.pop(oldest))
                 self._open[path] = os.open(path, os.O_RDONLY)
             data = os.pread(self._open[path], size, offset)
             while len(data) < size and (more := os.pread(self._open[path], size - len(data), offset + len(data))):
@@ -73,7 +74,7 @@ class LocalFiles:
 
 
 class Storage(Closing):
-    """Hands each path to the files of its kind. One checkpoint may need several, through `--path-map`."""
+    """Hands each path to the files of its kind. One operation may need several."""
 
     def __init__(self, options: Mapping[str, Any] | None = None) -> None:
         self.options = options
@@ -88,10 +89,11 @@ class Storage(Closing):
         """One for each host or account. The buckets of one account share it, so that their store can copy."""
         scheme, authority, _ = split_url(url)
         if (scheme, authority) not in self._by_authority:
-            from spill.files.remote import RemoteFiles, options_for
+            from spill.files.remote import RemoteFiles, options_for  # here, so that local work starts sooner
 
             options = options_for(scheme, authority, self.options)
-            if (store := repr((scheme, options))) not in self._remote:
+            store = repr((scheme, options))
+            if store not in self._remote:
                 self._remote[store] = RemoteFiles(scheme, options)
             self._by_authority[scheme, authority] = self._remote[store]
         return self._by_authority[scheme, authority]
@@ -117,8 +119,9 @@ class Storage(Closing):
         if size > STEP:
             files.expect([Range(path, 0, 0, size)])
         for offset in range(0, size, STEP):
-            data = files.read(path, offset, min(STEP, size - offset))
-            if len(data) < min(STEP, size - offset):
+            wanted = min(STEP, size - offset)
+            data = files.read(path, offset, wanted)
+            if len(data) < wanted:
                 raise CorruptionError(path, offset + len(data), f"the file ends here, but just had {size} bytes")
             yield data
 
