@@ -1,6 +1,7 @@
 import json
 import struct
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,3 +140,8 @@ def test_a_changed_byte_gives_another_state_or_a_corruption_error(form, choices)
 def test_commit_takes_a_bucket_alone(bucket):
     with pytest.raises(UsageError, match=r"^commit takes the name of an S3 bucket, with no key after it$"):
         EXAMPLES["both"].commit(bucket)
+
+
+def test_numpy_integers_become_plain_ones():
+    state = UploadState("key", "id", [(np.int16(1), "etag")], np.uint32(20), "tail", np.int8(3))
+    assert repr(state) == repr(UploadState("key", "id", ((1, "etag"),), 20, "tail", 3))

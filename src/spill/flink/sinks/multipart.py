@@ -7,17 +7,29 @@ nothing, not even with the right size. The proof is the object's ETag: the MD5 o
 import hashlib
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
 from spill.errors import StoreError
 from spill.files.remote import RemoteFiles
-
-if TYPE_CHECKING:
-    from spill.flink.sinks.upload_state import UploadState
+from spill.files.remote_errors import s3_response
 
 Status = Literal["open", "committed", "gone", "damaged", "unknown"]
 
 _MOST_AT_ONCE = 8 << 20
+_MD5 = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass(frozen=True, slots=True)
+class S3Recoverable:
+    """What a checkpoint says of an upload. `UploadState` describes the fields."""
+
+    key: str
+    upload_id: str
+    parts: tuple[tuple[int, str], ...]
+    size: int
+    tail_name: str | None = None
+    tail_length: int | None = None
 
 
 class Finding(NamedTuple):
@@ -25,7 +37,7 @@ class Finding(NamedTuple):
     reason: str | None = None
 
 
-class _Closed(StoreError):
+class _UploadClosedError(StoreError):
     """The upload was completed or aborted."""
 
 
@@ -35,7 +47,9 @@ def bucket_of(url: str) -> str | None:
 
 
 class Multipart:
-    def __init__(self, remote: RemoteFiles, bucket: str, state: "UploadState") -> None:
+    """One upload in one bucket."""
+
+    def __init__(self, remote: RemoteFiles, bucket: str, state: S3Recoverable) -> None:
         self._remote = remote
         self._bucket = bucket
         self._state = state
@@ -44,23 +58,23 @@ class Multipart:
     def examine(self) -> Finding:
         """Only reads."""
         try:
-            flaw = self._flaw()
-        except _Closed:
-            return self._fate()
-        return Finding("damaged", flaw) if flaw else Finding("open")
+            defect = self._defect()
+        except _UploadClosedError:
+            return self._examine_closed()
+        return Finding("damaged", defect) if defect else Finding("open")
 
     def commit(self) -> bool:
         try:
-            if flaw := self._flaw():
-                raise StoreError(f"{self._url} cannot be committed: {flaw}")
+            if defect := self._defect():
+                raise StoreError(f"{self._url} cannot be committed: {defect}")
             parts = [{"PartNumber": number, "ETag": etag} for number, etag in self._all_parts()]
             self._on_upload("complete_multipart_upload", MultipartUpload={"Parts": parts})
-        except _Closed:  # at any step: an answer may have been lost, or another caller was quicker
-            fate = self._fate()
+        except _UploadClosedError:  # at any step: an answer may have been lost, or another caller was quicker
+            finding = self._examine_closed()
         else:
             return True
-        if fate.status != "committed":
-            raise StoreError(f"{self._url} cannot be committed: {fate.reason}")
+        if finding.status != "committed":
+            raise StoreError(f"{self._url} cannot be committed: {finding.reason}")
         return False
 
     def _all_parts(self) -> list[tuple[int, str]]:
@@ -75,22 +89,27 @@ class Multipart:
             source = {"Bucket": self._bucket, "Key": state.tail_name}
             copied = self._on_upload("upload_part_copy", PartNumber=number, CopySource=source)
             return [*parts, (number, copied["CopyPartResult"]["ETag"])]
+        if parts:
+            return parts
         # S3 completes no upload without a part.
-        return parts or [(number, self._on_upload("upload_part", PartNumber=number, Body=b"")["ETag"])]
+        empty = self._on_upload("upload_part", PartNumber=number, Body=b"")
+        return [(number, empty["ETag"])]
 
-    def _flaw(self) -> str | None:
+    def _defect(self) -> str | None:
         """What an open upload lacks. Parts that the job sent after the checkpoint do no harm."""
-        state, held = self._state, self._held_parts()
+        state, stored = self._state, self._stored_parts()
         for number, etag in state.parts:
-            if number not in held:
+            if number not in stored:
                 return f"the upload is open, but lacks part {number}"
-            if _bare(held[number]["ETag"]) != _bare(etag):
+            if _unquoted(stored[number]["ETag"]) != _unquoted(etag):
                 return f"the upload is open, but part {number} has been replaced since the checkpoint"
-        if (size := sum(held[number]["Size"] for number, _ in state.parts)) != state.size:
+        size = sum(stored[number]["Size"] for number, _ in state.parts)
+        if size != state.size:
             return f"the upload is open, but its parts have {size} bytes, not {state.size}"
-        return f"the upload is open, but {flaw}" if (flaw := self._tail_flaw()) else None
+        defect = self._tail_defect()
+        return f"the upload is open, but {defect}" if defect else None
 
-    def _tail_flaw(self) -> str | None:
+    def _tail_defect(self) -> str | None:
         name, length = self._state.tail_name, self._state.tail_length
         if name is None:
             return None
@@ -100,31 +119,31 @@ class Multipart:
             return f"its tail {name} has {tail['ContentLength']} bytes, not {length}"
         return None
 
-    def _held_parts(self) -> dict[int, dict[str, Any]]:
-        held: dict[int, dict[str, Any]] = {}
+    def _stored_parts(self) -> dict[int, dict[str, Any]]:
+        stored: dict[int, dict[str, Any]] = {}
         after = 0
         while True:
             page = self._on_upload("list_parts", PartNumberMarker=after)
-            held.update((part["PartNumber"], part) for part in page.get("Parts", ()))
-            if not page.get("IsTruncated") or max(held, default=0) <= after:
-                return held
-            after = max(held)
+            stored.update((part["PartNumber"], part) for part in page.get("Parts", ()))
+            if not page.get("IsTruncated") or max(stored, default=0) <= after:
+                return stored
+            after = max(stored)
 
-    def _fate(self) -> Finding:
-        """Of an upload that is no longer open."""
+    def _examine_closed(self) -> Finding:
+        """Whether it was completed or aborted."""
         state = self._state
         if (found := self._head(state.key)) is None:
             return Finding("gone", "the upload was aborted, as by a lifecycle rule, or its object has been deleted")
-        size, etag = state.size + (state.tail_length or 0), _bare(found["ETag"])
+        size, etag = state.size + (state.tail_length or 0), _unquoted(found["ETag"])
         other = "the upload was aborted, or finished with later data: the object at its key has"
         if found["ContentLength"] != size:
             return Finding("gone", f"{other} {found['ContentLength']} bytes, not {size}")
 
         unproven = "the upload is closed and an object of the right size is at its key, but"
-        if flaw := self._tail_flaw():
-            return Finding("unknown", f"{unproven} they cannot be compared: {flaw}")
-        digests = [_bare(etag) for _, etag in sorted(state.parts)]
-        if not all(re.fullmatch(r"[0-9a-f]{32}", digest) for digest in digests):
+        if defect := self._tail_defect():
+            return Finding("unknown", f"{unproven} they cannot be compared: {defect}")
+        digests = [_unquoted(etag) for _, etag in sorted(state.parts)]
+        if not all(map(_MD5.fullmatch, digests)):
             return Finding("unknown", f"{unproven} this store's ETags are no MD5s, so it may be another")
         if state.tail_name is not None or not digests:
             digests.append(self._tail_digest())
@@ -157,15 +176,15 @@ class Multipart:
                 )
             except OSError as error:
                 # s3fs raises the same for a missing bucket, which rather hints at a wrong endpoint.
-                if getattr(error.__cause__, "response", {}).get("Error", {}).get("Code") == "NoSuchUpload":
-                    raise _Closed from None
+                if s3_response(error).get("Error", {}).get("Code") == "NoSuchUpload":
+                    raise _UploadClosedError from None
                 raise
             return answer
 
         return self._remote.attempt(f"s3://{self._bucket}/{key}", call)
 
 
-def _bare(etag: str) -> str:
+def _unquoted(etag: str) -> str:
     """The Hadoop-based file system stores an ETag without its quotes, and the native one with them."""
     return etag.strip('"').lower()
 

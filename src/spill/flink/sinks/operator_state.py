@@ -12,14 +12,15 @@ from typing import TypeVar
 
 from spill.errors import CorruptionError, UnsupportedError
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.cursor import I32, Cursor
-from spill.flink.metadata.model import OperatorStateHandle
-from spill.flink.sinks.upload_state import read_flag
+from spill.flink.cursor import I32, U8, Cursor
+from spill.flink.metadata.model import OperatorStateHandle, StreamHandle
 
 Result = TypeVar("Result")
 
-_NEWEST = 6
-_SNAPPY_START = b"\xff\x06\x00\x00sNaPpY"
+_NEWEST_VERSION = 6
+_COMPRESSION_VERSION = 6
+_HEADER_SIZE = I32.size + U8.size
+_SNAPPY_STREAM_IDENTIFIER = b"\xff\x06\x00\x00sNaPpY"
 
 
 def read_items(
@@ -30,18 +31,12 @@ def read_items(
     if not offsets:
         return
     file = checkpoint.file_of(stream)
-    ends = dict(pairwise(sorted({*chain(*handle.states.values()), stream.size})))
+    boundaries = sorted({*chain(*handle.states.values()), stream.size})
+    ends = dict(pairwise(boundaries))
     first, last = min(offsets), max(offsets)
     if first < 0 or last >= stream.size:
         raise CorruptionError(file, stream.start, f"an item's offset lies outside its stream of {stream.size} bytes")
-    header = Cursor(checkpoint.read(stream, 0, 5), None)
-    if not 1 <= (version := header.number(I32, "the version")) <= _NEWEST:
-        raise UnsupportedError(f"{file}: operator state of version {version}; this release reads up to {_NEWEST}")
-    try:
-        compressed = version == _NEWEST and read_flag(header, "the mark of compression")
-    except CorruptionError as error:
-        raise CorruptionError(file, stream.start + error.offset, error.cause) from None
-
+    compressed = _is_compressed(checkpoint, stream)
     data = checkpoint.read(stream, first, ends[last] - first)
     for offset in offsets:
         item = Cursor(data[offset - first : ends[offset] - first], None)
@@ -53,11 +48,25 @@ def read_items(
             yield UnsupportedError(f"{file}, byte {stream.start + offset}: {error}")
 
 
+def _is_compressed(checkpoint: Checkpoint, stream: StreamHandle) -> bool:
+    file = checkpoint.file_of(stream)
+    header = Cursor(checkpoint.read(stream, 0, _HEADER_SIZE), None)
+    version = header.number(I32, "the version")
+    if not 1 <= version <= _NEWEST_VERSION:
+        raise UnsupportedError(
+            f"{file}: operator state of version {version}; this release reads up to {_NEWEST_VERSION}"
+        )
+    try:
+        return version >= _COMPRESSION_VERSION and header.flag("the mark of compression")
+    except CorruptionError as error:
+        raise CorruptionError(file, stream.start + error.offset, error.cause) from None
+
+
 def _decompress(frames: bytes) -> bytes:
     """An item starts in the middle of a Snappy stream, so it lacks the frame that opens one."""
     import cramjam
 
     try:
-        return bytes(cramjam.snappy.decompress(_SNAPPY_START + frames))
+        return bytes(cramjam.snappy.decompress(_SNAPPY_STREAM_IDENTIFIER + frames))
     except cramjam.DecompressionError as error:
         raise CorruptionError(None, 0, f"the compressed item here is damaged: {error}") from None

@@ -26,15 +26,32 @@ from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 from spill.errors import CorruptionError, UnsupportedError
-from spill.flink.cursor import I32, Cursor
+from spill.flink.cursor import I32, I64, Cursor
 from spill.flink.sinks.multipart import bucket_of
-from spill.flink.sinks.upload_state import Form, UploadState, parse_upload, read_flag
+from spill.flink.sinks.upload_state import Form, UploadState, parse_upload
 
 Role = Literal["in-progress", "pending"]
 
-_BUCKET, _COLLECTOR, _COMMITTABLE = b"\x1e\x76\x4b\x79", b"\xb9\x1f\x25\x2c", b"\x1e\x76\x5c\x80"
-_REQUESTS, _COMPACTION = b"\xa9\x46\xbe\x83", b"\x2f\xc6\x1e\x19"
-_FILES = {"in-progress": b"\xb3\xa4\x07\x3d", "pending": b"\x2c\x85\x3c\x89"}
+
+class _Serializer(NamedTuple):
+    """Versions start at 1 where there is a magic number, and otherwise at 0."""
+
+    newest_version: int
+    magic_number: bytes = b""
+
+
+# Each is named after its serializer in Flink.
+_BUCKET_STATE = _Serializer(3, bytes.fromhex("1e764b79"))
+_COMMITTABLE_COLLECTOR = _Serializer(2, bytes.fromhex("b91f252c"))
+_CHECKPOINT = _Serializer(1)
+_SUBTASK = _Serializer(2)
+_REQUEST = _Serializer(0)
+_REMAINING_REQUESTS = _Serializer(1, bytes.fromhex("a946be83"))
+_COMPACTOR_REQUEST = _Serializer(1, bytes.fromhex("2fc61e19"))
+_FILE_SINK_COMMITTABLE = _Serializer(2, bytes.fromhex("1e765c80"))
+_IN_PROGRESS_FILE_RECOVERABLE = _Serializer(2, bytes.fromhex("b3a4073d"))
+_PENDING_FILE_RECOVERABLE = _Serializer(2, bytes.fromhex("2c853c89"))
+_S3_RECOVERABLE_VERSION = 1
 
 
 class SinkFile(NamedTuple):
@@ -64,132 +81,141 @@ def files_in(name: str, item: Cursor) -> list[SinkFile | Other]:
     """`name` is one of `STATES`."""
     blob = _blob(item, "an item")
     content = _versioned(blob, "an item")
-    _end(blob, "an item")
-    _end(item, "an item")
+    _require_end(blob, "an item")
+    _require_end(item, "an item")
     return list(STATES[name](content))
 
 
 def _bucket(content: _Versioned) -> _Found:
-    if not _starts(content, _BUCKET):
+    if not _is_from(content, _BUCKET_STATE):
         yield _OTHER_SINK
         return
-    with _opened(content, "a bucket's state", 3, _BUCKET) as (version, cursor):
+    with _opened(content, "a bucket's state", _BUCKET_STATE) as (version, cursor):
         _versioned(cursor, "a bucket's id")
         folder = cursor.utf("a bucket's path")
-        cursor.skip(8, "a file's time of creation")
+        cursor.skip(I64.size, "a file's time of creation")
         read = _recoverable if version == 1 else _file
-        if read_flag(cursor, "the mark of an in-progress file"):
+        if cursor.flag("the mark of an in-progress file"):
             yield read(_versioned(cursor, "an in-progress file"), "in-progress", folder)
         if version < 3:
             pending_version = cursor.number(I32, "the version of pending files")
-            for _ in range(cursor.count(12, "checkpoints")):
-                cursor.skip(8, "a checkpoint id")
-                for _ in range(cursor.count(4, "pending files")):
+            for _ in range(cursor.count(I64.size + I32.size, "checkpoints")):
+                cursor.skip(I64.size, "a checkpoint id")
+                for _ in range(cursor.count(I32.size, "pending files")):
                     yield read(_Versioned(pending_version, _blob(cursor, "a pending file")), "pending", folder)
 
 
 def _collector(content: _Versioned) -> _Found:
-    if not _starts(content, _COLLECTOR):
+    if not _is_from(content, _COMMITTABLE_COLLECTOR):
         yield _OTHER_SINK
         return
-    with _opened(content, "a committer's state", 2, _COLLECTOR) as (version, cursor):
+    with _opened(content, "a committer's state", _COMMITTABLE_COLLECTOR) as (version, cursor):
         yield from _each(cursor, "a committer's entries", _committable if version == 1 else _checkpoint)
 
 
 def _checkpoint(content: _Versioned) -> _Found:
-    with _opened(content, "a checkpoint's committables", 1) as (version, cursor):
-        cursor.skip(12 if version else 8, "a checkpoint's header")
+    with _opened(content, "a checkpoint's committables", _CHECKPOINT) as (version, cursor):
+        subtask_count = I32.size if version >= 1 else 0
+        cursor.skip(I64.size + subtask_count, "a checkpoint's header")
         yield from _each(cursor, "subtasks", _subtask)
 
 
 def _subtask(content: _Versioned) -> _Found:
-    with _opened(content, "a subtask's committables", 2) as (version, cursor):
-        cursor.skip(4 if version else 0, "a subtask's index")
+    with _opened(content, "a subtask's committables", _SUBTASK) as (version, cursor):
+        if version >= 1:
+            cursor.skip(I32.size, "a subtask's index")
         yield from _each(cursor, "commit requests", _request)
-        cursor.skip(12 if version < 2 else 8, "a subtask's counts")
+        counts = 3 if version < 2 else 2
+        cursor.skip(counts * I32.size, "a subtask's counts")
 
 
 def _request(content: _Versioned) -> _Found:
-    with _opened(content, "a commit request", 0) as (_, cursor):
+    with _opened(content, "a commit request", _REQUEST) as (_, cursor):
         yield from _committable(_versioned(cursor, "a committable"))
-        cursor.skip(8, "a commit request's progress")
+        cursor.skip(2 * I32.size, "a commit request's progress")
 
 
 def _requests(content: _Versioned) -> _Found:
-    with _opened(content, "a compactor's state", 1, _REQUESTS) as (_, cursor):
-        for _ in range(cursor.count(16, "checkpoints")):
-            cursor.skip(8, "a checkpoint id")
+    with _opened(content, "a compactor's state", _REMAINING_REQUESTS) as (_, cursor):
+        for _ in range(cursor.count(I64.size + 2 * I32.size, "checkpoints")):
+            cursor.skip(I64.size, "a checkpoint id")
             yield from _each(cursor, "compactions", _compaction)
 
 
 def _compaction(content: _Versioned) -> _Found:
-    with _opened(content, "a compaction", 1, _COMPACTION) as (_, cursor):
+    with _opened(content, "a compaction", _COMPACTOR_REQUEST) as (_, cursor):
         cursor.utf("a bucket's id")
         yield from _each(cursor, "files to compact", _committable)
         yield from _each(cursor, "files to pass on", _committable)
 
 
 def _committable(content: _Versioned) -> _Found:
-    if not _starts(content, _COMMITTABLE):
+    if not _is_from(content, _FILE_SINK_COMMITTABLE):
         yield _OTHER_SINK
         return
-    with _opened(content, "a committable", 2, _COMMITTABLE) as (version, cursor):
+    with _opened(content, "a committable", _FILE_SINK_COMMITTABLE) as (version, cursor):
         if version == 2:
             cursor.utf("a bucket's id")
-        if read_flag(cursor, "the mark of a pending file"):
+        if cursor.flag("the mark of a pending file"):
             yield _file(_versioned(cursor, "a pending file"), "pending", None)
         # An earlier state of some upload, kept only so that its tail gets deleted. A restore needs nothing of it.
-        if read_flag(cursor, "the mark of a file to clean up"):
+        if cursor.flag("the mark of a file to clean up"):
             _versioned(cursor, "a file to clean up")
-        if version == 2 and read_flag(cursor, "the mark of a compacted file"):
+        if version == 2 and cursor.flag("the mark of a compacted file"):
             cursor.utf("a compacted file's path")
 
 
 def _file(content: _Versioned, role: Role, path: str | None) -> SinkFile | Other:
+    serializer = _PENDING_FILE_RECOVERABLE if role == "pending" else _IN_PROGRESS_FILE_RECOVERABLE
     # Hive's sink shares the buckets, but renames files and has no uploads.
-    if not _starts(content, _FILES[role]):
+    if not _is_from(content, serializer):
         return Other("files of a writer that is not known here")
-    with _opened(content, f"the {role} file", 2, _FILES[role]) as (version, cursor):
+    with _opened(content, f"the {role} file", serializer) as (version, cursor):
         if version == 2:
-            path = cursor.utf("a file's path") if read_flag(cursor, "the mark of a path") else path
-            cursor.skip(8 if role == "pending" else 0, "a file's size")
+            if cursor.flag("the mark of a path"):
+                path = cursor.utf("a file's path")
+            if role == "pending":
+                cursor.skip(I64.size, "a file's size")
         return _recoverable(_versioned(cursor, "a file system's state"), role, path)
 
 
 def _recoverable(content: _Versioned, role: Role, path: str | None) -> SinkFile | Other:
     bucket = bucket_of(path or "")
     try:
-        if content.version != 1:
+        if content.version != _S3_RECOVERABLE_VERSION:
             raise UnsupportedError(f"upload state of version {content.version}; this release reads version 1")
         form, state = parse_upload(content.cursor)
     except (CorruptionError, UnsupportedError):
         if bucket or path is None:
             raise
         scheme = re.match(r"[A-Za-z][A-Za-z0-9+.-]*:", path)
-        return Other(f"files on {scheme[0] + '//' if scheme else 'the default file system'}, not on S3")
+        file_system = f"{scheme[0]}//" if scheme else "the default file system"
+        return Other(f"files on {file_system}, not on S3")
     return SinkFile(role, form, bucket, state)
 
 
-def _starts(content: _Versioned, magic: bytes) -> bool:
+def _is_from(content: _Versioned, serializer: _Serializer) -> bool:
     cursor = content.cursor
-    return cursor.data.startswith(magic, cursor.at, cursor.end)
+    return cursor.data.startswith(serializer.magic_number, cursor.at, cursor.end)
 
 
 @contextmanager
-def _opened(content: _Versioned, what: str, newest: int, magic: bytes = b"") -> Iterator[_Versioned]:
-    """The block has to take every byte. Versions start at 1 where there is a magic number, and otherwise at 0."""
-    if not bool(magic) <= content.version <= newest:
+def _opened(content: _Versioned, what: str, serializer: _Serializer) -> Iterator[_Versioned]:
+    """The block has to take every byte."""
+    newest, magic = serializer
+    oldest = 1 if magic else 0
+    if not oldest <= content.version <= newest:
         raise UnsupportedError(f"{what} has version {content.version}; this release reads up to {newest}")
-    if not _starts(content, magic):
+    if not _is_from(content, serializer):
         raise content.cursor.damage(f"{what} does not start with {magic.hex()}")
     content.cursor.skip(len(magic), what)
     yield content
-    _end(content.cursor, what)
+    _require_end(content.cursor, what)
 
 
 def _each(cursor: Cursor, what: str, read: Callable[[_Versioned], _Found]) -> _Found:
     version = cursor.number(I32, f"the version of {what}")
-    for _ in range(cursor.count(4, what)):
+    for _ in range(cursor.count(I32.size, what)):
         yield from read(_Versioned(version, _blob(cursor, what)))
 
 
@@ -198,10 +224,11 @@ def _versioned(cursor: Cursor, what: str) -> _Versioned:
 
 
 def _blob(cursor: Cursor, what: str) -> Cursor:
-    return Cursor(cursor.data, cursor.file, cursor.blob(what), cursor.at)
+    start = cursor.blob(what)
+    return Cursor(cursor.data, cursor.file, start, cursor.at)
 
 
-def _end(cursor: Cursor, what: str) -> None:
+def _require_end(cursor: Cursor, what: str) -> None:
     if cursor.at != cursor.end:
         raise cursor.damage(f"{cursor.end - cursor.at} trailing bytes follow {what}")
 

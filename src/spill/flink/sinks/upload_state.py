@@ -20,50 +20,71 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from spill.arguments import as_integer
 from spill.errors import CorruptionError, UsageError
 from spill.files.remote import RemoteFiles
-from spill.flink.cursor import I32, I64, U8, Cursor, encode_utf
-from spill.flink.sinks.multipart import Multipart, bucket_of
+from spill.flink.cursor import I32, I64, U8, U16, Cursor, encode_utf
+from spill.flink.sinks.multipart import Multipart, S3Recoverable, bucket_of
 
 Form = Literal["legacy", "native"]
 
-_LITTLE_I32, _LITTLE_I64 = struct.Struct("<i"), struct.Struct("<q")
-_MAGIC = struct.pack("<I", 0x98761432)
+_LITTLE_I32 = struct.Struct("<i")
+_LITTLE_I64 = struct.Struct("<q")
+_MAGIC_NUMBER = struct.pack("<I", 0x98761432)
+_NO_TAIL = -1
+_INT_LIMIT = 1 << 31
+_LONG_LIMIT = 1 << 63
+_FIRST_FOUR_BYTE_LEAD = 0xF0
 
 
 @dataclass(frozen=True, slots=True)
-class UploadState:
-    """`parts` are pairs of number and ETag, and `size` counts their bytes alone.
+class UploadState(S3Recoverable):
+    """An unfinished S3 multipart upload, as a checkpoint of a Flink file sink records it.
 
-    The tail is what was too short for a part at the checkpoint. It lies in an object of its own, `tail_name`, in
-    the same bucket. The bucket itself is no part of the state.
+    The tail is the data that was too short for a part at the checkpoint. It lies in an object of its own, in the
+    same bucket. The state does not name the bucket.
+
+    Attributes:
+        key: The key of the object that the upload will make.
+        upload_id: S3's id of the upload.
+        parts: The number and the ETag of each part that was sent.
+        size: The bytes in the parts, without the tail.
+        tail_name: The key of the tail's object, or None if there is no tail.
+        tail_length: The bytes in the tail, or None if there is no tail.
+
+    Raises:
+        UsageError: A number is out of range, or the tail has only one of a name and a length.
     """
 
-    key: str
-    upload_id: str
-    parts: tuple[tuple[int, str], ...]
-    size: int
-    tail_name: str | None = None
-    tail_length: int | None = None
-
     def __post_init__(self) -> None:
-        object.__setattr__(self, "parts", tuple((number, etag) for number, etag in self.parts))
-        if not 0 <= self.size < 1 << 63:
+        object.__setattr__(self, "parts", tuple((_plain(number), etag) for number, etag in self.parts))
+        object.__setattr__(self, "size", _plain(self.size))
+        object.__setattr__(self, "tail_length", _plain(self.tail_length))
+        if not 0 <= self.size < _LONG_LIMIT:
             raise UsageError(f"an upload cannot have a size of {self.size}")
-        if not all(-(1 << 31) <= number < 1 << 31 for number, _ in self.parts):
+        if not all(-_INT_LIMIT <= number < _INT_LIMIT for number, _ in self.parts):
             raise UsageError("a part's number must fit 32 bits")
-        has_tail = (self.tail_name, self.tail_length) != (None, None)
-        if has_tail and not (self.tail_name and 0 < (self.tail_length or 0) < 1 << 63):
+        if self.tail_name is None and self.tail_length is None:
+            return
+        if not self.tail_name or not 0 < (self.tail_length or 0) < _LONG_LIMIT:
             given = f"{self.tail_name!r:.80} and {self.tail_length}"
             raise UsageError(f"a tail needs a name and a length above 0, not {given}")
 
     @staticmethod
     def from_bytes(data: bytes | bytearray | memoryview) -> "UploadState":
-        """Read either form. Raises `CorruptionError`, which says what form the bytes were read as."""
-        return parse_upload(Cursor(bytes(memoryview(data)), None))[1]
+        """Read the state that either of Flink's S3 file systems wrote: the legacy form or the native one.
+
+        Args:
+            data: One whole state, with nothing after it.
+
+        Raises:
+            CorruptionError: The bytes are damaged. The message says which form they were read as.
+        """
+        _, state = parse_upload(Cursor(bytes(memoryview(data)), None))
+        return state
 
     def to_bytes(self) -> bytes:
-        """The native form. Nothing writes the legacy one, so a migration is one-way."""
+        """Write the state in the native form. Nothing writes the legacy one, so a migration is one-way."""
         fields = [encode_utf(self.key), encode_utf(self.upload_id), I64.pack(self.size), I32.pack(len(self.parts))]
         fields += (I32.pack(number) + encode_utf(etag) for number, etag in self.parts)
         fields.append(U8.pack(self.tail_name is not None))
@@ -72,11 +93,20 @@ class UploadState:
         return b"".join(fields)
 
     def commit(self, bucket: str, *, storage_options: Mapping[str, Any] | None = None) -> bool:
-        """Make the object `key` of the parts and the tail. Returns False if that was done already.
+        """Make the object `key` of the parts and the tail.
 
         It is safe to repeat, wherever an earlier call stopped. No job may be writing to the upload, and none can
-        resume it afterwards. Raises `StoreError` if the upload was aborted, or lacks a part or its tail.
-        `storage_options` go to s3fs.
+        resume it afterwards.
+
+        Args:
+            bucket: The bucket's name, or its URL with no key after it.
+            storage_options: Settings for s3fs, such as credentials.
+
+        Returns:
+            True if this call made the object, and False if that was done already.
+
+        Raises:
+            StoreError: The upload was aborted, or lacks a part or its tail.
         """
         name = bucket_of(bucket if "://" in bucket else f"s3://{bucket}")
         if not name or bucket.rpartition("://")[2].rstrip("/") != name:
@@ -85,13 +115,19 @@ class UploadState:
             return Multipart(remote, name, self).commit()
 
 
+def _plain(number: int | None) -> int | None:
+    """An `int` in place of one of NumPy's integers."""
+    integer = as_integer(number)
+    return number if integer is None else integer
+
+
 def parse_upload(cursor: Cursor) -> tuple[Form, UploadState]:
     """Takes all that remains."""
     start = cursor.at
-    head = cursor.data[start : min(start + len(_MAGIC), cursor.end)]
-    form: Form = "legacy" if head and _MAGIC.startswith(head) else "native"
+    head = cursor.data[start : min(start + len(_MAGIC_NUMBER), cursor.end)]
+    form: Form = "legacy" if head and _MAGIC_NUMBER.startswith(head) else "native"
     try:
-        state = _legacy(cursor) if form == "legacy" else _native(cursor)
+        state = _parse_legacy(cursor) if form == "legacy" else _parse_native(cursor)
         if cursor.at != cursor.end:
             raise cursor.damage(f"{cursor.end - cursor.at} trailing bytes follow its end")
     except CorruptionError as error:
@@ -103,7 +139,7 @@ def parse_upload(cursor: Cursor) -> tuple[Form, UploadState]:
     raise cursor.damage(f"upload state in the {form} form, at its byte {at - start}: {cause}", at)
 
 
-def _legacy(cursor: Cursor) -> UploadState:
+def _parse_legacy(cursor: Cursor) -> UploadState:
     def text(what: str) -> str:
         start = cursor.at
         try:
@@ -111,32 +147,28 @@ def _legacy(cursor: Cursor) -> UploadState:
         except UnicodeDecodeError:
             raise cursor.damage(f"{what} is not UTF-8", start) from None
 
-    cursor.skip(len(_MAGIC), "the magic number")
+    cursor.skip(len(_MAGIC_NUMBER), "the magic number")
     key, upload_id = text("the key"), text("the upload id")
-    count = cursor.count(8, "parts", _LITTLE_I32)
+    count = cursor.count(2 * _LITTLE_I32.size, "parts", _LITTLE_I32)
     parts = tuple((cursor.number(_LITTLE_I32, "a part's number"), text("an ETag")) for _ in range(count))
     size = cursor.number(_LITTLE_I64, "the size")
     name, length = text("the tail's name"), cursor.number(_LITTLE_I64, "the tail's length")
-    return UploadState(key, upload_id, parts, size, name or None, None if length == -1 else length)
+    return UploadState(key, upload_id, parts, size, name or None, None if length == _NO_TAIL else length)
 
 
-def _native(cursor: Cursor) -> UploadState:
+def _parse_native(cursor: Cursor) -> UploadState:
     def text(what: str) -> str:
         start = cursor.at
         value = cursor.utf(what)
         # Java refuses the four-byte sequences of plain UTF-8.
-        if max(cursor.data[start + 2 : cursor.at], default=0) >= 0xF0:
+        if max(cursor.data[start + U16.size : cursor.at], default=0) >= _FIRST_FOUR_BYTE_LEAD:
             raise cursor.damage(f"{what} is not modified UTF-8", start)
         return value
 
-    key, upload_id, size = text("the key"), text("the upload id"), cursor.number(I64, "the size")
-    parts = tuple((cursor.number(I32, "a part's number"), text("an ETag")) for _ in range(cursor.count(6, "parts")))
-    if not read_flag(cursor, "the mark of a tail"):
+    key, upload_id = text("the key"), text("the upload id")
+    size = cursor.number(I64, "the size")
+    count = cursor.count(I32.size + U16.size, "parts")
+    parts = tuple((cursor.number(I32, "a part's number"), text("an ETag")) for _ in range(count))
+    if not cursor.flag("the mark of a tail"):
         return UploadState(key, upload_id, parts, size)
     return UploadState(key, upload_id, parts, size, text("the tail's name"), cursor.number(I64, "the tail's length"))
-
-
-def read_flag(cursor: Cursor, what: str) -> bool:
-    if (flag := cursor.number(U8, what)) > 1:
-        raise cursor.damage(f"{what} is {flag}, not 0 or 1", cursor.at - 1)
-    return flag == 1
