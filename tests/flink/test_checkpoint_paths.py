@@ -1,6 +1,7 @@
 """Where the files that a checkpoint names are looked for."""
 
 import os
+import re
 import shlex
 import shutil
 
@@ -9,6 +10,8 @@ from support import handles
 from support.checkpoints import STATE_FILE, write_checkpoint
 from support.command import ORDERS, spill
 from support.jobs import TYPE, one_edge, printed
+
+from spill import operations
 
 
 def written(tmp_path, **form):
@@ -135,3 +138,10 @@ def test_a_cut_newest_metadata_is_an_error_that_names_the_checkpoint_before(tmp_
     os.truncate(shutil.copytree(job / "chk-2", job / "chk-3") / "_metadata", 100)
     done = spill("inspect", job)
     assert done.status == 1 and f"The checkpoint before it is {job}/chk-2" in done.err
+
+
+def test_the_librarys_message_names_its_own_argument(tmp_path):
+    checkpoint = write_checkpoint(tmp_path, one_edge()[:2], storage="absolute", origin="file:/old")
+    (checkpoint / STATE_FILE).unlink()
+    with pytest.raises(FileNotFoundError, match=re.escape('with `path_map={"file:/old": "NEW"}`,')):
+        list(operations.cat(checkpoint))

@@ -7,11 +7,11 @@ import posixpath
 import re
 from collections.abc import Mapping
 
+from spill.arguments import argument
 from spill.errors import CorruptionError, SpillError, UsageError
 from spill.files.locations import absolute, is_url, normalise
 from spill.files.storage import Storage
 from spill.flink.metadata.model import StreamHandle, StreamKind
-from spill.quoting import shell_word
 
 log = logging.getLogger("spill")
 
@@ -20,7 +20,13 @@ PathMap = Mapping[str, str | os.PathLike[str]]
 
 _MOST_JOBS = 5
 _CHECKPOINT_NAME = re.compile(r"chk-([0-9]+)")
-_ROOTED = re.compile(r"(.*)/(chk-[0-9]+|shared|taskowned)/(.+)", re.DOTALL)
+_JOB_ID = re.compile(r"[0-9a-f]{32}")
+_IN_JOB_FOLDER = re.compile(r"(?P<job_folder>.*)/(?P<folder>chk-[0-9]+|shared|taskowned)/(?P<name>.+)", re.DOTALL)
+_NOT_IN_A_NAME = re.compile(r"[\0\ud800-\udfff]")
+
+
+def can_name_a_file(path: str) -> bool:
+    return _NOT_IN_A_NAME.search(path) is None
 
 
 def find_metadata(storage: Storage, location: str | os.PathLike[str]) -> list[str]:
@@ -33,7 +39,8 @@ def find_metadata(storage: Storage, location: str | os.PathLike[str]) -> list[st
     numbered = sorted((int(match[1]), name) for name in names if (match := _CHECKPOINT_NAME.fullmatch(name)))
     found: list[str] = []
     for _, name in reversed(numbered):
-        if len(found) < 2 and storage.exists(file := f"{path}/{name}/{METADATA}"):
+        file = f"{path}/{name}/{METADATA}"
+        if len(found) < 2 and storage.exists(file):
             if storage.of(file).size(file):
                 found.append(file)
             elif not found:
@@ -42,19 +49,23 @@ def find_metadata(storage: Storage, location: str | os.PathLike[str]) -> list[st
         return found
     if numbered or _CHECKPOINT_NAME.fullmatch(posixpath.basename(path)):
         raise SpillError(f"{path}: there is no {METADATA}, so no complete checkpoint")
-    jobs = sorted(name for name in names if re.fullmatch(r"[0-9a-f]{32}", name))
-    folders = " or ".join(f"{path}/{job}" for job in jobs[:_MOST_JOBS]) + (" or ..." if jobs[_MOST_JOBS:] else "")
-    hint = f"; choose the folder of your job's id, such as {folders}" if jobs else ""
+    folders = [f"{path}/{name}" for name in sorted(names) if _JOB_ID.fullmatch(name)]
+    if len(folders) > _MOST_JOBS:
+        folders[_MOST_JOBS:] = ["..."]
+    hint = f"; choose the folder of your job's id, such as {' or '.join(folders)}" if folders else ""
     raise SpillError(f"{path} holds no {METADATA}, no chk-N directory and no spill{hint}")
 
 
 class Locator:
+    """Finds the files that one checkpoint names: where the path map puts them, or else in its job folder."""
+
     def __init__(self, storage: Storage, metadata_path: str, checkpoint_id: int, path_map: PathMap | None) -> None:
         self._storage = storage
         self._metadata_path = metadata_path
         self._own_name = f"chk-{checkpoint_id}"
         self.folder = posixpath.dirname(metadata_path)
-        self.job_folder = posixpath.dirname(self.folder if is_url(self.folder) else os.path.realpath(self.folder))
+        self._real_folder = self.folder if is_url(self.folder) else os.path.realpath(self.folder)
+        self.job_folder = posixpath.dirname(self._real_folder)
         pairs = [(normalise(old).rstrip("/"), absolute(new)) for old, new in (path_map or {}).items() if old]
         if len(pairs) < len(path_map or {}):
             raise UsageError("a path map needs a prefix to replace")
@@ -63,9 +74,9 @@ class Locator:
 
     def own_folders(self) -> list[str]:
         """The checkpoint's folder, and those of its job that hold its other files."""
-        real = self.folder if is_url(self.folder) else os.path.realpath(self.folder)
-        in_job = posixpath.basename(real).startswith("chk-")
-        return [self.folder, *(f"{self.job_folder}/{name}" for name in ("shared", "taskowned") if in_job)]
+        if not posixpath.basename(self._real_folder).startswith("chk-"):
+            return [self.folder]
+        return [self.folder, f"{self.job_folder}/shared", f"{self.job_folder}/taskowned"]
 
     def find(self, stream: StreamHandle) -> str:
         """The path at which the stream's file is now."""
@@ -77,8 +88,8 @@ class Locator:
     def _find(self, stream: StreamHandle) -> str:
         relative = stream.kind == StreamKind.RELATIVE
         written = stream.path if relative else normalise(stream.path)
-        unsafe = ".." in written.split("/") or re.search(r"[\0\ud800-\udfff]", written)
-        if unsafe or not written or (relative and written.startswith("/")):
+        leads_out = ".." in written.split("/") or (relative and written.startswith("/"))
+        if leads_out or not written or not can_name_a_file(written):
             cause = f"the path {stream.path!r:.300} is no file's, or leads out of the job folder"
             raise CorruptionError(self._metadata_path, stream.path_at, cause)
         if relative:
@@ -91,16 +102,16 @@ class Locator:
             if self._storage.exists(path):
                 return self._inside_job_folder(path)
         if mapped:
-            cause = f"--path-map puts the checkpoint's file {stream.path} here, but it is missing"
+            cause = f"`path_map=` puts the checkpoint's file {stream.path} here, but it is missing"
             raise FileNotFoundError(errno.ENOENT, cause, mapped)
         if relative:
             raise FileNotFoundError(errno.ENOENT, "The checkpoint names this file, but it is missing", written)
-        rooted = _ROOTED.fullmatch(stream.path)
-        prefix = rooted[1] if rooted else posixpath.dirname(stream.path)
+        in_job = _IN_JOB_FOLDER.fullmatch(stream.path)
+        prefix = in_job["job_folder"] if in_job else posixpath.dirname(stream.path)
         raise FileNotFoundError(
             errno.ENOENT,
             f"The checkpoint names this file, which is not in its job folder {self.job_folder}. "
-            f"Say where it is with --path-map {shell_word(f'{prefix}=NEW')}, or map a shorter prefix",
+            f"Say where it is with {argument('path_map', {prefix: 'NEW'})}, or map a shorter prefix",
             stream.path,
         )
 
@@ -112,18 +123,20 @@ class Locator:
 
     def _rerooted(self, path: str) -> list[str]:
         inside = [path] if path.startswith(f"{self.folder}/") else []
-        if not (rooted := _ROOTED.fullmatch(path)):
+        in_job = _IN_JOB_FOLDER.fullmatch(path)
+        if not in_job:
             return inside
-        _, kind, tail = rooted.groups()
+        folder, name = in_job["folder"], in_job["name"]
         # The checkpoint's own directory may have been copied under another name.
-        own = f"{self.folder}/{tail}" if kind == self._own_name else f"{self.folder}/{kind}/{tail}"
-        return [*inside, own, f"{self.job_folder}/{kind}/{tail}"]
+        own = f"{self.folder}/{name}" if folder == self._own_name else f"{self.folder}/{folder}/{name}"
+        return [*inside, own, f"{self.job_folder}/{folder}/{name}"]
 
     def _inside_job_folder(self, path: str) -> str:
         if is_url(path):
             return path
         real = os.path.realpath(path)
         if os.path.commonpath([real, self.job_folder]) != self.job_folder:
-            option = shell_word(f"{posixpath.dirname(path)}={posixpath.dirname(path)}")
-            raise SpillError(f"{path} is a link that leads out of the job folder; allow it with --path-map {option}")
+            folder = posixpath.dirname(path)
+            remedy = argument("path_map", {folder: folder})
+            raise SpillError(f"{path} is a link that leads out of the job folder; allow it with {remedy}")
         return path

@@ -1,6 +1,5 @@
 """Looks for the files of a checkpoint's keyed and operator state. Their content is never read."""
 
-import re
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -8,6 +7,7 @@ from spill.errors import CorruptionError, SpillError
 from spill.files.locations import is_url, normalise
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.metadata.model import StreamHandle, StreamKind
+from spill.flink.paths import can_name_a_file
 
 
 class StateFile(NamedTuple):
@@ -36,11 +36,12 @@ def path_at_restore(checkpoint: Checkpoint, stream: StreamHandle) -> str | None:
 
 
 def is_file(checkpoint: Checkpoint, path: str) -> bool:
-    return not re.search(r"[\0\ud800-\udfff]", path) and checkpoint.storage.exists(path)
+    return can_name_a_file(path) and checkpoint.storage.exists(path)
 
 
 def check_state_files(checkpoint: Checkpoint) -> list[StateFile]:
     """One for each file, however many handles name it."""
+    # Of the segments of one file, the last says how long it has to be.
     by_end = sorted(checkpoint.metadata.state_files, key=lambda stream: stream.start + stream.size)
     streams = {(stream.kind == StreamKind.RELATIVE, stream.path): stream for stream in by_end}.values()
     look_for = partial(_look_for, checkpoint)
@@ -61,7 +62,7 @@ def _look_for(checkpoint: Checkpoint, stream: StreamHandle) -> StateFile:
         size, needed = checkpoint.storage.of(file).size(file), stream.start + stream.size
     except FileNotFoundError:
         if place is None:
-            return StateFile(path, "unchecked", SpillError("it is in another store; say where with --path-map"))
+            return StateFile(path, "unchecked", SpillError("it is in another store; say where with `path_map=`"))
         return StateFile(path, "missing")
     except (SpillError, OSError) as error:
         return StateFile(path, "unchecked", error)
@@ -84,4 +85,8 @@ def _is_in_job_folder(checkpoint: Checkpoint, stream: StreamHandle) -> bool:
 
 
 def _store_of(path: str) -> str:
-    return "/".join(path.split("/")[:3]) if is_url(path) else "" if path.startswith("/") else path.partition("/")[0]
+    """A URL up to its host or bucket, a scheme that has no host, or nothing for a local path."""
+    if is_url(path):
+        scheme, _, rest = path.partition("://")
+        return f"{scheme}://{rest.partition('/')[0]}"
+    return path.partition("/")[0]
