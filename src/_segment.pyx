@@ -12,12 +12,19 @@ from cpython.exc cimport PyErr_Clear
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
-from spill.store._handler cimport NativeHandler
 from spill.runtime._machine cimport load_be32, prefetch, store_be32
+from spill.store._handler cimport NativeHandler
 
 from operator import index
 
 from spill.errors import CorruptionError, QuotaError, UsageError
+
+
+cdef enum:
+    # Offsets in a header.
+    CHANNEL_AT = 4
+    LENGTH_AT = 8
+    CACHE_LINE = 64
 
 
 cdef extern from "Python.h":
@@ -37,10 +44,13 @@ cdef int64_t channel_key(object channel) except -1:
     return pack_channel(gate_number, channel_number)
 
 
+cdef tuple unpack_channel(int64_t key):
+    return key >> 32, key & 0xFFFFFFFF
+
+
 def check_channel(channel):
     """Return (gate, channel) as plain integers, or raise if it is no channel."""
-    cdef int64_t key = channel_key(channel)
-    return key >> 32, key & 0xFFFFFFFF
+    return unpack_channel(channel_key(channel))
 
 
 cdef class SegmentEncoder:
@@ -61,32 +71,32 @@ cdef class SegmentEncoder:
 
     cdef int append_bytes(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1:
         """Append bytes that may be cut anywhere."""
-        cdef Py_ssize_t part
+        cdef Py_ssize_t count
         while size:
             if self.open.channel != channel or self.open.cursor == self.open.limit:
                 self.begin(channel, 1)
-            part = min(size, self.open.limit - self.open.cursor)
-            memcpy(self.open.cursor, data, part)
-            self.open.cursor += part
-            data += part
-            size -= part
+            count = min(size, self.open.limit - self.open.cursor)
+            memcpy(self.open.cursor, data, count)
+            self.open.cursor += count
+            data += count
+            size -= count
         return 0
 
     cdef int append_element(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1:
         """Append bytes that must stay in one segment."""
-        cdef Py_ssize_t part
+        cdef Py_ssize_t count
         if self.open.channel != channel or size > self.open.limit - self.open.cursor:
             self.begin(channel, min(size, self.block_size - HEADER_SIZE))
         if size > self.open.limit - self.open.cursor:
             # Larger than a block: the header leaves before the body ends, so the segment holds this alone.
-            store_be32(self.header + 8, <uint32_t>size)
+            store_be32(self.header + LENGTH_AT, <uint32_t>size)
             self.open.channel = NO_CHANNEL
             while size > self.open.limit - self.open.cursor:
-                part = self.open.limit - self.open.cursor
-                memcpy(self.open.cursor, data, part)
-                self.open.cursor += part
-                data += part
-                size -= part
+                count = self.open.limit - self.open.cursor
+                memcpy(self.open.cursor, data, count)
+                self.open.cursor += count
+                data += count
+                size -= count
                 self.flush()
         memcpy(self.open.cursor, data, size)
         self.open.cursor += size
@@ -96,7 +106,7 @@ cdef class SegmentEncoder:
         """Start a segment with room for at least `room` bytes of body."""
         self.seal()
         if self.block is None:
-            self.take(PyByteArray_FromStringAndSize(NULL, self.block_size + SLACK))
+            self.use_block(PyByteArray_FromStringAndSize(NULL, self.block_size + SLACK))
         if self.file_size + (self.open.cursor - self.start) >= self.max_file_size:
             self.flush()
             self.file_size = 0
@@ -104,7 +114,7 @@ cdef class SegmentEncoder:
             self.flush()
         self.header = self.open.cursor
         store_be32(self.header, <uint32_t>(channel >> 32))
-        store_be32(self.header + 4, <uint32_t>channel)
+        store_be32(self.header + CHANNEL_AT, <uint32_t>channel)
         self.open.cursor += HEADER_SIZE
         self.open.channel = channel
         self.channels.add(channel)
@@ -112,10 +122,10 @@ cdef class SegmentEncoder:
 
     cdef void seal(self) noexcept:
         if self.open.channel != NO_CHANNEL:
-            store_be32(self.header + 8, <uint32_t>(self.open.cursor - self.header - HEADER_SIZE))
+            store_be32(self.header + LENGTH_AT, <uint32_t>(self.open.cursor - self.header - HEADER_SIZE))
             self.open.channel = NO_CHANNEL
 
-    cdef int take(self, object block) except -1:
+    cdef int use_block(self, object block) except -1:
         if type(block) is not bytearray or len(block) != self.block_size + SLACK:
             raise ValueError("the sink must return a buffer like the one that it was given")
         self.block = block
@@ -126,7 +136,7 @@ cdef class SegmentEncoder:
     cdef int flush(self) except -1:
         cdef Py_ssize_t size = self.open.cursor - self.start
         if size:
-            self.take(self.sink(self.block, size, self.file_size == 0))
+            self.use_block(self.sink(self.block, size, self.file_size == 0))
             self.file_size += size
         return 0
 
@@ -136,7 +146,7 @@ cdef class SegmentEncoder:
         self.flush()
         self.block = None
         self.start = self.open.cursor = self.open.limit = NULL
-        return [(key >> 32, key & 0xFFFFFFFF) for key in sorted(self.channels)]
+        return [unpack_channel(key) for key in sorted(self.channels)]
 
 
 cdef class NativeVerbatimHandler(NativeHandler):
@@ -157,12 +167,18 @@ cdef class NativeVerbatimHandler(NativeHandler):
 
     @cython.binding(False)  # a plain built-in method, which the interpreter calls fastest
     def recover(self, channel, buffer, old_subtask=None):
-        """Append a buffer to its channel. The bytes are copied, so the caller may reuse the buffer."""
-        if not self.take_at_once(channel, buffer, old_subtask):
-            self.take_alone(channel, buffer, old_subtask)
+        """Append a buffer to its channel. Any error ends the handler, and removes what it wrote.
+
+        Args:
+            channel: The `(gate, channel)` that the buffer belongs to.
+            buffer: Its next bytes, which may be cut anywhere. They are copied, so the caller may reuse the buffer.
+            old_subtask: The subtask whose checkpoint held the buffer. If given, it must be the same in each call.
+        """
+        if not self.take_fast(channel, buffer, old_subtask):
+            self.take_guarded(channel, buffer, old_subtask)
 
     @cython.final
-    cdef inline bint take_at_once(self, object channel, object buffer, object old_subtask) noexcept:
+    cdef inline bint take_fast(self, object channel, object buffer, object old_subtask) noexcept:
         """The common case, in which nothing can fail. Whatever must be refused is left to `take`."""
         cdef Py_buffer view
         if channel is not self.last_channel or not (old_subtask is None or old_subtask is self.old_subtask):
@@ -186,7 +202,7 @@ cdef class NativeVerbatimHandler(NativeHandler):
         if not 0 < view.len <= min(segment.limit - segment.cursor, self.max_bytes - self.accepted):
             return False
         # The writer's core read this block last, and small stores would each wait for their line to come back.
-        for ahead in range(0, min(view.len, 1024), 64):
+        for ahead in range(0, min(view.len, 1024), CACHE_LINE):
             prefetch(segment.cursor, 4096 + ahead)
             prefetch(view.buf, 2048 + ahead)
         memcpy(segment.cursor, view.buf, view.len)
@@ -223,8 +239,8 @@ def scan_header(const uint8_t[::1] header, int64_t remaining, file, int64_t offs
     if header.shape[0] < HEADER_SIZE or remaining < HEADER_SIZE:
         raise CorruptionError(file, offset, f"the file ends {remaining} bytes into a segment's header")
     cdef int32_t gate = <int32_t>load_be32(&header[0])
-    cdef int32_t channel = <int32_t>load_be32(&header[4])
-    cdef int32_t length = <int32_t>load_be32(&header[8])
+    cdef int32_t channel = <int32_t>load_be32(&header[CHANNEL_AT])
+    cdef int32_t length = <int32_t>load_be32(&header[LENGTH_AT])
     if gate < 0 or channel < 0 or length <= 0:
         raise CorruptionError(file, offset, f"no segment has gate {gate}, channel {channel} and length {length}")
     if length > remaining - HEADER_SIZE:

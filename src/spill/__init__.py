@@ -19,8 +19,8 @@ from spill.replay.drainer import Channels, Drainer
 from spill.replay.reading import Batch, read_batches, read_records
 from spill.replay.remainder import Remainder
 from spill.replay.replay import Replay
+from spill.rescale.base_handlers import AbstractSpillingHandler
 from spill.rescale.handlers import (
-    AbstractSpillingHandler,
     SpillingFanOutHandler,
     SpillingNoFilteringHandler,
     SpillingWithFilteringHandler,

@@ -37,5 +37,5 @@ cdef class SegmentEncoder:
     cdef int append_element(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1
     cdef int begin(self, int64_t channel, Py_ssize_t room) except -1
     cdef void seal(self) noexcept
-    cdef int take(self, object block) except -1
+    cdef int use_block(self, object block) except -1
     cdef int flush(self) except -1

@@ -62,7 +62,7 @@ def test_a_failed_delivery_surfaces_and_releases_only_its_own_grant(state, scrat
 
 def test_an_error_that_nobody_asked_for_is_raised_on_close(state):
     with pytest.raises(ConnectionError), Drainer(state, Engine(fail_at=0)) as drainer:
-        drainer._thread.join()
+        drainer._drain.join()
 
 
 def test_damage_reaches_the_engine(state):
@@ -88,7 +88,7 @@ def switching():
     dice = random.Random()
 
     def trace(frame, event, argument):
-        if not frame.f_globals["__name__"].startswith(("spill.replay", "spill.store.reader")):
+        if not frame.f_globals["__name__"].startswith(("spill.replay", "spill.store.reader", "spill.store.cursor")):
             return None
         if event == "line" and dice.random() < 0.02:
             time.sleep(0)

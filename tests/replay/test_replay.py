@@ -60,7 +60,7 @@ def test_a_slow_consumer_has_at_most_capacity_buffers_read_ahead(state):
             assert len(replay._queue.buffers) <= 4
     with Replay(state, buffer_size=1, capacity=4) as replay:
         wait_until_full(replay)
-        assert not replay._drainer.wait(0.1)
+        assert not replay._drain.join(0.1)
         assert len(replay._queue.buffers) == 4
 
 
@@ -188,7 +188,7 @@ def test_a_replay_that_was_closed_after_its_last_buffer_has_a_checkpoint_and_a_p
 
 def test_a_replay_that_was_closed_with_buffers_read_ahead_has_a_position_but_no_checkpoint(state):
     with Replay(state, capacity=1000) as replay:
-        replay._drainer.wait()
+        replay._drain.join()
         got = [next(replay) for _ in BUFFERS[1:]]
     replay.close()
     with pytest.raises(UsageError, match="had not handed out everything"):

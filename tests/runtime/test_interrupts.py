@@ -63,7 +63,7 @@ def test_a_replay_goes_on_resumes_and_checkpoints_after_an_interrupt(state, capa
 def test_an_interrupted_wait_for_a_buffer_leaves_the_replay_whole(state, monkeypatch):
     for point in points():
         with Stalled(monkeypatch) as disk, Replay(state, buffer_size=2) as replay:
-            disk.go_on_when(lambda replay=replay: replay._queue.news._wakers)
+            disk.go_on_when(lambda replay=replay: replay._queue.ready._wakers)
             first = point.repeat(next, replay)
             assert [first, *on_another_thread(partial(list, replay))] == PIECES
 
@@ -72,7 +72,7 @@ def test_an_interrupted_wait_for_a_buffer_leaves_the_replay_whole(state, monkeyp
 def test_an_async_replay_goes_on_after_an_interrupt(state):
     for point in points():
         with Replay(state, buffer_size=2) as replay:
-            replay._drainer.wait()  # so that no step has to wait, and none needs a loop
+            replay._drain.join()  # so that no step has to wait, and none needs a loop
             got = []
             while len(got) < len(PIECES):
                 try:
@@ -90,7 +90,7 @@ def test_timeouts_take_no_buffer_and_leave_no_waiter(state, monkeypatch):
             with pytest.raises(TimeoutError):
                 async with asyncio.timeout(timeout):
                     await anext(replay)
-        assert not replay._queue.news._wakers
+        assert not replay._queue.ready._wakers
         disk.go_on()
         got = []
         for timeout in cycle((0, 1e-6, 1e-4, 1)):
@@ -301,13 +301,13 @@ def test_guarded_records_still_pass_for_a_generator(scratch, read):
 
 @pytest.mark.parametrize("make", HANDLERS)
 def test_an_interrupt_that_takes_the_result_of_finish_leaves_no_files(scratch, make):
-    def alone(*arguments, **options):
-        type(handler)._alone(handler, *arguments, **options)
+    def guarded(*arguments, **options):
+        type(handler)._guarded(handler, *arguments, **options)
         raise Interrupt
 
     with make(scratch) as handler:
         handler.recover((0, 0), LONGS.encode(1))
-        handler._alone = alone
+        handler._guarded = guarded
         with pytest.raises(Interrupt):
             handler.finish()
         assert not scratch.exists()

@@ -41,7 +41,7 @@ def test_closing_a_replay_wakes_its_consumer(state, monkeypatch):
         replay = Replay(state)
         disk.reached.wait()
         waiting = pool.submit(next, replay)
-        while not replay._queue.news._wakers:
+        while not replay._queue.ready._wakers:
             time.sleep(0)
         pool.submit(replay.close)
         with pytest.raises(UsageError, match="closed"):
@@ -83,7 +83,7 @@ def test_a_read_gives_nothing_once_another_thread_has_closed_its_reader(segment,
     with ThreadPoolExecutor(1) as pool, Stalled(monkeypatch) as disk:
         reading = pool.submit(segment.read)
         disk.reached.wait()
-        segment._reader.close()
+        segment._cursor.close()
         with open(tmp_path / "other"), pytest.raises(UsageError, match="stale"):  # it gets the freed descriptor
             disk.go_on()
             reading.result()

@@ -31,10 +31,10 @@ def test_a_snapshot_and_a_position_are_exact_at_every_byte(tmp_path):
     """Blocks are tiny here, so that positions fall on, before and after the ends of frames and files."""
     data = [(channel % 3, byte) for channel in range(7) for byte in random.Random(channel).randbytes(9 * channel)]
     options = WriteOptions(durable=True, compression="zstd", max_file_size=100)
-    writer, intake = SpillWriter(tmp_path, {"": Origin()}, {}, options, block_size=40), NativeVerbatimHandler()
-    intake._attach(writer.encoders[0], options.quota)
+    writer, handler = SpillWriter(tmp_path, {"": Origin()}, {}, options, block_size=40), NativeVerbatimHandler()
+    handler._attach(writer.encoders[0], options.quota)
     for channel, byte in data:
-        intake.recover((0, channel), bytes([byte]))
+        handler.recover((0, channel), bytes([byte]))
 
     def rest(reader):
         return [(channel, byte) for _, channel, body in segments(reader) for byte in body]

@@ -9,7 +9,7 @@ import zstandard
 from support.faults import OWNER, python
 from support.spills import by_channel, segments, write
 
-from spill import CorruptionError, FetchedChannelState
+from spill import CorruptionError, FetchedChannelState, Gate
 from spill.store.manifest import checksum_of
 
 BUFFERS = [(0, 0, b"first"), (0, 1, b"second" * 5), (1, 0, b"third"), (0, 0, b"fourth" * 4), (0, 1, b"last")]
@@ -149,6 +149,38 @@ def test_a_manifest_with_a_true_checksum_and_impossible_numbers_is_refused(tmp_p
     resign(tmp_path, lambda document: document.update(fields))
     with pytest.raises(CorruptionError, match="the manifest is damaged"):
         FetchedChannelState.open(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda document: document.pop("subtask"),
+        lambda document: document.update(durable=1),
+        lambda document: document.update(parallelism=True),
+        lambda document: document.update(checkpoint_id=float("nan")),
+        lambda document: document.update(operator=7),
+        lambda document: document.update(channels=[[0, 0, 0]]),
+        lambda document: document["gates"][0].pop("key"),
+        lambda document: document["gates"][0].update(gate="0"),
+        lambda document: document["gates"][0].update(senders=1 << 70),
+        lambda document: document["files"][0].update(blocks=[[1.0, 1.0, "0"]]),
+    ],
+)
+def test_a_manifest_with_a_true_checksum_and_a_wrong_field_is_refused(tmp_path, change):
+    write(tmp_path, BUFFERS, durable=True, gates=[Gate("long")]).close()
+    resign(tmp_path, change)
+    with pytest.raises(CorruptionError, match=r"manifest\.json, byte 0: the manifest is damaged"):
+        FetchedChannelState.open(tmp_path)
+
+
+def test_a_manifest_may_hold_any_text_any_checkpoint_id_and_unknown_fields(tmp_path):
+    def extend(document):
+        for fields in (document, document["gates"][0], document["files"][0]):
+            fields.update({"later": float("nan"), "\udc80": None})
+
+    write(tmp_path, BUFFERS, durable=True, gates=[Gate("long")], operator="\udc80", checkpoint_id=1 << 70).close()
+    resign(tmp_path, extend)
+    assert is_intact(tmp_path, None)
 
 
 @pytest.mark.parametrize(

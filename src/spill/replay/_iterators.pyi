@@ -6,14 +6,18 @@ from typing import Any, Self
 from typing_extensions import disjoint_base
 
 from spill.store.channel import ChannelInfo
-from spill.store.position import Place
+from spill.store.position import SpillOffset
 
 @disjoint_base
 class QueueIterator:
     @property
-    def _handed_out(self) -> Place: ...
+    def _offset(self) -> SpillOffset: ...
     def _attach(
-        self, queued: deque[tuple[tuple[ChannelInfo, bytes], Place]], start: Place, room: Lock, half: int
+        self,
+        queued: deque[tuple[tuple[ChannelInfo, bytes], SpillOffset]],
+        start: SpillOffset,
+        room: Lock,
+        low_water: int,
     ) -> None: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> tuple[ChannelInfo, bytes]: ...

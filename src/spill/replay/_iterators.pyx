@@ -6,17 +6,20 @@ from spill.errors import SpillError, UsageError
 
 
 cdef class QueueIterator:
-    """Hands out the items of a deque of `(item, place)`, and keeps the last one's place.
+    """Hands out the items of a deque of `(item, offset)`, and keeps the last one's offset.
 
     A subclass gives `_wait` and `_wait_async`, which return when there may be an item, and raise at the end.
     """
 
-    cdef object queued, room, half
-    cdef readonly object _handed_out
+    cdef object queued, room, low_water
+    cdef readonly object _offset
 
-    def _attach(self, queued, start, room, half):
-        """The lock `room` is released each time that `half` items are left."""
-        self.queued, self._handed_out, self.room, self.half = queued, start, room, half
+    def _attach(self, queued, start, room, low_water):
+        """The lock `room` is released each time that `low_water` items are left."""
+        self.queued = queued
+        self._offset = start
+        self.room = room
+        self.low_water = low_water
 
     def __iter__(self):
         return self
@@ -41,9 +44,9 @@ cdef class QueueIterator:
         PyErr_CheckSignals()
         if not self.queued:  # another consumer was faster
             return None
-        item, self._handed_out = self.queued.popleft()
+        item, self._offset = self.queued.popleft()
         # Waking the producer for every single item would cost more than making it.
-        if len(self.queued) == self.half and self.room.locked():
+        if len(self.queued) == self.low_water and self.room.locked():
             self.room.release()
         return item
 
@@ -53,7 +56,7 @@ cdef class GuardedGenerator:
 
     cdef object generator
     cdef object __weakref__
-    cdef type broken_by
+    cdef type interrupted_by
 
     def __cinit__(self, generator):
         self.generator = generator
@@ -62,15 +65,15 @@ cdef class GuardedGenerator:
         return self
 
     def __next__(self):
-        if self.broken_by is not None:
-            raise UsageError(f"the reading cannot go on after its {self.broken_by.__name__}: start it again")
+        if self.interrupted_by is not None:
+            raise UsageError(f"the reading cannot go on after its {self.interrupted_by.__name__}: start it again")
         try:
             return next(self.generator)
         except (StopIteration, SpillError):
             raise
         except BaseException as error:
             if not self.generator.gi_running:  # if it is, this call was refused, and took nothing
-                self.broken_by = type(error)
+                self.interrupted_by = type(error)
             raise
 
     def send(self, value):

@@ -9,41 +9,42 @@ from functools import partial
 from queue import Empty, SimpleQueue
 
 
-class Bell:
-    """Make a condition true, and then ring. A waiter signs up before it looks, so it misses no ring."""
+class Notifier:
+    """Make a condition true, and then notify. A waiter signs up before it looks, so it misses nothing."""
 
     def __init__(self) -> None:
         self._wakers: set[Callable[[], None]] = set()
 
-    def ring(self) -> None:
+    def notify_all(self) -> None:
         for wake in self._wakers.copy():
             wake()
             self._wakers.discard(wake)
 
-    def wait(self, has_come: Callable[[], bool], timeout: float | None = None) -> None:
-        """Wait for the next ring, unless the condition holds."""
-        rings: SimpleQueue[None] = SimpleQueue()
-        wake = partial(rings.put, None)
+    def wait(self, condition: Callable[[], bool], timeout: float | None = None) -> None:
+        """Wait for the next notification, unless the condition holds."""
+        notifications: SimpleQueue[None] = SimpleQueue()
+        wake = partial(notifications.put, None)
         self._wakers.add(wake)
         try:
-            if not has_come():
+            if not condition():
                 with suppress(Empty):
-                    rings.get(timeout=None if timeout is None else max(timeout, 0))
+                    notifications.get(timeout=None if timeout is None else max(timeout, 0))
         finally:
             self._wakers.discard(wake)
 
-    async def wait_async(self, has_come: Callable[[], bool]) -> None:
+    async def wait_async(self, condition: Callable[[], bool]) -> None:
         import asyncio
 
-        rung, loop = asyncio.Event(), asyncio.get_running_loop()
+        notified = asyncio.Event()
+        loop = asyncio.get_running_loop()
 
         def wake() -> None:
             with suppress(RuntimeError):  # the waiter's loop has closed
-                loop.call_soon_threadsafe(rung.set)
+                loop.call_soon_threadsafe(notified.set)
 
         self._wakers.add(wake)
         try:
-            if not has_come():
-                await rung.wait()
+            if not condition():
+                await notified.wait()
         finally:
             self._wakers.discard(wake)

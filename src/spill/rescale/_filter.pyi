@@ -13,8 +13,8 @@ class Router:
     def records(self) -> list[int]: ...
 
 @disjoint_base
-class Merge:
-    def __new__(cls, count: int) -> Merge: ...
+class WatermarkValve:
+    def __new__(cls, count: int) -> WatermarkValve: ...
 
 @disjoint_base
 class Lane(ElementStream):
@@ -24,7 +24,7 @@ class Lane(ElementStream):
         plan: Plan | None,
         channel: tuple[int, int],
         output: int,
-        find_merges: Callable[[], list[tuple[int, Merge, int]]] | None,
+        find_valves: Callable[[], list[tuple[int, WatermarkValve, int]]] | None,
     ) -> None: ...
 
 @disjoint_base
@@ -35,7 +35,7 @@ class KeyedLane(Lane):
         plan: Plan,
         channel: tuple[int, int],
         output: int,
-        find_merges: Callable[[], list[tuple[int, Merge, int]]] | None,
+        find_valves: Callable[[], list[tuple[int, WatermarkValve, int]]] | None,
         first: int,
         stop: int,
         key_group: Callable[[bytes], int] | None,

@@ -31,6 +31,15 @@ cdef enum:
     NOWHERE = -1
     # For less than this, giving up the GIL and taking it back costs more than it lets others do.
     WORTH_THE_GIL = 8192
+    # An element is its length, a tag, and what the tag calls for.
+    LENGTH_SIZE = 4
+    TAG_AT = 4
+    STATUS_AT = 5
+    STATUS_SIZE = 9
+    LONGEST_WATERMARK = 17
+    # The two values of a watermark status.
+    IDLE = -1
+    ACTIVE = 0
 
 
 cdef inline uint8_t* copy_record(
@@ -91,7 +100,8 @@ cdef class Router:
         self.written += size
         if not 0 <= output < len(self.encoders):
             raise IndexError(output)
-        self.counts[output] += at[4] <= RECORD
+        if at[TAG_AT] <= RECORD:
+            self.counts[output] += 1
         return (<SegmentEncoder>self.encoders[output]).append_element(channel, at, size)
 
     cdef int deliver(self, int64_t channel, const Run* run, const uint8_t* end) except -1 nogil:
@@ -142,52 +152,57 @@ cdef class Router:
         return 0
 
 
-cdef struct Member:
+cdef struct ChannelStatus:
+    # The latest watermark: its time, and the whole element.
     int64_t time
-    uint8_t watermark[17]
+    uint8_t watermark[LONGEST_WATERMARK]
     bint seen, idle
 
 
-cdef class Merge:
-    """The old channels that make up one new channel of one subtask, and the last word of each."""
+cdef class WatermarkValve:
+    """Merges the watermarks and statuses of the `count` old channels that make up one new channel of one subtask."""
 
-    cdef Member* members
+    cdef ChannelStatus* inputs
     cdef Py_ssize_t count, seen, idle
 
     def __cinit__(self, Py_ssize_t count):
         self.count = count
-        self.members = <Member*>PyMem_Calloc(count, sizeof(Member))
-        if not self.members:
+        self.inputs = <ChannelStatus*>PyMem_Calloc(count, sizeof(ChannelStatus))
+        if not self.inputs:
             raise MemoryError
 
     def __dealloc__(self):
-        PyMem_Free(self.members)
+        PyMem_Free(self.inputs)
 
-    cdef const uint8_t* watermark(self, Member* member, const uint8_t* at, Py_ssize_t size) noexcept:
-        """The lowest of the members' latest watermarks, or NULL until each has had one."""
-        cdef Member* lowest = self.members
+    cdef const uint8_t* watermark(self, Py_ssize_t number, const uint8_t* at, Py_ssize_t size) noexcept:
+        """Note an input's watermark. Return the lowest of all inputs' latest, or NULL until each has had one."""
+        cdef ChannelStatus* status = self.inputs + number
+        cdef ChannelStatus* lowest = self.inputs
         cdef Py_ssize_t index
-        self.seen += not member.seen
-        member.seen = True
-        member.time = timestamp_of(at)
-        memcpy(member.watermark, at, size)
+        if not status.seen:
+            status.seen = True
+            self.seen += 1
+        status.time = timestamp_of(at)
+        memcpy(status.watermark, at, size)
         if self.seen < self.count:
             return NULL
         for index in range(1, self.count):
-            if self.members[index].time < lowest.time:
-                lowest = self.members + index
+            if self.inputs[index].time < lowest.time:
+                lowest = self.inputs + index
         return lowest.watermark
 
-    cdef bint all_idle(self, Member* member, bint idle) noexcept:
-        self.idle += <int>idle - <int>member.idle
-        member.idle = idle
-        return self.idle == self.count
+    cdef int32_t status(self, Py_ssize_t number, bint idle) noexcept:
+        """Note an input's status. The new channel is idle only while all inputs are."""
+        if idle != self.inputs[number].idle:
+            self.inputs[number].idle = idle
+            self.idle += 1 if idle else -1
+        return IDLE if self.idle == self.count else ACTIVE
 
 
 cdef class Lane(ElementStream):
     """One old channel of one old subtask. On its own it sends every record to `output`, or to none for -1.
 
-    `find_merges()` gives (output, Merge, member number) for each new channel that this one is part of. If it is
+    `find_valves()` gives (output, valve, input number) for each new channel that this one is part of. If it is
     None, nothing is rescaled, and control elements pass as they are.
     """
 
@@ -195,24 +210,24 @@ cdef class Lane(ElementStream):
     cdef Plan plan
     cdef int64_t channel
     cdef Py_ssize_t output
-    cdef object find_merges
-    cdef list merges
+    cdef object find_valves
+    cdef list valves
 
-    def __init__(self, Router router not None, Plan plan, channel, Py_ssize_t output, find_merges):
+    def __init__(self, Router router not None, Plan plan, channel, Py_ssize_t output, find_valves):
         self.router = router
         self.plan = plan
         self.channel = channel_key(channel)
         self.output = output
-        self.find_merges = find_merges
+        self.find_valves = find_valves
 
     cdef int element(self, const uint8_t* at, Py_ssize_t size) except -1:
         cdef Walk walk
         cdef Py_ssize_t output = self.output
-        if at[4] <= RECORD:
+        if at[TAG_AT] <= RECORD:
             if self.plan is not None:
                 self.check(self.plan, &walk, at, size)
             output = self.route(&walk, at, size)
-        elif self.find_merges is not None:
+        elif self.find_valves is not None:
             return self.merge(at, size)
         if output != NOWHERE:
             self.router.append(output, self.channel, at, size)
@@ -222,25 +237,26 @@ cdef class Lane(ElementStream):
         return self.output
 
     cdef int merge(self, const uint8_t* at, Py_ssize_t size) except -1:
-        cdef Merge merge
-        cdef Py_ssize_t output, member
+        cdef WatermarkValve valve
+        cdef Py_ssize_t output, number
         cdef const uint8_t* passed
-        cdef uint8_t status[9]
-        if at[4] != WATERMARK and at[4] != INTERNAL_WATERMARK and at[4] != WATERMARK_STATUS:
+        cdef uint8_t status[STATUS_SIZE]
+        cdef uint8_t tag = at[TAG_AT]
+        if tag != WATERMARK and tag != INTERNAL_WATERMARK and tag != WATERMARK_STATUS:
             return 0  # Flink drops latency markers and record attributes on a rescale
-        if self.merges is None:
-            self.merges = self.find_merges()
-        for output, merge, member in self.merges:
-            if not 0 <= member < merge.count:
-                raise IndexError(member)
-            if at[4] == WATERMARK_STATUS:
-                memcpy(status, at, 5)
-                store_be32(status + 5, <uint32_t>-merge.all_idle(merge.members + member, load_be32(at + 5) != 0))
+        if self.valves is None:
+            self.valves = self.find_valves()
+        for output, valve, number in self.valves:
+            if not 0 <= number < valve.count:
+                raise IndexError(number)
+            if tag == WATERMARK_STATUS:
+                memcpy(status, at, STATUS_AT)
+                store_be32(status + STATUS_AT, <uint32_t>valve.status(number, load_be32(at + STATUS_AT) != ACTIVE))
                 passed = status
             else:
-                passed = merge.watermark(merge.members + member, at, size)
+                passed = valve.watermark(number, at, size)
             if passed != NULL:
-                self.router.append(output, self.channel, passed, 4 + load_be32(passed))
+                self.router.append(output, self.channel, passed, LENGTH_SIZE + load_be32(passed))
         return 0
 
 
@@ -253,8 +269,8 @@ cdef class KeyedLane(Lane):
     cdef uint32_t first, stop
     cdef object key_group
 
-    def __init__(self, router, Plan plan not None, channel, output, find_merges, first, stop, key_group):
-        Lane.__init__(self, router, plan, channel, output, find_merges)
+    def __init__(self, router, Plan plan not None, channel, output, find_valves, first, stop, key_group):
+        Lane.__init__(self, router, plan, channel, output, find_valves)
         if not 0 <= first <= stop <= self.router.groups:
             raise ValueError("the key groups lie outside the router's")
         self.first = first

@@ -5,7 +5,8 @@ from functools import cache, partial
 from typing import Any
 
 from spill.records.spec import GateSpec
-from spill.rescale.handlers import _RoutingHandler
+from spill.rescale._filter import Lane
+from spill.rescale.base_handlers import RoutingHandler, run_routing
 from spill.rescale.ownership import Rescale, new_subtasks_among
 from spill.rescale.routing import Routing
 from spill.scan.bundles import Channel, feed_bundle
@@ -25,26 +26,26 @@ def inherited_channels(gates: Mapping[int, GateSpec], rescale: Rescale, subtasks
 
 
 def feed(
-    handler: _RoutingHandler[Any], channels: ChannelTable, advance: Callable[[int], None] | None = None
+    handler: RoutingHandler[Any], channels: ChannelTable, advance: Callable[[int], None] | None = None
 ) -> list[int]:
     """Return how many records each subtask has had. `advance` gets the size of each piece.
 
     An error ends the handler, as one in `recover` does.
     """
-    handler._alone(partial(_feed, handler, channels, advance))
-    return handler._require_routing().records()
+    return run_routing(handler, partial(_feed, channels, advance))
 
 
-def _feed(handler: _RoutingHandler[Any], channels: ChannelTable, advance: Callable[[int], None] | None) -> None:
-    routing = handler._require_routing()
-    current = 0
-    for part in channels.bundles(inherited_channels(routing._gates, handler._rescale, handler._subtasks)):
-        if part.subtask != current:
-            routing.retire(current := part.subtask)
-        for size in feed_bundle(part, partial(lane_for, routing, part.subtask)):
+def _feed(channels: ChannelTable, advance: Callable[[int], None] | None, routing: Routing) -> list[int]:
+    old_subtask = 0
+    for bundle in channels.bundles(inherited_channels(routing.gates, routing.rescale, routing.subtasks)):
+        if bundle.subtask != old_subtask:
+            old_subtask = bundle.subtask
+            routing.retire(old_subtask)
+        for size in feed_bundle(bundle, partial(_lane_for, routing, old_subtask)):
             if advance:
                 advance(size)
+    return routing.records()
 
 
-def lane_for(routing: Routing, old_subtask: int, channel: Channel) -> Any:
+def _lane_for(routing: Routing, old_subtask: int, channel: Channel) -> Lane:
     return routing.lane(ChannelInfo(*channel), old_subtask)

@@ -1,34 +1,24 @@
 """The handlers: buffers in, spills out."""
 
-from abc import abstractmethod
-from collections.abc import Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Generic, TypedDict, TypeVar, Unpack
+from typing import TypedDict, Unpack
 
-from spill._segment import NativeVerbatimHandler, check_channel
-from spill.errors import ElementError, UsageError
+from spill._segment import NativeVerbatimHandler
+from spill.errors import UsageError
 from spill.files.disk import StrPath
 from spill.records.gate import Gates, gates_by_number
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
-from spill.records.open_layouts import warn_if_open
-from spill.records.spec import GateSpec
-from spill.rescale._filter import Lane
+from spill.rescale.base_handlers import AbstractSpillingHandler, RoutingHandler, gate_entries
 from spill.rescale.ownership import Rescale
-from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_subtask, routable
-from spill.runtime._lifetime import Finalizer
-from spill.runtime.closing import Closing
-from spill.store._handler import NativeHandler
-from spill.store.channel import ChannelInfo
+from spill.rescale.routing import ChannelStateFilteringHandler, check_subtask, filter_spec_of, routable
 from spill.store.directory import subtask_name
-from spill.store.manifest import BLOCK_SIZE, GateEntry, Origin
+from spill.store.manifest import BLOCK_SIZE, Origin
 from spill.store.state import FetchedChannelState
 from spill.store.writer import SpillWriter, WriteOptions
 
-if TYPE_CHECKING:
-    from typing_extensions import Buffer
-
+# The memory for the open blocks of a fan-out, all subtasks together.
 POOL_SIZE = 32 << 20
-Result = TypeVar("Result")
+# The most subtasks that `rescale` writes in one pass.
+WIDEST_PASS = 1024
 
 
 class Options(TypedDict, total=False):
@@ -38,65 +28,32 @@ class Options(TypedDict, total=False):
     max_bytes: int | None
 
 
-class AbstractSpillingHandler(NativeHandler, Closing, Generic[Result]):
-    """`recover` takes buffers from one thread at a time, and writes them to a directory that the handler locks.
-
-    Closing or dropping it before `finish()` removes what was written. So does any error in `recover`, a refused
-    buffer or an interrupt too, and `finish()` cannot succeed after one.
-    """
-
-    @abstractmethod
-    def recover(self, channel: tuple[int, int], buffer: "Buffer", old_subtask: int | None = None) -> None:
-        """Take a channel's next buffer. The bytes are copied, so the caller may reuse it."""
-
-    @abstractmethod
-    def _result(self, states: list[FetchedChannelState]) -> Result: ...
-
-    @abstractmethod
-    def _end_input(self) -> None:
-        """Raise if what was taken is incomplete."""
-
-    @abstractmethod
-    def _detach(self) -> None:
-        """Let go of the buffers."""
-
-    def _own(self, writer: SpillWriter) -> None:
-        self._writer = writer
-        # The collector may run under any lock, also one that a new thread needs.
-        self._finalizer = Finalizer(partial(writer.abort, alone=True))
-
-    def finish(self) -> Result:
-        """Complete the spill. The caller owns the result, and must close it."""
-        begun: list[SpillWriter] = []
-        try:
-            return self._alone(partial(self._finish, begun), finishing=True)
-        except BaseException:
-            if begun and not self._writer:  # the interrupt came after the end, and took the result with it
-                begun[0].abort()
-            raise
-
-    def _finish(self, begun: list[SpillWriter]) -> Result:
-        writer = self._writer
-        self._require_open()
-        assert writer
-        begun.append(writer)
-        self._end_input()
-        self._detach()
-        result = self._result(writer.finish(self._seal))
-        self._finalizer.cancel()
-        return result
-
-    def close(self) -> None:
-        self._end("it is closed")
-        if writer := self._writer:
-            self._detach()
-            writer.abort()
-            self._finalizer.cancel()
-            self._writer = None
-
-
 class SpillingNoFilteringHandler(NativeVerbatimHandler, AbstractSpillingHandler[FetchedChannelState]):
-    """Writes buffers as they come. The gates and the owner, if given, only go into the manifest."""
+    """Writes buffers to a spill as they come, without looking into them.
+
+    The arguments from `gates` to `operator` only go into the manifest, where readers and later rescales find them.
+
+    Args:
+        directory: Where the spill goes. It is created if need be, and what is left there of a spill that was not
+            durable is removed.
+        gates: The type and key of each of the operator's inputs, as a list or as a dict by gate number.
+        subtask: The subtask that the buffers belong to.
+        parallelism: How many subtasks its operator has.
+        max_parallelism: The operator's count of key groups.
+        checkpoint_id: The checkpoint's number, so that a set of spills from different checkpoints is refused.
+        operator: The operator's name or id, so that a set of spills from different operators is refused.
+        **options: Any of the following.
+        durable: If true, `finish()` syncs the spill to disk, and it stays until `discard()`. By default it is removed
+            once its state and all its readers are closed.
+        compression: `"zstd"` compresses each block. The default is None.
+        max_file_size: Once a file has this many bytes before compression, the next segment starts a new one. The
+            default is 64 MiB.
+        max_bytes: The most bytes of data. One more raises `QuotaError`. The default is no limit.
+
+    Raises:
+        LockedError: The directory is being written, or a spill that is not durable lives there.
+        OutputExistsError: The directory holds a durable spill.
+    """
 
     def __init__(
         self,
@@ -111,14 +68,15 @@ class SpillingNoFilteringHandler(NativeVerbatimHandler, AbstractSpillingHandler[
         **options: Unpack[Options],
     ) -> None:
         if max_parallelism is not None:
-            check_parallelism("max_parallelism", max_parallelism)
+            max_parallelism = check_parallelism("max_parallelism", max_parallelism)
         if parallelism is not None:
-            check_parallelism("parallelism", parallelism, max_parallelism or MAX_PARALLELISM)
+            parallelism = check_parallelism("parallelism", parallelism, max_parallelism or MAX_PARALLELISM)
         if subtask is not None:
             subtask = check_subtask("subtask", subtask, parallelism or MAX_PARALLELISM)
         origin = Origin(subtask, parallelism, max_parallelism, checkpoint_id, operator)
         settings = WriteOptions(**options)
-        writer = SpillWriter(directory, {"": origin}, _entries(gates_by_number(gates), rescaled=False), settings)
+        entries = gate_entries(gates_by_number(gates), rescaled=False)
+        writer = SpillWriter(directory, {"": origin}, entries, settings)
         self._own(writer)
         self._attach(writer.encoders[0], settings.quota)
 
@@ -129,76 +87,15 @@ class SpillingNoFilteringHandler(NativeVerbatimHandler, AbstractSpillingHandler[
         return states[0]
 
 
-class _RoutingHandler(AbstractSpillingHandler[Result]):
-    recover = NativeHandler.recover
+class SpillingWithFilteringHandler(RoutingHandler[FetchedChannelState]):
+    """Writes one new subtask's spill: of the old subtasks' buffers, the whole records that it owns after a rescale.
 
-    def _open(
-        self,
-        directory: StrPath,
-        gates: dict[int, GateSpec],
-        rescale: Rescale,
-        subtasks: range,
-        origins: Mapping[str, Origin],
-        options: Options,
-        block_size: int,
-    ) -> None:
-        settings = WriteOptions(**options)
-        self._rescale = rescale
-        self._subtasks = subtasks
-        # With more old subtasks, the check of each record's owner finds a key that is read from the wrong bytes.
-        self._unchecked = dict(gates) if rescale.old == 1 < rescale.new else {}
-        self._lanes: dict[tuple[tuple[int, int], int | None], Lane] = {}
-        writer = SpillWriter(directory, origins, _entries(gates, rescaled=True), settings, block_size)
-        self._own(writer)
-        try:
-            self._routing: Routing | None = Routing(gates, rescale, subtasks, writer.encoders, settings.quota)
-        except BaseException as error:
-            self.__exit__(None, error, None)
-            raise
-        self._begin()
+    For the other arguments and the errors, see `SpillingNoFilteringHandler`.
 
-    def _take(self, channel: tuple[int, int], buffer: "Buffer", old_subtask: int | None) -> None:
-        """Only an old parallelism of 1 can leave `old_subtask` out."""
-        try:
-            lane = self._lanes.get((channel, old_subtask))
-        except TypeError:  # unhashable, such as a list
-            lane = None
-        lane = lane or self._lane(channel, old_subtask)
-        try:
-            lane.feed(buffer)
-        except ElementError as error:
-            raise error.located(_describe(channel, old_subtask)) from None
-
-    def _lane(self, channel: tuple[int, int], old_subtask: int | None) -> Lane:
-        routing = self._require_routing()
-        if old_subtask is None and self._rescale.old > 1:
-            raise UsageError("recover() needs old_subtask: the subtask whose checkpoint held this buffer")
-        source = 0 if old_subtask is None else check_subtask("old_subtask", old_subtask, self._rescale.old)
-        key = ChannelInfo(*check_channel(channel)), source
-        if key not in self._lanes:
-            self._lanes[key] = routing.lane(*key)
-            if (gate := self._unchecked.pop(key[0].gate, None)) and gate.is_keyed:
-                warn_if_open(key[0].gate, gate)
-        return self._lanes[key]
-
-    def _require_routing(self) -> Routing:
-        self._require_open()
-        assert self._routing
-        return self._routing
-
-    def _end_input(self) -> None:
-        for (channel, old_subtask), lane in self._lanes.items():
-            try:
-                lane.end()
-            except ElementError as error:
-                raise error.located(_describe(channel, old_subtask)) from None
-
-    def _detach(self) -> None:
-        self._lanes, self._routing = {}, None
-
-
-class SpillingWithFilteringHandler(_RoutingHandler[FetchedChannelState]):
-    """Writes the whole records that `filter` keeps."""
+    Args:
+        directory: Where the spill goes.
+        filter: The gates, the rescale, and the subtask whose records are kept.
+    """
 
     def __init__(
         self,
@@ -209,20 +106,26 @@ class SpillingWithFilteringHandler(_RoutingHandler[FetchedChannelState]):
         operator: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        if not isinstance(filter, ChannelStateFilteringHandler):
-            raise UsageError(f"expected a ChannelStateFilteringHandler, not {filter!r:.80}")
-        rescale, subtask = filter._rescale, filter._subtask
+        gates, rescale, subtask = filter_spec_of(filter)
         origin = Origin(subtask, rescale.new, rescale.max_parallelism, checkpoint_id, operator)
-        self._open(directory, filter._gates, rescale, range(subtask, subtask + 1), {"": origin}, options, BLOCK_SIZE)
+        subtasks = range(subtask, subtask + 1)
+        self._open(directory, gates, rescale, subtasks, {"": origin}, WriteOptions(**options), BLOCK_SIZE)
 
     def _result(self, states: list[FetchedChannelState]) -> FetchedChannelState:
         return states[0]
 
 
-class SpillingFanOutHandler(_RoutingHandler[dict[int, FetchedChannelState]]):
-    """Reads once, and writes `subtask-N` under `directory` for every new subtask, or for the range `subtasks`.
+class SpillingFanOutHandler(RoutingHandler[dict[int, FetchedChannelState]]):
+    """Writes the spills of many new subtasks in one pass over the old subtasks' buffers.
 
-    `finish()` returns the spills by subtask. `max_bytes` counts them all together.
+    `finish()` returns the spills by subtask, and `max_bytes` counts them all together. For the other arguments and
+    the errors, see `SpillingNoFilteringHandler`.
+
+    Args:
+        directory: Gets a directory `subtask-N` for each new subtask.
+        gates: The type and key of each of the operator's inputs, as a list or as a dict by gate number.
+        rescale: The operator's old and new parallelism.
+        subtasks: The new subtasks to write. The default is all.
     """
 
     def __init__(
@@ -236,47 +139,26 @@ class SpillingFanOutHandler(_RoutingHandler[dict[int, FetchedChannelState]]):
         operator: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        numbered = routable(gates, rescale)
-        if subtasks is None:
-            subtasks = range(rescale.new)
-        if not (
-            isinstance(subtasks, range) and subtasks.step == 1 and 0 <= subtasks.start < subtasks.stop <= rescale.new
-        ):
-            raise UsageError(f"subtasks must be a range within range({rescale.new}), not {subtasks!r:.80}")
+        specs = routable(gates, rescale)
+        subtasks = range(rescale.new) if subtasks is None else _check_subtasks(subtasks, rescale.new)
         origins = {
             subtask_name(subtask): Origin(subtask, rescale.new, rescale.max_parallelism, checkpoint_id, operator)
             for subtask in subtasks
         }
-        self._open(directory, numbered, rescale, subtasks, origins, options, _share_of_pool(rescale, subtasks))
+        block_size = _block_size(rescale, subtasks)
+        self._open(directory, specs, rescale, subtasks, origins, WriteOptions(**options), block_size)
 
     def _result(self, states: list[FetchedChannelState]) -> dict[int, FetchedChannelState]:
         return dict(zip(self._subtasks, states, strict=True))
 
 
-# The most subtasks that `rescale` writes in one pass.
-WIDEST_PASS = 1024
+def _check_subtasks(subtasks: object, parallelism: int) -> range:
+    if isinstance(subtasks, range) and subtasks.step == 1 and 0 <= subtasks.start < subtasks.stop <= parallelism:
+        return subtasks
+    raise UsageError(f"subtasks must be a range within range({parallelism}), not {subtasks!r:.80}")
 
 
-def _share_of_pool(rescale: Rescale, subtasks: range) -> int:
-    """Equal shares, so that a subtask's bytes do not depend on which others are written beside it."""
-    return min(BLOCK_SIZE, POOL_SIZE // max(len(subtasks), min(rescale.new, WIDEST_PASS)))
-
-
-def _describe(channel: tuple[int, int], old_subtask: int | None) -> str:
-    return f"{ChannelInfo(*channel)} of old subtask {old_subtask or 0}"
-
-
-def _entries(gates: dict[int, GateSpec], *, rescaled: bool) -> dict[int, GateEntry]:
-    for number in gates:
-        check_channel((number, 0))
-    return {
-        number: GateEntry(
-            gate.type,
-            gate.key,
-            gate.key_as if gate.key else None,
-            gate.partitioner,
-            gate.senders and gate.senders[rescaled],
-            unnamed_key=gate.lacks_key or (gate.is_keyed and not gate.key),
-        )
-        for number, gate in gates.items()
-    }
+def _block_size(rescale: Rescale, subtasks: range) -> int:
+    """Equal shares of the pool, so that a subtask's bytes do not depend on which others are written beside it."""
+    shares = max(len(subtasks), min(rescale.new, WIDEST_PASS))
+    return min(BLOCK_SIZE, POOL_SIZE // shares)

@@ -3,28 +3,45 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from operator import index
+from typing import NamedTuple
 
 from spill._segment import SegmentEncoder
+from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records.gate import Gates, gates_by_number
 from spill.records.keys import key_groups_of, owner_of
 from spill.records.spec import GateSpec
-from spill.rescale._filter import KeyedLane, Lane, Merge, Router
+from spill.rescale._filter import KeyedLane, Lane, Router, WatermarkValve
 from spill.rescale.ownership import Rescale, new_subtasks_among, new_subtasks_of, old_subtasks_of
 from spill.store.channel import ChannelInfo
 
 
-class ChannelStateFilteringHandler:
-    """Says which records to keep: those that `subtask` owns after the rescale.
+class FilterSpec(NamedTuple):
+    gates: dict[int, GateSpec]
+    rescale: Rescale
+    subtask: int
 
-    It holds no state, so one can serve several `SpillingWithFilteringHandler`s.
+
+class ChannelStateFilteringHandler:
+    """Tells a `SpillingWithFilteringHandler` which records to keep: those that one subtask owns after a rescale.
+
+    It never changes, so one can serve several handlers.
+
+    Args:
+        gates: The type and key of each of the operator's inputs, as a list or as a dict by gate number.
+        rescale: The operator's old and new parallelism.
+        subtask: The new subtask whose records are kept.
     """
 
     def __init__(self, gates: Gates, rescale: Rescale, subtask: int) -> None:
-        self._gates = routable(gates, rescale)
-        self._rescale = rescale
-        self._subtask = check_subtask("subtask", subtask, rescale.new)
+        self._spec = FilterSpec(routable(gates, rescale), rescale, check_subtask("subtask", subtask, rescale.new))
+
+
+def filter_spec_of(filter: object) -> FilterSpec:
+    """The one door by which the handlers get behind the public class."""
+    if not isinstance(filter, ChannelStateFilteringHandler):
+        raise UsageError(f"expected a ChannelStateFilteringHandler, not {filter!r:.80}")
+    return filter._spec  # noqa: SLF001
 
 
 def routable(gates: Gates | Mapping[int, GateSpec], rescale: Rescale) -> dict[int, GateSpec]:
@@ -38,9 +55,10 @@ def routable(gates: Gates | Mapping[int, GateSpec], rescale: Rescale) -> dict[in
 
 
 def check_subtask(name: str, subtask: object, parallelism: int) -> int:
-    if not hasattr(subtask, "__index__") or not 0 <= index(subtask) < parallelism:
+    number = int(subtask) if isinstance(subtask, bool) else as_integer(subtask)
+    if number is None or not 0 <= number < parallelism:
         raise UsageError(f"{name} must be from 0 to {parallelism - 1}, not {subtask!r:.40}")
-    return index(subtask)
+    return number
 
 
 class Routing:
@@ -54,49 +72,56 @@ class Routing:
         encoders: Sequence[SegmentEncoder] = (),
         max_bytes: int = 0,
     ) -> None:
-        self._gates = gates
-        self._rescale = rescale
-        self._subtasks = subtasks
+        self.gates = gates
+        self.rescale = rescale
+        self.subtasks = subtasks
         groups = rescale.max_parallelism
         outputs = [self._output(owner_of(group, rescale.new, groups)) for group in range(groups)]
         self._router = Router(list(encoders), outputs, max_bytes)
-        self._merges: defaultdict[tuple[int, int], dict[int, Merge]] = defaultdict(dict)
+        # By gate and new subtask, and then by new channel.
+        self._valves: defaultdict[tuple[int, int], dict[int, WatermarkValve]] = defaultdict(dict)
 
     def _output(self, subtask: int) -> int:
-        return subtask - self._subtasks.start if subtask in self._subtasks else -1
+        return subtask - self.subtasks.start if subtask in self.subtasks else -1
 
     def lane(self, channel: ChannelInfo, old_subtask: int) -> Lane:
-        rescale, gate = self._rescale, self._gates.get(channel.gate)
+        rescale = self.rescale
+        gate = self.gates.get(channel.gate)
         check_subtask("old_subtask", old_subtask, rescale.old)
         if gate is None:
             if rescale.old != rescale.new:
                 raise UsageError(f"gate {channel.gate} has data, but no Gate describes it")
             return Lane(self._router, None, channel, self._output(old_subtask), None)
 
-        new_channel, changed = channel, rescale.old != rescale.new
+        new_channel = channel
+        rescaled = rescale.old != rescale.new
         if gate.senders:
-            check_subtask(f"the channel of gate {channel.gate}, by its senders,", channel.channel, gate.senders[0])
-            new_channel = ChannelInfo(channel.gate, channel.channel % gate.senders[1])
-            changed |= gate.senders[0] != gate.senders[1]
-        merges = partial(self._merges_of, gate, channel, old_subtask) if changed else None
+            old_senders, new_senders = gate.senders
+            check_subtask(f"the channel of gate {channel.gate}, by its senders,", channel.channel, old_senders)
+            new_channel = ChannelInfo(channel.gate, channel.channel % new_senders)
+            rescaled = rescaled or old_senders != new_senders
+        valves = partial(self._valves_of, gate, channel, old_subtask) if rescaled else None
         output = self._output(new_subtasks_of(rescale, gate.partitioner, old_subtask)[0])
         if not gate.is_keyed:
-            return Lane(self._router, gate.plan, new_channel, output, merges)
+            return Lane(self._router, gate.plan, new_channel, output, valves)
         groups = key_groups_of(old_subtask, rescale.old, rescale.max_parallelism)
         by_function = gate.group_of_bytes(rescale.max_parallelism)
-        return KeyedLane(self._router, gate.plan, new_channel, output, merges, groups.start, groups.stop, by_function)
+        return KeyedLane(self._router, gate.plan, new_channel, output, valves, groups.start, groups.stop, by_function)
 
-    def _merges_of(self, gate: GateSpec, channel: ChannelInfo, old_subtask: int) -> list[tuple[int, Merge, int]]:
-        number = channel.channel
-        siblings = range(number % gate.senders[1], *gate.senders) if gate.senders else range(number, number + 1)
+    def _valves_of(
+        self, gate: GateSpec, channel: ChannelInfo, old_subtask: int
+    ) -> list[tuple[int, WatermarkValve, int]]:
+        """A valve has one input for each old channel of each old subtask that goes into its new channel."""
+        old_channels = _merged_channels(gate, channel.channel)
+        new_channel = old_channels.start
         found = []
-        for subtask in new_subtasks_among(self._rescale, gate.partitioner, old_subtask, self._subtasks):
-            old_subtasks = old_subtasks_of(self._rescale, gate.partitioner, subtask)
-            merges = self._merges[channel.gate, subtask]
-            if siblings.start not in merges:
-                merges[siblings.start] = Merge(len(old_subtasks) * len(siblings))
-            member = old_subtasks.index(old_subtask) * len(siblings) + siblings.index(number)
-            found.append((self._output(subtask), merges[siblings.start], member))
+        for subtask in new_subtasks_among(self.rescale, gate.partitioner, old_subtask, self.subtasks):
+            old_subtasks = old_subtasks_of(self.rescale, gate.partitioner, subtask)
+            valves = self._valves[channel.gate, subtask]
+            if new_channel not in valves:
+                valves[new_channel] = WatermarkValve(len(old_subtasks) * len(old_channels))
+            number = old_subtasks.index(old_subtask) * len(old_channels) + old_channels.index(channel.channel)
+            found.append((self._output(subtask), valves[new_channel], number))
         return found
 
     def records(self) -> list[int]:
@@ -105,6 +130,14 @@ class Routing:
 
     def retire(self, old_subtask: int) -> None:
         """Forget the watermarks that only old subtasks before this one could still change."""
-        for gate, subtask in list(self._merges):
-            if old_subtasks_of(self._rescale, self._gates[gate].partitioner, subtask)[-1] < old_subtask:
-                del self._merges[gate, subtask]
+        for gate, subtask in list(self._valves):
+            if old_subtasks_of(self.rescale, self.gates[gate].partitioner, subtask)[-1] < old_subtask:
+                del self._valves[gate, subtask]
+
+
+def _merged_channels(gate: GateSpec, channel: int) -> range:
+    """The old channels that become the same new channel as this one. The first has the new one's number."""
+    if not gate.senders:
+        return range(channel, channel + 1)
+    old_senders, new_senders = gate.senders
+    return range(channel % new_senders, old_senders, new_senders)

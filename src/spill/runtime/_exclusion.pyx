@@ -23,7 +23,8 @@ cdef class Mutex:
     def run(self, work, *arguments):
         cdef unsigned long before
         with self.lock:
-            before, self.holder = self.holder, PyThread_get_thread_ident()
+            before = self.holder
+            self.holder = PyThread_get_thread_ident()
             try:
                 return work(*arguments)
             finally:

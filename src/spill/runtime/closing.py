@@ -8,7 +8,8 @@ class Closing(ABC):
     """A context manager whose `close` is safe to repeat."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what this holds."""
 
     def __enter__(self) -> Self:
         return self

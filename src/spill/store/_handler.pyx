@@ -1,4 +1,4 @@
-"""The way into every handler. Whatever goes wrong in a call ends the handler, so no spill is finished with a gap.
+"""The base of every handler. Whatever goes wrong in a call ends the handler, so no spill is finished with a gap.
 
 It is native, because a Python method can be interrupted before its first line, and so drop a buffer unseen.
 """
@@ -30,12 +30,12 @@ cdef class NativeHandler:
         if self.ended is not None:
             raise UsageError(f"the handler takes no more calls: {self.ended}")
 
-    def _seal(self):
+    def _commit_to_finish(self):
         """The point of no return in `finish`: a second caller is now too late, and no longer ends the handler."""
         self._require_open()
-        self.sealed = True
+        self.committed = True
 
-    def _alone(self, work, *, bint finishing=False):
+    def _guarded(self, work, *, bint finishing=False):
         """Run `work` under the rules of `recover`. With `finishing`, the files are the caller's afterwards."""
         if self.busy or self.ended is not None:
             self.refuse()
@@ -55,7 +55,7 @@ cdef class NativeHandler:
 
     cdef int refuse(self) except -1:
         self._require_open()
-        if self.sealed:
+        if self.committed:
             raise UsageError("the handler takes no more calls: it is finishing")
         # The call that is under way sees this, and removes the files.
         self.ended = f"it failed: {ONE_AT_A_TIME}"
@@ -80,11 +80,17 @@ cdef class NativeHandler:
         return 0
 
     def recover(self, channel, buffer, old_subtask=None):
-        """Take the next buffer of one channel of `old_subtask`. The bytes are copied, so the caller may reuse it."""
-        self.take_alone(channel, buffer, old_subtask)
+        """Take the next buffer of one old channel. Any error ends the handler, and removes what it wrote.
 
-    cdef int take_alone(self, object channel, object buffer, object old_subtask) except -1:
-        """`_alone` for one buffer. A Python call in its place would double the cost of a small one."""
+        Args:
+            channel: The `(gate, channel)` that the buffer was in before the rescale.
+            buffer: Its next bytes, which may be cut anywhere. They are copied, so the caller may reuse the buffer.
+            old_subtask: The subtask whose checkpoint held the buffer. Only an old parallelism of 1 can leave it out.
+        """
+        self.take_guarded(channel, buffer, old_subtask)
+
+    cdef int take_guarded(self, object channel, object buffer, object old_subtask) except -1:
+        """`_guarded` for one buffer. A Python call in its place would double the cost of a small one."""
         if self.busy or self.ended is not None:
             self.refuse()
         self.busy = True

@@ -4,8 +4,8 @@ from spill.files import disk
 from spill.store._appender import Appender
 from spill.store.manifest import BLOCK_SIZE
 
-_MOST_BYTES_UNDER_WAY = 12 * BLOCK_SIZE
-_MOST_BLOCKS_UNDER_WAY = 48
+_MOST_BYTES_QUEUED = 12 * BLOCK_SIZE
+_MOST_BLOCKS_QUEUED = 48
 
 
 class BlockQueue:
@@ -13,7 +13,7 @@ class BlockQueue:
 
     def __init__(self, block_size: int, spills: int) -> None:
         # Evenly spread keys fill the blocks of all spills at about the same moment.
-        self._depth = min(2 + spills, _MOST_BLOCKS_UNDER_WAY, _MOST_BYTES_UNDER_WAY // block_size)
+        self._depth = min(2 + spills, _MOST_BLOCKS_QUEUED, _MOST_BYTES_QUEUED // block_size)
         self._appender: Appender | None = None
         self._total = 0
 
@@ -26,10 +26,12 @@ class BlockQueue:
         if self._appender is None:
             self._appender = Appender()
         self._appender.submit(path, block, size, create)
-        return self._appender.take_back() if len(self._appender) > self._depth else bytearray(len(block))
+        if len(self._appender) > self._depth:
+            return self._appender.take_back()
+        return bytearray(len(block))
 
     def drain(self) -> None:
-        while self._appender:
+        while self._appender is not None and len(self._appender) > 0:
             self._appender.take_back()
         self.stop()
 

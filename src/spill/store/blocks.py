@@ -14,7 +14,7 @@ from spill.store.manifest import BLOCK_SIZE, BlockTable
 
 
 class RemoteReader(Protocol):
-    """Files that are not on this machine."""
+    """Reads files that are not on this machine."""
 
     def size(self, path: str) -> int: ...
 
@@ -75,27 +75,28 @@ class BlockReader:
     def copy(self, number: int, offset: int, target: memoryview) -> None:
         done = 0
         while done < len(target):
-            part = self.view(number, offset + done, len(target) - done)
-            target[done : done + len(part)] = part
-            done += len(part)
+            piece = self.view(number, offset + done, len(target) - done)
+            target[done : done + len(piece)] = piece
+            done += len(piece)
 
     def read(self, number: int, offset: int, size: int) -> bytes:
-        parts = []
+        pieces = []
         while size:
-            parts.append(bytes(self.view(number, offset, size)))
-            offset += len(parts[-1])
-            size -= len(parts[-1])
-        return b"".join(parts)
+            piece = bytes(self.view(number, offset, size))
+            pieces.append(piece)
+            offset += len(piece)
+            size -= len(piece)
+        return b"".join(pieces)
 
     def _open(self, number: int) -> None:
         self._close_file()
         file = self._files[number]
         if self._check_sizes:
             file.check_size()
-        if file.remote and file.blocks:
-            file.remote.expect_blocks(file.path, file.blocks.stored_ends)
-        elif not file.remote:
+        if not file.remote:
             self._descriptor = Descriptor(file.path, os.O_RDONLY)
+        elif file.blocks:
+            file.remote.expect_blocks(file.path, file.blocks.stored_ends)
         self._number = number
 
     def _load(self, file: SegmentFile, offset: int) -> memoryview:

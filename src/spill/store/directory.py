@@ -34,6 +34,18 @@ def refuse_durable(directory: Path) -> None:
         raise OutputExistsError(f"{directory} holds a durable spill: discard it first, or choose another directory")
 
 
+def delete_spill(directory: Path, identity: str) -> None:
+    if not (directory / MANIFEST).exists():
+        return
+    lock = lock_directory(directory)
+    try:
+        # Someone else may have discarded this spill, and written another in its place.
+        if read_manifest(directory).identity == identity:
+            clear(directory, durable=True)
+    finally:
+        lock.release()
+
+
 def clear(directory: Path, *, durable: bool) -> None:
     """Remove a spill's files and nothing else. The manifest goes first, so what is left reads as unfinished."""
     try:

@@ -23,11 +23,11 @@ os.register_at_fork(after_in_child=_replace_mutex)
 class Grants:
     """Runs a clean-up once, when the last grant is released, and only in the process that asked for it."""
 
-    def __init__(self, clean_up: Callable[[], None] | None) -> None:
+    def __init__(self, clean_up: Callable[[], None] | None = None) -> None:
         self._held: set[object] = set()
         self._began = False
         self._clean_up = clean_up
-        self._was_asked = clean_up is not None
+        self._had_clean_up = clean_up is not None
         self._pid = os.getpid()
 
     @property
@@ -36,8 +36,11 @@ class Grants:
 
     def take(self) -> object:
         grant = object()
-        _mutex.run(self._add, grant)
+        self.add(grant)
         return grant
+
+    def add(self, grant: object) -> None:
+        _mutex.run(self._add, grant)
 
     def _add(self, grant: object) -> None:
         if self._ended:
@@ -58,12 +61,12 @@ class Grants:
 
     def when_ended(self, clean_up: Callable[[], None]) -> None:
         """Only the first clean-up counts: by the time of a second, the directory may hold another spill."""
-        _mutex.run(self._ask, clean_up)
+        _mutex.run(self._set_clean_up, clean_up)
         self._run_if_ended()
 
-    def _ask(self, clean_up: Callable[[], None]) -> None:
-        if not self._was_asked:
-            self._clean_up, self._was_asked = clean_up, True
+    def _set_clean_up(self, clean_up: Callable[[], None]) -> None:
+        if not self._had_clean_up:
+            self._clean_up, self._had_clean_up = clean_up, True
 
     def _run_if_ended(self) -> None:
         clean_up = _mutex.run(self._claim_clean_up)
@@ -81,10 +84,11 @@ class Grant:
     """A grant that is also released when its holder drops it."""
 
     def __init__(self, grants: Grants) -> None:
-        self._grants, self._token = grants, object()
+        self._grants = grants
+        self._token = object()
         # Before it is taken, so that no interrupt can leave a grant that nothing releases.
         self._finalizer = Finalizer(partial(grants.release, self._token))
-        _mutex.run(grants._add, self._token)
+        grants.add(self._token)
 
     def release(self) -> None:
         self._grants.release(self._token)

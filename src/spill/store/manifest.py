@@ -1,19 +1,21 @@
 """`manifest.json`: what a spill holds, and the checksums that prove it. `docs/format.md` describes the fields."""
 
+import errno
 import json
+import os
 import re
 from array import array
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
+from itertools import chain
 from pathlib import Path
-from types import NoneType
-from typing import Any, TypeVar
+from typing import Any
 
 import xxhash
 
+from spill.arguments import as_integer
 from spill.errors import CorruptionError, UnsupportedError, UsageError
 from spill.files import disk
-from spill.store.channel import ChannelInfo
 
 VERSION = 1
 MANIFEST = "manifest.json"
@@ -23,8 +25,7 @@ BLOCK_SIZE = 1 << 20
 COMPRESSIONS = (None, "zstd")
 _MAX_STORED_BLOCK = BLOCK_SIZE + BLOCK_SIZE // 64
 _MAX_PARALLELISM = 1 << 15
-
-T = TypeVar("T")
+_MAX_INDEX = (1 << 31) - 1
 
 
 def segment_name(number: int, compression: str | None) -> str:
@@ -76,8 +77,10 @@ class Origin:
     operator: str | None = None
 
     def __post_init__(self) -> None:
-        if not (type(self.checkpoint_id) in (int, NoneType) and isinstance(self.operator, str | None)):
+        checkpoint_id = as_integer(self.checkpoint_id)
+        if (checkpoint_id is None and self.checkpoint_id is not None) or not isinstance(self.operator, str | None):
             raise UsageError("checkpoint_id is a whole number, and operator is text")
+        object.__setattr__(self, "checkpoint_id", checkpoint_id)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,10 +95,10 @@ class GateEntry:
     unnamed_key: bool = field(default=False, compare=False)
 
     def document(self) -> dict[str, object]:
-        fields = asdict(self)
+        document = asdict(self)
         if not self.unnamed_key:
-            del fields["unnamed_key"]
-        return fields
+            del document["unnamed_key"]
+        return document
 
 
 @dataclass(slots=True)
@@ -144,79 +147,66 @@ def parse_manifest(data: bytes, path: disk.StrPath) -> Manifest:
             raise UnsupportedError(f"{path}: this release does not know the compression {compression!r:.20}")
         return _from_document(document, identity)
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        offset = getattr(error, "pos", getattr(error, "start", 0))
+        offset = getattr(error, "pos", getattr(error, "start", 0))  # of bad JSON, or of bad UTF-8
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
         raise CorruptionError(path, offset, f"the manifest is damaged: {cause}") from None
 
 
 def _from_document(document: dict[str, Any], identity: str) -> Manifest:
+    from msgspec import convert  # here, so that only those who open a spill pay for the import
+
     compression = document["compression"]
     if compression not in COMPRESSIONS:
         raise ValueError(f"the compression {compression!r:.20} is unknown")
-    return Manifest(
-        durable=_typed(document["durable"], bool),
+    manifest = Manifest(
+        durable=convert(document["durable"], bool),
         compression=compression,
-        origin=_origin(document),
-        gates={_index(gate["gate"]): _gate_entry(gate) for gate in document["gates"]},
-        channels=[ChannelInfo(_index(gate), _index(channel)) for gate, channel in document["channels"]],
-        files=[_block_table(file, number, compression) for number, file in enumerate(document["files"])],
+        origin=convert(_fields_of(Origin, document), Origin),
+        channels=convert(document["channels"], list[tuple[int, int]]),
         identity=identity,
     )
+    for gate in document["gates"]:
+        entry = _fields_of(GateEntry, {"unnamed_key": False, **gate})
+        manifest.gates[convert(gate["gate"], int)] = convert(entry, GateEntry)
+    for number, file in enumerate(document["files"]):
+        name = segment_name(number, compression)
+        if file["name"] != name or not file["blocks"]:
+            raise ValueError(f"file {number} must be {name}, with at least one block")
+        rows = convert(file["blocks"], list[tuple[int, int, str]])
+        manifest.files.append(_block_table(name, rows, compression))
+    _check_ranges(manifest)
+    return manifest
 
 
-def _origin(document: dict[str, Any]) -> Origin:
-    groups = _within(document, "max_parallelism", 1, _MAX_PARALLELISM)
-    parallelism = _within(document, "parallelism", 1, groups or _MAX_PARALLELISM)
-    subtask = _within(document, "subtask", 0, (parallelism or _MAX_PARALLELISM) - 1)
-    checkpoint_id, operator = _optional(document["checkpoint_id"], int), _optional(document["operator"], str)
-    return Origin(subtask, parallelism, groups, checkpoint_id, operator)
+def _fields_of(kind: type, document: dict[str, Any]) -> dict[str, Any]:
+    """Each must be there, even if it has a default. Those that this release does not know are passed over."""
+    return {each.name: document[each.name] for each in fields(kind)}
 
 
-def _within(fields: dict[str, Any], name: str, least: int, most: int) -> int | None:
-    number = _optional(fields[name], int)
-    if number is not None and not least <= number <= most:
-        raise ValueError(f"{name} is {number!r:.40}, not from {least} to {most}")
-    return number
-
-
-def _index(value: object) -> int:
-    if not 0 <= (number := _typed(value, int)) < 1 << 31:
-        raise ValueError(f"no gate or channel has the number {number!r:.40}")
-    return number
-
-
-def _gate_entry(gate: dict[str, Any]) -> GateEntry:
-    return GateEntry(
-        type=_typed(gate["type"], str),
-        key=_optional(gate["key"], str),
-        key_as=_optional(gate["key_as"], str),
-        partitioner=_typed(gate["partitioner"], str),
-        senders=_within(gate, "senders", 1, _MAX_PARALLELISM),
-        unnamed_key=_typed(gate.get("unnamed_key", False), bool),
-    )
-
-
-def _block_table(file: dict[str, Any], number: int, compression: str | None) -> BlockTable:
-    name = segment_name(number, compression)
-    if file["name"] != name or not file["blocks"]:
-        raise ValueError(f"file {number} must be {name}, with at least one block")
+def _block_table(name: str, rows: list[tuple[int, int, str]], compression: str | None) -> BlockTable:
     table = BlockTable()
-    for plain, stored, checksum in file["blocks"]:
-        fits = 0 < _typed(plain, int) <= BLOCK_SIZE and 0 < _typed(stored, int) <= _MAX_STORED_BLOCK
+    for plain, stored, checksum in rows:
+        fits = 0 < plain <= BLOCK_SIZE and 0 < stored <= _MAX_STORED_BLOCK
         if not fits or (compression is None and plain != stored):
             raise ValueError(f"{name} cannot have a block of {plain} bytes stored in {stored}")
         table.add(plain, stored, int(checksum, 16))
     return table
 
 
-def _typed(value: object, kind: type[T]) -> T:
-    if type(value) is not kind:
-        raise ValueError(f"{value!r:.40} is no {kind.__name__}")
-    return value
+def _check_ranges(manifest: Manifest) -> None:
+    origin = manifest.origin
+    _check_range("max_parallelism", origin.max_parallelism, 1, _MAX_PARALLELISM)
+    _check_range("parallelism", origin.parallelism, 1, origin.max_parallelism or _MAX_PARALLELISM)
+    _check_range("subtask", origin.subtask, 0, (origin.parallelism or _MAX_PARALLELISM) - 1)
+    for gate in manifest.gates.values():
+        _check_range("senders", gate.senders, 1, _MAX_PARALLELISM)
+    for number in chain(manifest.gates, *manifest.channels):
+        _check_range("the number of a gate or channel", number, 0, _MAX_INDEX)
 
 
-def _optional(value: object, kind: type[T]) -> T | None:
-    return None if value is None else _typed(value, kind)
+def _check_range(name: str, number: int | None, least: int, most: int) -> None:
+    if number is not None and not least <= number <= most:
+        raise ValueError(f"{name} is {number!r:.40}, not from {least} to {most}")
 
 
 def no_manifest(path: disk.StrPath) -> CorruptionError:
@@ -230,6 +220,6 @@ def read_manifest(directory: Path) -> Manifest:
             data = path.read_bytes()
     except FileNotFoundError:
         if not directory.is_dir():
-            raise FileNotFoundError(2, "No such file or directory", str(directory)) from None
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(directory)) from None
         raise no_manifest(path) from None
     return parse_manifest(data, path)

@@ -1,4 +1,4 @@
-"""A place in a spill, and the form in which callers store it."""
+"""A point in a spill, and the form in which callers store it."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,18 +9,19 @@ from spill.store.manifest import checksum_of
 
 VERSION = 1
 Position = dict[str, Any]
-Channels = frozenset[ChannelInfo] | None
+# The channels that a reader follows. None stands for all.
+ChannelSet = frozenset[ChannelInfo] | None
 
 
-class Place(NamedTuple):
-    """`consumed` bytes into the body of the segment whose header is at plain byte `offset` of a file."""
+class SpillOffset(NamedTuple):
+    """`consumed` bytes into the body of the segment whose header is at plain byte `header` of a file."""
 
     file: int = 0
-    offset: int = 0
+    header: int = 0
     consumed: int = 0
 
 
-def channel_set(channels: Iterable[tuple[int, int]] | None) -> Channels:
+def channel_set(channels: Iterable[tuple[int, int]] | None) -> ChannelSet:
     if channels is None:
         return None
     try:
@@ -29,25 +30,33 @@ def channel_set(channels: Iterable[tuple[int, int]] | None) -> Channels:
         raise UsageError(f"channels must be a collection of ChannelInfo, not {channels!r}") from None
 
 
-def to_position(identity: str, place: Place, channels: Channels) -> Position:
-    position: Position = {"version": VERSION, "spill": identity, **place._asdict()}
+def to_position(identity: str, offset: SpillOffset, channels: ChannelSet) -> Position:
+    position: Position = {
+        "version": VERSION,
+        "spill": identity,
+        "file": offset.file,
+        "offset": offset.header,
+        "consumed": offset.consumed,
+    }
     if channels is not None:
         position["channels"] = [[int(gate), int(channel)] for gate, channel in sorted(channels)]
     # An offset that was changed in storage would be read as a header, and yield plausible nonsense.
     return {**position, "checksum": checksum_of(position)}
 
 
-def from_position(identity: str, position: Mapping[str, Any]) -> tuple[Place, Channels]:
+def from_position(identity: str, position: Mapping[str, Any]) -> tuple[SpillOffset, ChannelSet]:
     try:
         fields = dict(position)
         if fields["version"] != VERSION:
             raise UnsupportedError(f"the position has version {fields['version']!r:.20}; this release reads {VERSION}")
-        intact = fields.pop("checksum") == checksum_of(fields)
-        spill, place = fields["spill"], Place(*(fields[name] for name in Place._fields))
+        checksum = fields.pop("checksum")
+        intact = checksum == checksum_of(fields)
+        spill = fields["spill"]
+        offset = SpillOffset(fields["file"], fields["offset"], fields["consumed"])
     except (KeyError, TypeError, ValueError):
         raise UsageError(f"{position!r:.200} is no position") from None
     if spill != identity:
         raise UsageError(f"the position is from another spill: {spill!r:.40}, not {identity!r}")
-    if not intact or not all(type(number) is int and number >= 0 for number in place):
+    if not intact or not all(type(number) is int and number >= 0 for number in offset):
         raise UsageError("the position was changed after it was taken: it does not match its checksum")
-    return place, channel_set(fields.get("channels"))
+    return offset, channel_set(fields.get("channels"))

@@ -1,214 +1,154 @@
-"""Reading a spill forward, and resuming it.
+"""Reading a spill forward, and resuming it: the public faces of a cursor.
 
-A call that moves a reader runs in its turn, and moves it back if an interrupt comes before the caller has the result.
-It notes where it was only once it has the turn, so that a second thread that is refused moves nothing back.
+A call that moves a reader runs under its guard, and moves it back if an interrupt comes before the caller has the
+result. It notes where it was only under the guard, so that a second thread that is refused moves nothing back.
 Each public method has that `try` itself: an interrupt could fall between a shared helper's return and its own.
 """
 
 import threading
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Self
+from operator import index
+from typing import TYPE_CHECKING, Self
 
-from spill._segment import scan_header
 from spill.errors import UsageError
 from spill.runtime._exclusion import ResourceGuard
 from spill.runtime.closing import Closing
-from spill.store.blocks import BlockReader, SegmentFile
-from spill.store.channel import ChannelInfo
-from spill.store.grants import Grant, Grants
-from spill.store.manifest import Manifest
-from spill.store.position import Channels, Place, Position, to_position
+from spill.store.cursor import Body, SpillCursor
+from spill.store.grants import Grant
+from spill.store.position import ChannelSet, Position, SpillOffset, to_position
+from spill.store.spill_files import SpillFiles
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-HEADER_SIZE = 12
-
-
-class SpillFiles(NamedTuple):
-    """What a state shares with its readers and snapshots."""
-
-    # A URL for files that are elsewhere, and None for bare ones.
-    location: Path | str | None
-    manifest: Manifest
-    files: Sequence[SegmentFile]
-    grants: Grants
-
-    @property
-    def identity(self) -> str:
-        return self.manifest.identity
-
 
 class Segment:
-    """A run of one channel's bytes, valid until its reader moves on.
+    """A run of one channel's bytes, which a reader yields. It is valid until that reader moves on or is closed.
 
-    `length` counts from where the reader started, if that was inside this body.
+    Attributes:
+        channel: The `ChannelInfo` that the bytes belong to.
+        length: How many bytes the segment has. If the reader started inside it, this counts from there.
     """
 
-    __slots__ = ("_at", "_end", "_file", "_header", "_reader", "channel", "length")
+    __slots__ = ("_body", "_cursor", "_guard", "channel", "length")
 
-    def __init__(self, reader: "FetchedChannelStateReader", place: Place, channel: ChannelInfo, size: int) -> None:
-        self._reader = reader
-        self._file, self._header, consumed = place
-        self._at = self._header + HEADER_SIZE + consumed
-        self._end = self._header + HEADER_SIZE + size
-        self.channel = channel
-        self.length = size - consumed
+    def __init__(self, cursor: SpillCursor, body: Body, guard: ResourceGuard) -> None:
+        self._cursor = cursor
+        self._body = body
+        self._guard = guard
+        self.channel = body.channel
+        self.length = body.length
 
     @property
     def remaining(self) -> int:
-        return self._end - self._at
+        """How many bytes have not been read yet."""
+        return self._body.end - self._body.at
 
     def read(self, size: int | None = -1) -> bytes:
-        """The next `size` bytes, or all the rest. Fewer come only at the end of the body."""
+        """Read the next bytes. Fewer than `size` come only at the end of the segment.
+
+        Args:
+            size: How many bytes to read. None or a negative number reads all the rest.
+        """
         before: list[int] = []
         try:
-            return self._reader._turn.run(self._read, size, before)
+            return self._guard.run(self._read, size, before)
         except BaseException:
             if before:
-                self._at = before[0]
+                self._body.at = before[0]
             raise
 
     def _read(self, size: int | None, before: list[int]) -> bytes:
-        before.append(self._at)
-        size = self.remaining if size is None or size < 0 else min(size, self.remaining)
-        data = self._blocks().read(self._file, self._at, size)
-        self._advance(size)
-        return data
+        body = self._body
+        before.append(body.at)
+        if size is None or not 0 <= size < body.remaining:
+            size = body.remaining
+        return self._cursor.read(body, index(size))
 
     def readinto(self, buffer: "Buffer") -> int:
-        """Fill `buffer` as far as the body goes, and return the count of bytes."""
+        """Read the next bytes into the caller's memory.
+
+        Args:
+            buffer: A writable buffer, which is filled as far as the segment goes.
+
+        Returns:
+            How many bytes were read, which is 0 at the end of the segment.
+        """
         before: list[int] = []
         try:
-            return self._reader._turn.run(self._readinto, buffer, before)
+            return self._guard.run(self._readinto, buffer, before)
         except BaseException:
             if before:
-                self._at = before[0]
+                self._body.at = before[0]
             raise
 
     def _readinto(self, buffer: "Buffer", before: list[int]) -> int:
-        before.append(self._at)
-        target = memoryview(buffer).cast("B")[: self._end - self._at]
-        self._blocks().copy(self._file, self._at, target)
-        self._advance(len(target))
-        return len(target)
-
-    def _advance(self, size: int) -> None:
-        self._blocks()  # if another thread closed the reader meanwhile, its descriptor may be another file's
-        self._at += size
+        before.append(self._body.at)
+        return self._cursor.read_into(self._body, memoryview(buffer).cast("B"))
 
     def commit(self) -> None:
-        """Publish the reader's current position."""
-        self._blocks()
-        self._reader._committed = self._place()
-
-    def _borrow(self) -> memoryview:
-        """The next bytes up to the end of their block, without a copy. They are valid until the next read."""
-        view = self._blocks().view(self._file, self._at, self.remaining)
-        self._at += len(view)
-        return view
-
-    def _blocks(self) -> BlockReader:
-        if self._reader._segment is not self or self._reader._closed:
-            raise UsageError("this segment is stale: its reader has moved on or is closed")
-        return self._reader._blocks
-
-    def _place(self) -> Place:
-        if self._at == self._end:
-            return Place(self._file, self._end)
-        return Place(self._file, self._header, self._at - self._header - HEADER_SIZE)
+        """Mark all that was read so far as done, so that the reader's next snapshot starts after it."""
+        self._cursor.require_current(self._body)
+        self._cursor.commit()
 
 
 class FetchedChannelStateReader(Closing):
-    """Iterates over segments, forward only, for one thread at a time.
+    """Iterates over a spill's `Segment`s, forward only, for one thread at a time.
 
-    A body may be passed over untouched, but not left half read.
+    Get one from `FetchedChannelState.reader`. A segment may be passed over untouched, but not left half read.
+    The reader keeps the spill's files alive until it is closed or dropped.
     """
 
-    def __init__(self, spill: SpillFiles, start: Place, channels: Channels) -> None:
-        self._spill = spill
-        self._channels = channels
-        self._next = self._committed = start
-        self._segment: Segment | None = None
-        self._blocks = BlockReader(spill.files)
-        self._closed = False
-        self._turn = ResourceGuard("a reader is used by one thread at a time")
-        self._grant = Grant(spill.grants)
+    def __init__(self, cursor: SpillCursor) -> None:
+        self._cursor = cursor
+        self._guard = ResourceGuard("a reader is used by one thread at a time")
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Segment:
-        before: list[tuple[Place, Segment | None]] = []
+        before: list[tuple[SpillOffset, Body | None]] = []
         try:
-            return self._turn.run(self._move_on, before)
+            return self._guard.run(self._next_segment, before)
         except StopIteration:
             raise
         except BaseException:
             if before:
-                self._next, self._segment = before[0]
+                self._cursor.upcoming, self._cursor.body = before[0]
             raise
 
-    def _move_on(self, before: list[tuple[Place, Segment | None]]) -> Segment:
-        before.append((self._next, self._segment))
-        self._require_open()
-        if last := self._segment:
-            if 0 < last.remaining < last.length:
-                raise UsageError(f"the segment of {last.channel} is half read: {last.remaining} bytes remain")
-            self._next, self._segment = Place(last._file, last._end), None
-        files = self._spill.files
-        while self._next.file < len(files):
-            number, offset, consumed = self._next
-            file = files[number]
-            if offset >= file.size:
-                self._next = Place(number + 1)
-                continue
-            header = self._blocks.read(number, offset, min(HEADER_SIZE, file.size - offset))
-            gate, index, size = scan_header(header, file.size - offset, file.path, offset)
-            if consumed >= size:
-                raise UsageError(f"the position lies outside the segment at byte {offset} of {file.path}")
-            channel = ChannelInfo(gate, index)
-            if self._channels is None or channel in self._channels:
-                self._segment = Segment(self, self._next, channel, size)
-                return self._segment
-            self._next = Place(number, offset + HEADER_SIZE + size)
-        raise StopIteration
-
-    def _segment_from(self, place: Place) -> Segment:
-        """The segment whose next byte is the first from `place` on, wherever the reader was."""
-        if self._segment and self._segment.remaining and self._segment._place() == place:
-            return self._segment
-        self._segment, self._next = None, place
-        return self._move_on([])
+    def _next_segment(self, before: list[tuple[SpillOffset, Body | None]]) -> Segment:
+        cursor = self._cursor
+        before.append((cursor.upcoming, cursor.body))
+        body = cursor.next_body()
+        if body is None:
+            raise StopIteration
+        return Segment(cursor, body, self._guard)
 
     def commit(self) -> None:
-        """Publish the current position, which may lie inside a body."""
-        self._require_open()
-        self._committed = self._segment._place() if self._segment else self._next
+        """Mark all that was read so far as done, also inside a segment. The next snapshot starts after it."""
+        self._cursor.commit()
 
     def snapshot(self) -> "FetchedChannelStateSnapshot":
-        """A resume point at the committed position. Any thread may call this."""
-        self._require_open()
-        return FetchedChannelStateSnapshot(self._spill, self._committed, self._channels)
-
-    def _require_open(self) -> None:
-        if self._closed:
-            raise UsageError("the reader is closed")
+        """Take a resume point at the last commit. Any thread may call this, and the caller must close the result."""
+        cursor = self._cursor
+        cursor.require_open()
+        return FetchedChannelStateSnapshot(cursor.spill, cursor.committed, cursor.channels)
 
     def close(self) -> None:
-        self._closed = True
-        self._segment = None
-        self._blocks.close()
-        self._grant.release()
+        """Close the open file, and release the reader's grant. It is safe to repeat."""
+        self._cursor.close()
 
 
 class FetchedChannelStateSnapshot(Closing):
-    """A resume point that keeps the files alive, and can be read once."""
+    """A point to resume reading from, which can be read once.
 
-    def __init__(self, spill: SpillFiles, place: Place, channels: Channels) -> None:
+    Get one from `FetchedChannelStateReader.snapshot`. It keeps the spill's files alive until it is read, closed or
+    dropped.
+    """
+
+    def __init__(self, spill: SpillFiles, offset: SpillOffset, channels: ChannelSet) -> None:
         self._spill = spill
-        self._place = place
+        self._offset = offset
         self._channels = channels
         self._used = threading.Lock()
         self._grant = Grant(spill.grants)
@@ -216,17 +156,18 @@ class FetchedChannelStateSnapshot(Closing):
     @property
     def position(self) -> Position:
         """A small JSON-able value for `state.reader(start=...)`, in this process or another."""
-        return to_position(self._spill.identity, self._place, self._channels)
+        return to_position(self._spill.identity, self._offset, self._channels)
 
     def reader(self) -> FetchedChannelStateReader:
-        """The reader takes over this snapshot's grant."""
+        """Start reading from this point. The reader takes over the snapshot's grant, and the caller must close it."""
         if not self._used.acquire(blocking=False):
             raise UsageError("the snapshot was already read or closed")
         # Take before releasing: a count of zero deletes the files.
-        reader = FetchedChannelStateReader(self._spill, self._place, self._channels)
+        cursor = SpillCursor(self._spill, self._offset, self._channels)
         self._grant.release()
-        return reader
+        return FetchedChannelStateReader(cursor)
 
     def close(self) -> None:
+        """Release the snapshot's grant. Its `position` stays valid."""
         self._used.acquire(blocking=False)
         self._grant.release()

@@ -2,7 +2,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import xxhash
 
@@ -11,61 +11,53 @@ from spill.files import disk
 from spill.runtime.closing import Closing
 from spill.store.blocks import RemoteReader, SegmentFile
 from spill.store.channel import ChannelInfo
-from spill.store.directory import clear, lock_directory
+from spill.store.cursor import open_cursor
+from spill.store.directory import delete_spill
 from spill.store.grants import Grants
-from spill.store.manifest import MANIFEST, Manifest, read_manifest, segment_name
-from spill.store.position import Place, channel_set, from_position
-from spill.store.reader import FetchedChannelStateReader, SpillFiles
+from spill.store.manifest import Manifest, read_manifest
+from spill.store.reader import FetchedChannelStateReader
+from spill.store.spill_files import SpillFiles, listed_files
 
+# Bare files have no checksums, so their sizes and this many bytes at each end identify them.
 _IDENTIFYING_BYTES = 1 << 16
 
 
 class FetchedChannelState(Closing):
     """A finished spill. Get one from a handler's `finish()`, from `open` or from `from_files`.
 
-    It comes with one grant, which `close()` releases. Each reader, snapshot and `Replay` holds its own. The files
-    of a spill that is not durable go with the last grant.
+    A *grant* keeps the spill's files alive. The state comes with one, which `close()` releases. Each reader,
+    snapshot and `Replay` holds its own. The files of a spill that is not durable go with the last grant.
     """
 
-    _directory: Path | None
-    _spill: SpillFiles
-    _own: object
-    _acquired: list[object]
-
-    def __init__(self) -> None:
-        raise UsageError("use FetchedChannelState.open(directory), .from_files(paths) or a handler's finish()")
-
-    @classmethod
-    def _of(
-        cls,
-        directory: Path | str | None,
-        manifest: Manifest,
-        clean_up: Callable[[], None] | None = None,
-        bare_files: Iterable[SegmentFile] = (),
-        elsewhere: RemoteReader | None = None,
-    ) -> "FetchedChannelState":
-        """`directory` is a URL for files that are `elsewhere`, and None for bare ones."""
-        compression = manifest.compression
-        files = list(bare_files) or [
-            SegmentFile(f"{directory}/{segment_name(n, compression)}", t.plain_size, t, bool(compression), elsewhere)
-            for n, t in enumerate(manifest.files)
-        ]
-        self = cls.__new__(cls)
-        self._directory = directory if isinstance(directory, Path) else None
-        self._spill = SpillFiles(directory, manifest, files, Grants(clean_up))
-        self._own = self._spill.grants.take()
-        self._acquired = []
-        return self
+    def __init__(self, *, _spill: SpillFiles | None = None) -> None:
+        if _spill is None:
+            raise UsageError("use FetchedChannelState.open(directory), .from_files(paths) or a handler's finish()")
+        self._spill = _spill
+        self._own_grant = _spill.grants.take()
+        self._acquired: list[object] = []
 
     @classmethod
-    def open(cls, directory: disk.StrPath) -> "FetchedChannelState":
-        """Open a finished spill. Its files stay until `discard()` is called."""
+    def open(cls, directory: disk.StrPath) -> Self:
+        """Open a finished spill. Its files stay until `discard()` is called.
+
+        Args:
+            directory: The local directory that holds its `manifest.json`.
+
+        Raises:
+            CorruptionError: The manifest is missing or damaged.
+            UnsupportedError: The spill is of a later format.
+        """
         path = Path(directory).absolute()
-        return cls._of(path, read_manifest(path))
+        manifest = read_manifest(path)
+        return cls(_spill=SpillFiles(path, manifest, listed_files(path, manifest), Grants()))
 
     @classmethod
-    def from_files(cls, paths: Iterable[disk.StrPath]) -> "FetchedChannelState":
-        """Read bare segment files in the given order. They have no checksums, and are never deleted."""
+    def from_files(cls, paths: Iterable[disk.StrPath]) -> Self:
+        """Open bare segment files, such as Flink's own. They have no checksums, and are never deleted.
+
+        Args:
+            paths: The files, in the order in which they are to be read.
+        """
         if isinstance(paths, str | os.PathLike):
             raise UsageError("from_files takes a list of paths, not one path")
         files = []
@@ -77,15 +69,17 @@ class FetchedChannelState(Closing):
                 for offset in (0, max(0, size - _IDENTIFYING_BYTES)):
                     identity.update(os.pread(descriptor, _IDENTIFYING_BYTES, offset))
             files.append(SegmentFile(str(Path(path).absolute()), size))
-        return cls._of(None, Manifest(identity=identity.hexdigest()), bare_files=files)
+        return cls(_spill=SpillFiles(None, Manifest(identity=identity.hexdigest()), files, Grants()))
 
     @property
     def directory(self) -> Path | None:
-        """None for bare files."""
-        return self._directory
+        """The spill's directory, or None for bare files."""
+        location = self._spill.location
+        return location if isinstance(location, Path) else None
 
     @property
     def files(self) -> list[Path]:
+        """The segment files, in order. An empty spill has none."""
         return [Path(file.path) for file in self._spill.files]
 
     @property
@@ -99,22 +93,13 @@ class FetchedChannelState(Closing):
     def reader(
         self, *, channels: Iterable[tuple[int, int]] | None = None, start: Mapping[str, Any] | None = None
     ) -> FetchedChannelStateReader:
-        """Read all channels or only `channels`, from the beginning or from a saved position."""
-        wanted, place = channel_set(channels), Place()
-        if start is not None:
-            place, followed = from_position(self._spill.identity, start)
-            if wanted is None:
-                wanted = followed
-            elif followed is not None and not wanted <= followed:
-                raise UsageError("the position is from a reader of other channels, which skipped the data of these")
-            # A position at or past a cut must not look like a clean end.
-            grant = self._spill.grants.take()  # files that went with the last grant are no damage
-            try:
-                for file in self._spill.files:
-                    file.check_size()
-            finally:
-                self._spill.grants.release(grant)
-        return FetchedChannelStateReader(self._spill, place, wanted)
+        """Start reading the spill's segments. The caller must close the reader.
+
+        Args:
+            channels: Read only these `(gate, channel)` pairs. The default is all, or those that `start` was for.
+            start: A saved `position` of a snapshot or a `Replay` of this spill. The default is the beginning.
+        """
+        return FetchedChannelStateReader(open_cursor(self._spill, channels, start))
 
     def acquire(self) -> None:
         """Take one more grant, to be given back with `release()`."""
@@ -125,39 +110,37 @@ class FetchedChannelState(Closing):
         try:
             grant = self._acquired.pop()
         except IndexError:
-            grant = self._own
+            grant = self._own_grant
         if not self._spill.grants.release(grant):
             raise UsageError("release() was called more often than grants were taken")
 
     def close(self) -> None:
-        self._spill.grants.release(self._own)
+        """Release the grant that this state came with. It is safe to repeat, and open readers go on."""
+        self._spill.grants.release(self._own_grant)
 
     def discard(self) -> None:
         """Close this state, and have the files deleted with the last grant even if they are durable."""
-        if self._directory is None:
+        if self.directory is None:
             raise UsageError("bare files are never deleted")
-        self._spill.grants.when_ended(partial(_delete, self._directory, self._spill.identity))
+        self._spill.grants.when_ended(partial(delete_spill, self.directory, self._spill.identity))
         self.close()
 
     def __repr__(self) -> str:
         return f"<FetchedChannelState of {len(self._spill.files)} files in {self._spill.location}>"
 
 
-# The two doors by which other rooms get behind the public class.
-state_of = FetchedChannelState._of  # noqa: SLF001
+def state_of(
+    directory: Path | str | None,
+    manifest: Manifest,
+    clean_up: Callable[[], None] | None = None,
+    bare_files: Iterable[SegmentFile] = (),
+    elsewhere: RemoteReader | None = None,
+) -> FetchedChannelState:
+    """`directory` is a URL for files that are read through `elsewhere`, and None for bare ones."""
+    files = list(bare_files) or listed_files(directory, manifest, elsewhere)
+    return FetchedChannelState(_spill=SpillFiles(directory, manifest, files, Grants(clean_up)))
 
 
 def files_of(state: FetchedChannelState) -> SpillFiles:
+    """The one door by which other modules get behind the public class."""
     return state._spill  # noqa: SLF001
-
-
-def _delete(directory: Path, identity: str) -> None:
-    if not (directory / MANIFEST).exists():
-        return
-    lock = lock_directory(directory)
-    try:
-        # Someone else may have discarded this spill, and written another in its place.
-        if read_manifest(directory).identity == identity:
-            clear(directory, durable=True)
-    finally:
-        lock.release()

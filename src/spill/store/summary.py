@@ -15,7 +15,14 @@ VERSION = 1
 
 @dataclass(frozen=True, slots=True)
 class Share:
-    """What one new subtask got. `spill` is its spill's identity."""
+    """What one new subtask got in a rescale.
+
+    Attributes:
+        subtask: The subtask's index. Its spill is in the directory `subtask-N`.
+        records: How many records it got.
+        bytes: The size of its segment files before compression.
+        spill: The identity of its spill, which is the checksum in the spill's manifest.
+    """
 
     subtask: int
     records: int
@@ -25,7 +32,18 @@ class Share:
 
 @dataclass(frozen=True, slots=True)
 class Rescaled:
-    """What `rescale` wrote. The operator and the old parallelism are None if nothing named an operator."""
+    """What `rescale` wrote. The output's `rescale.json` holds the same.
+
+    If nothing was in flight and no operator was named, `operator`, `old_parallelism` and `max_parallelism` are None.
+
+    Attributes:
+        checkpoint_id: The number of the checkpoint that the data came from, if it is known.
+        operator: The id of the operator that receives the data, if it is known.
+        old_parallelism: How many subtasks the operator had.
+        parallelism: How many subtasks it has now.
+        max_parallelism: Its count of key groups.
+        subtasks: A `Share` for each new subtask, in order.
+    """
 
     checkpoint_id: int | None
     operator: str | None
@@ -43,15 +61,17 @@ class Summary(NamedTuple):
 
 
 def encode_summary(rescaled: Rescaled, operator_name: str | None) -> bytes:
-    named = {} if operator_name is None else {"operator_name": operator_name}
-    document = {"version": VERSION, **asdict(rescaled), **named}
+    document = {"version": VERSION, **asdict(rescaled)}
+    if operator_name is not None:
+        document["operator_name"] = operator_name
     return json.dumps({**document, "checksum": checksum_of(document)}, indent=1).encode() + b"\n"
 
 
 def summary_listing(storage: Storage, directory: str, spill: str) -> Summary | None:
     """The summary in `directory`, if it has a sound one that lists the spill of this identity."""
     with suppress(SpillError, OSError):  # one spill can be read without it
-        if (summary := read_summary(storage, directory)) and spill in summary.spills.values():
+        summary = read_summary(storage, directory)
+        if summary and spill in summary.spills.values():
             return summary
     return None
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import xxhash
 
 from spill._segment import SegmentEncoder
+from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.files import disk
 from spill.files.locks import DirectoryLock
@@ -29,14 +30,14 @@ from spill.store.manifest import (
     Origin,
     segment_name,
 )
-from spill.store.state import FetchedChannelState
+from spill.store.state import FetchedChannelState, state_of
 
 MAX_FILE_SIZE = 64 << 20
 _UNLIMITED = (1 << 63) - 1
-_REMOVERS = 8
+_REMOVAL_THREADS = 8
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WriteOptions:
     durable: bool = False
     compression: str | None = None
@@ -46,27 +47,36 @@ class WriteOptions:
     def __post_init__(self) -> None:
         if self.compression not in COMPRESSIONS:
             raise UsageError(f'compression is "zstd" or None, not {self.compression!r}')
-        for name, value, least in (("max_file_size", self.max_file_size, 1), ("max_bytes", self.quota, 0)):
-            if not isinstance(value, int) or not least <= value <= _UNLIMITED:
-                raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+        self.max_file_size = _check_size("max_file_size", self.max_file_size, 1)
+        if self.max_bytes is not None:
+            self.max_bytes = _check_size("max_bytes", self.max_bytes, 0)
 
     @property
     def quota(self) -> int:
         return _UNLIMITED if self.max_bytes is None else self.max_bytes
 
 
+def _check_size(name: str, value: object, least: int) -> int:
+    size = int(value) if isinstance(value, bool) else as_integer(value)
+    if size is None or not least <= size <= _UNLIMITED:
+        raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
+    return size
+
+
 @dataclass(slots=True)
-class _Spill:
+class _Output:
+    """One spill that is being written. With `created`, its directory was made for it, and goes with it."""
+
     directory: Path
     manifest: Manifest
-    made: bool = False
+    created: bool
 
     def file(self, number: int) -> str:
         return f"{self.directory}/{segment_name(number, self.manifest.compression)}"
 
     def clear(self) -> None:
         clear(self.directory, durable=self.manifest.durable)
-        if self.made:
+        if self.created:
             disk.remove_if_empty(self.directory)
 
     def clear_under(self, lock: DirectoryLock) -> None:
@@ -94,7 +104,7 @@ class SpillWriter:
         self._options = options
         self._pid = os.getpid()
         self._compress = _compressor() if options.compression else None
-        self._spills: list[_Spill] = []
+        self._outputs: list[_Output] = []
         self._aborted = False
         self._aborting = Mutex()
         self._queue = BlockQueue(block_size, len(origins))
@@ -103,14 +113,16 @@ class SpillWriter:
         self._lock = lock_directory(root)
         with ExitStack() as on_error:
             on_error.callback(self.abort)
-            self._clear([root] if "" in origins else [root, *_subtask_directories(root, origins)])
+            subdirectories = [] if "" in origins else _subtask_directories(root, origins)
+            self._clear([root, *subdirectories])
             for name, origin in origins.items():
                 manifest = Manifest(bool(options.durable), options.compression, origin, gates)
-                self._spills.append(_Spill(root / name, manifest, bool(disk.make_directories(root / name))))
+                created = bool(disk.make_directories(root / name))
+                self._outputs.append(_Output(root / name, manifest, created))
             on_error.pop_all()
         self.encoders = [
-            SegmentEncoder(partial(self._write_block, spill), block_size, options.max_file_size)
-            for spill in self._spills
+            SegmentEncoder(partial(self._write_block, output), block_size, options.max_file_size)
+            for output in self._outputs
         ]
 
     def _clear(self, directories: list[Path]) -> None:
@@ -130,20 +142,20 @@ class SpillWriter:
             cause = "The directory was moved or removed while it was written"
             raise FileNotFoundError(errno.ENOENT, cause, os.fspath(self._lock.directory))
 
-    def _write_block(self, spill: _Spill, block: bytearray, size: int, starts_file: bool) -> bytearray:
+    def _write_block(self, output: _Output, block: bytearray, size: int, starts_file: bool) -> bytearray:
         self._require_owner()
-        files = spill.manifest.files
+        files = output.manifest.files
         if not files:
             # If this process dies, that tells its files from those of Flink, which never have a manifest.
-            disk.append(spill.directory / UNFINISHED_MANIFEST, b"", create=True)
+            disk.append(output.directory / UNFINISHED_MANIFEST, b"", create=True)
         if starts_file:
             files.append(BlockTable())
         plain = memoryview(block)[:size]
         stored = self._compress(plain) if self._compress else plain
         files[-1].add(size, len(stored), xxhash.xxh3_64_intdigest(stored))
         if not self._compress:
-            return self._queue.append(spill.file(len(files) - 1), block, size, create=starts_file)
-        disk.append(spill.file(len(files) - 1), stored, create=starts_file)
+            return self._queue.append(output.file(len(files) - 1), block, size, create=starts_file)
+        disk.append(output.file(len(files) - 1), stored, create=starts_file)
         return block
 
     def finish(self, last_check: Callable[[], None] = lambda: None) -> list[FetchedChannelState]:
@@ -152,15 +164,16 @@ class SpillWriter:
         If `last_check` raises, `abort` can still remove durable spills too.
         """
         self._require_owner()
-        for spill, encoder in zip(self._spills, self.encoders, strict=True):
-            spill.manifest.channels = encoder.finish()
+        for output, encoder in zip(self._outputs, self.encoders, strict=True):
+            output.manifest.channels = encoder.finish()
         self._queue.drain()
-        for spill in self._spills:
-            disk.append(spill.directory / UNFINISHED_MANIFEST, spill.manifest.seal(), create=not spill.manifest.files)
+        for output in self._outputs:
+            manifest = output.manifest
+            disk.append(output.directory / UNFINISHED_MANIFEST, manifest.seal(), create=not manifest.files)
         # A manifest must never be on the disk without all that it names. Each step runs over all spills before
         # the next, so that one journal commit serves them all.
-        directories = [spill.directory for spill in self._spills]
-        self._sync(spill.file(number) for spill in self._spills for number in range(len(spill.manifest.files)))
+        directories = [output.directory for output in self._outputs]
+        self._sync(output.file(number) for output in self._outputs for number in range(len(output.manifest.files)))
         self._sync(directory / UNFINISHED_MANIFEST for directory in directories)
         self._sync(directories)
         for directory in directories:
@@ -171,7 +184,7 @@ class SpillWriter:
 
         last_check()
         self.encoders = []
-        states = [self._state(spill) for spill in self._spills]
+        states = [self._state(output) for output in self._outputs]
         self._lock.release()
         return states
 
@@ -180,14 +193,14 @@ class SpillWriter:
             for path in paths:
                 disk.sync(path)
 
-    def _state(self, spill: _Spill) -> FetchedChannelState:
+    def _state(self, output: _Output) -> FetchedChannelState:
         if self._options.durable:
-            return FetchedChannelState._of(spill.directory, spill.manifest)
+            return state_of(output.directory, output.manifest)
         self._lock.retain()
-        return FetchedChannelState._of(spill.directory, spill.manifest, partial(spill.remove, self._lock))
+        return state_of(output.directory, output.manifest, partial(output.remove, self._lock))
 
-    def abort(self, *, alone: bool = False) -> None:
-        """Remove what was written. With `alone`, no thread is started for that.
+    def abort(self, *, threadless: bool = False) -> None:
+        """Remove what was written. With `threadless`, no thread is started for that.
 
         It may be repeated after an interrupt. After `finish`, it is for states that never reached a caller, and
         leaves durable ones whole: without the lock, the files may be someone else's.
@@ -196,15 +209,16 @@ class SpillWriter:
         self.encoders = []
         self._queue.stop()
         if os.getpid() == self._pid:
-            self._aborting.run(self._remove, alone)
+            self._aborting.run(self._remove, threadless)
 
-    def _remove(self, alone: bool) -> None:
-        spills, failure = [] if self._lock.released else self._spills, None
-        if len(spills) > _REMOVERS and not alone and self._lock.in_place():
-            _remove_together(spills)
-        for spill in spills:
+    def _remove(self, threadless: bool) -> None:
+        outputs = [] if self._lock.released else self._outputs
+        failure = None
+        if len(outputs) > _REMOVAL_THREADS and not threadless and self._lock.in_place():
+            _remove_in_parallel(outputs)
+        for output in outputs:
             try:
-                spill.clear_under(self._lock)
+                output.clear_under(self._lock)
             except OSError as error:  # the others still go
                 failure = failure or error
         self._lock.release_all()
@@ -212,17 +226,17 @@ class SpillWriter:
             raise failure
 
 
-def _remove_together(spills: list[_Spill]) -> None:
+def _remove_in_parallel(outputs: list[_Output]) -> None:
     """A head start on a wide fan-out, whose removal mostly waits for the disk. The caller finds what this left."""
 
-    def remove(some: list[_Spill]) -> None:
+    def remove(some: list[_Output]) -> None:
         with suppress(OSError):
-            for spill in some:
-                spill.clear()
+            for output in some:
+                output.clear()
 
     with ExitStack() as threads, suppress(RuntimeError):  # no thread can start while the interpreter exits
-        for first in range(_REMOVERS):
-            thread = threading.Thread(target=remove, args=(spills[first::_REMOVERS],))
+        for first in range(_REMOVAL_THREADS):
+            thread = threading.Thread(target=remove, args=(outputs[first::_REMOVAL_THREADS],))
             thread.start()
             threads.callback(thread.join)
 
@@ -230,13 +244,12 @@ def _remove_together(spills: list[_Spill]) -> None:
 def _subtask_directories(root: Path, origins: Mapping[str, Origin]) -> list[Path]:
     """Those to be written, and those past the parallelism. The others are another pass's of the same fan-out."""
     parallelism = max(origin.parallelism or 0 for origin in origins.values())
-    return [
-        path
-        for path in root.iterdir()
-        if (name := SUBTASK_NAME.fullmatch(path.name))
-        and (path.name in origins or int(name[1]) >= parallelism)
-        and path.is_dir()
-    ]
+    directories = []
+    for path in root.iterdir():
+        name = SUBTASK_NAME.fullmatch(path.name)
+        if name and (path.name in origins or int(name[1]) >= parallelism) and path.is_dir():
+            directories.append(path)
+    return directories
 
 
 def _compressor() -> Callable[[memoryview], bytes]:
