@@ -279,12 +279,12 @@ def test_interrupted_records_never_come_to_a_clean_early_end(scratch, read):
 
 @pytest.mark.parametrize("read", [read_records, read_batches])
 def test_a_signals_error_does_not_wait_behind_the_records_that_are_ready(scratch, read, monkeypatch):
-    def pump(*arguments, real=reading.pump):
+    def feed_bundle(*arguments, real=reading.feed_bundle):
         next(real(*arguments))
         raise TimeoutError
         yield
 
-    monkeypatch.setattr(reading, "pump", pump)
+    monkeypatch.setattr(reading, "feed_bundle", feed_bundle)
     with write(scratch, [(0, 0, LONGS.encode(1))], gates=[LONGS]) as state, pytest.raises(TimeoutError):
         next(read(state))
 
