@@ -24,7 +24,6 @@ cdef enum:
     # Offsets in a header.
     CHANNEL_AT = 4
     LENGTH_AT = 8
-    CACHE_LINE = 64
 
 
 cdef extern from "Python.h":
@@ -202,7 +201,7 @@ cdef class NativeVerbatimHandler(NativeHandler):
         if not 0 < view.len <= min(segment.limit - segment.cursor, self.max_bytes - self.accepted):
             return False
         # The writer's core read this block last, and small stores would each wait for their line to come back.
-        for ahead in range(0, min(view.len, 1024), CACHE_LINE):
+        for ahead in range(0, min(view.len, 1024), 64):  # a step that is no literal would make this a Python loop
             prefetch(segment.cursor, 4096 + ahead)
             prefetch(view.buf, 2048 + ahead)
         memcpy(segment.cursor, view.buf, view.len)
