@@ -14,9 +14,10 @@ from spill.errors import (
     UsageError,
 )
 from spill.records.decoder import Decoder, Record, Watermark, WatermarkStatus
+from spill.records.forms.numpy import Batch
 from spill.records.gate import Gate
 from spill.replay.drainer import Channels, Drainer
-from spill.replay.reading import Batch, read_batches, read_records
+from spill.replay.reading import read_batches, read_records
 from spill.replay.remainder import Remainder
 from spill.replay.replay import Replay
 from spill.rescale.base_handlers import AbstractSpillingHandler

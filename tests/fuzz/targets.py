@@ -34,9 +34,9 @@ from spill.flink.metadata.properties import check_properties
 from spill.records.forms._columns import ColumnStream
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
+from spill.records.forms.numpy import batch_builder
+from spill.records.forms.readable import readable_text
 from spill.records.gate import spec_of
-from spill.records.readable import readable_text
-from spill.replay.reading import _columns
 from spill.rescale.routing import Routing
 from spill.scan._tally import KeyCounts, Tally
 from spill.store.manifest import checksum_of
@@ -88,7 +88,7 @@ def through_kernels(gate, data, cut):
         LineStream(Text(), plan, b"{", b"at", True, True, (), readable_text),
         LineStream(Text(), plan, b"{", None, False, False, (b"a",), readable_text),
         LineStream(Text(), None, b"{", None, False, True, (), readable_text),
-        ColumnStream(_columns(0, spec, 3, len), 0),
+        ColumnStream(batch_builder(0, spec, 3, len), 0),
     ):
         with suppress(ElementError):
             for piece in pieces:

@@ -11,8 +11,8 @@ from spill.errors import SpillError, UsageError
 from spill.files.locations import Location
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
-from spill.records.readable import readable_text
-from spill.records.search import Encodings, as_number, as_text, as_uuid, has_one_byte_varint
+from spill.records.forms.readable import readable_text
+from spill.records.forms.search import Encodings, as_number, as_text, as_uuid, has_one_byte_varint
 from spill.records.spec import GateSpec
 from spill.scan.addresses import address_prefix, short_id
 from spill.scan.bundles import Channel, feed_bundle

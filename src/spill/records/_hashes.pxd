@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-
-cdef enum:
-    BINARY_ROW_SEED = 42
+from spill.records._nodes cimport Format, Node, Program, sign_extended
 
 
-cdef uint32_t murmur_padded(uint32_t state, const uint8_t* data, int64_t size, int64_t total) noexcept nogil
+cdef uint32_t bytes_hash(const uint8_t* data, int64_t size) noexcept nogil
+cdef uint32_t binary_row_hash(const uint8_t* row, int64_t size) noexcept nogil
+cdef uint32_t projected_row_hash(const Program* program, const uint8_t* row) noexcept nogil
 
 
 cdef inline uint32_t murmur_step(uint32_t state, uint32_t word) noexcept nogil:
@@ -13,10 +13,6 @@ cdef inline uint32_t murmur_step(uint32_t state, uint32_t word) noexcept nogil:
     word = (word << 15 | word >> 17) * 0x1B873593U
     state ^= word
     return (state << 13 | state >> 19) * 5 + 0xE6546B64U
-
-
-cdef inline uint32_t murmur_long(uint32_t state, uint64_t word) noexcept nogil:
-    return murmur_step(murmur_step(state, <uint32_t>word), <uint32_t>(word >> 32))
 
 
 cdef inline uint32_t murmur_finish(uint32_t state, uint32_t size) noexcept nogil:
@@ -34,6 +30,19 @@ cdef inline uint32_t spread(uint32_t code) noexcept nogil:
 
 cdef inline uint32_t long_hash(uint64_t value) noexcept nogil:
     return <uint32_t>(value ^ value >> 32)
+
+
+cdef inline uint32_t number_hash(const Node* node, uint64_t bits) noexcept nogil:
+    """As Java hashes the primitive. All NaNs count as one: without its sign, a NaN's bits are above infinity's."""
+    if node.format == Format.INTEGER:
+        return long_hash(bits) if node.width == 8 else <uint32_t>sign_extended(bits, node.width)
+    if node.format == Format.BOOLEAN:
+        return 1231 if bits else 1237
+    if node.format == Format.CHAR:
+        return <uint32_t>bits
+    if node.width == 4:
+        return 0x7FC00000U if bits & 0x7FFFFFFFU > 0x7F800000U else <uint32_t>bits
+    return long_hash(0x7FF8000000000000ULL if bits & 0x7FFFFFFFFFFFFFFFULL > 0x7FF0000000000000ULL else bits)
 
 
 cdef inline uint32_t fold_eight(uint32_t code, uint64_t letters) noexcept nogil:

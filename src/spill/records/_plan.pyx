@@ -1,28 +1,48 @@
-"""A type compiled into nodes, and the two things done with them in place: check a value, and hash its key.
+"""A compiled type, and the checked walk: the only code that trusts nothing in a value.
 
-`fits` is the only code that trusts nothing. It accounts for every byte of a value and notes where the key's
-fields start, so that every other kernel can read the value without bounds checks. `docs/flink-format.md` has
-the layouts and the hash rules.
+`fits` accounts for every byte, notes where the key's fields start and adds up the key's hash code, all in one
+pass over the nodes. Every other kernel reads the value without bounds checks, and relies on that.
 """
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from cpython.ref cimport PyObject
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp
 
-from spill.records._hashes cimport fold_eight, long_hash, murmur_finish, murmur_long, murmur_padded
-from spill.runtime._machine cimport load_be16, load_be32, load_be64, load_le32, load_le64
+from spill.records._hashes cimport binary_row_hash, bytes_hash, number_hash, projected_row_hash
+from spill.records._nodes cimport (
+    DECLARED_CLASS,
+    NAMED_SUBCLASS,
+    NULL_POJO,
+    REGISTERED_SUBCLASS,
+    Kind,
+    Node,
+    Program,
+    load_number,
+    sign_extended,
+)
+from spill.records._rows cimport (
+    COUNT_SIZE,
+    INLINE,
+    LAST_ROW_KIND,
+    MASK_KIND_BITS,
+    SLOT_SIZE,
+    header_size,
+    mask_row_kind,
+    mask_says_null,
+    mask_size,
+    padded,
+    slot_of,
+)
+from spill.records._strings cimport check_string
+from spill.runtime._machine cimport load_be16, load_be32, load_le64
 
-cdef uint64_t HIGH_BITS = 0x8080808080808080ULL
+MAX_KEY_FIELDS = KEY_SLOTS
+
 cdef const char* TOO_SHORT = b"needs more bytes than remain"
-cdef const char* BAD_FLAG = b"has a flag byte that is neither 0 nor 1"
 cdef const char* SUBCLASS = b"is marked as a subclass, whose fields only its own serializer knows"
-
-# A POJO's first byte.
-cdef enum:
-    NULL_POJO = 1
-    DECLARED_CLASS = 2
-    NAMED_SUBCLASS = 4
-    REGISTERED_SUBCLASS = 8
+# The node has its own words for this.
+cdef const char* OUT_OF_BOUNDS = b"is out of bounds"
 
 
 cdef inline const uint8_t* fail(Walk* walk, const Node* node, const char* why) noexcept nogil:
@@ -31,82 +51,99 @@ cdef inline const uint8_t* fail(Walk* walk, const Node* node, const char* why) n
     return NULL
 
 
-cdef inline const uint8_t* walk_varint(
-    const uint8_t* at, const uint8_t* end, int most_bytes, uint64_t* value
+cdef const uint8_t* check_nodes(
+    Walk* walk, const Node* node, const Node* stop, const uint8_t* mask, const uint8_t* at, const uint8_t* end
 ) noexcept nogil:
-    cdef int index
-    value[0] = 0
-    for index in range(min(most_bytes, end - at)):
-        value[0] |= <uint64_t>(at[index] & 0x7F) << 7 * index
-        if at[index] < 0x80:
-            return at + index + 1
-    return NULL
+    """Take the nodes before `stop` as steps, and return the end of their bytes, or NULL.
 
-
-cdef inline bint is_ascii(const uint8_t* at, Py_ssize_t size) noexcept nogil:
-    """For eight bytes or more. Overlapping words spare the loop whose length no branch predictor can guess."""
-    cdef uint64_t seen = load_le64(at) | load_le64(at + size - 8)
-    cdef Py_ssize_t index
-    for index in range(8, size - 8, 8):
-        seen |= load_le64(at + index)
-    return not seen & HIGH_BITS
-
-
-cdef inline uint32_t ascii_hash(const uint8_t* at, Py_ssize_t size) noexcept nogil:
-    """For eight letters or more. The odd ones at the start are shifted behind zeros, which hash to nothing."""
-    cdef Py_ssize_t index, odd = (size - 1) % 8 + 1
-    cdef uint32_t code = fold_eight(0, load_le64(at) << 8 * (8 - odd))
-    for index in range(odd, size, 8):
-        code = fold_eight(code, load_le64(at + index))
-    return code
-
-
-cdef const uint8_t* walk_string(const uint8_t* at, const uint8_t* end, uint32_t* code) noexcept nogil:
-    """Return the end of a string, or NULL. Unless `code` is NULL, it receives Java's hash code."""
-    cdef uint64_t units, unit
-    cdef uint32_t folded = 0
-    at = walk_varint(at, end, 5, &units)
-    if at == NULL or units > <uint64_t>(end - at) + 1:
-        return NULL
-    if units > 8 and is_ascii(at, units - 1):
-        if code != NULL:
-            code[0] = ascii_hash(at, units - 1)
-        return at + units - 1
-    while units > 1:
-        if at < end and at[0] < 0x80:
-            unit = at[0]
-            at += 1
+    A step goes on to the next node, which may be its child, or past its subtree if that is null or done with.
+    `mask` is that of the row around the nodes.
+    """
+    cdef Kind kind
+    cdef bint enters
+    while node < stop:
+        kind = node.kind
+        enters = True
+        if node.slot >= 0:
+            walk.found[node.slot] = at
+        if node.skip >= 0:
+            at = at + node.skip if node.skip <= end - at else fail(walk, node, TOO_SHORT)
+            enters = False
+        elif kind == Kind.STRUCT:
+            walk.hash += node.bias
+        elif kind == Kind.MASK_BIT:
+            enters = not mask_says_null(mask, node.arity)
+        elif kind == Kind.UNREAD:
+            at = end
+        elif at == end:
+            return fail(walk, node, TOO_SHORT)
+        elif kind == Kind.FLAG:
+            enters = at[0] != node.null[0]
+            at = at + 1 if at[0] <= 1 else fail(walk, node, b"has a flag byte that is neither 0 nor 1")
+        elif kind == Kind.JAVA_STRING:
+            at = check_java_string(walk, node, at, end)
+        elif kind == Kind.FIXED:
+            at = check_fixed(walk, node, at, end)
+        elif kind == Kind.CLASS_TAG:
+            enters = at[0] != NULL_POJO
+            at = check_class_tag(walk, node, at, end)
+        elif kind == Kind.SENTINEL:
+            enters = node.width > end - at or memcmp(at, node.null, node.width) != 0
+            at += 0 if enters else node.width
+        elif kind == Kind.MASKED_STRUCT:
+            at = check_masked_struct(walk, node, at, end)
+            enters = False
+        elif kind == Kind.COUNTED or kind == Kind.REPEATED or kind == Kind.BINARY_ROW:
+            at = check_counted(walk, node, at, end)
+            enters = False
         else:
-            at = walk_varint(at, end, 3, &unit)
-            if at == NULL or unit > 0xFFFF:
-                return NULL
-        folded = 31 * folded + <uint32_t>unit
-        units -= 1
-    if code != NULL:
-        code[0] = folded
+            return fail(walk, node, b"is of a kind that has no place outside a binary row")
+        if at == NULL:
+            return NULL
+        node += 1 if enters else node.span
     return at
 
 
-cdef inline const uint8_t* walk_value(
+cdef inline bint is_within_bounds(const Node* node, int64_t number) noexcept nogil:
+    return not node.is_bounded or node.low <= number <= node.high
+
+
+cdef inline const uint8_t* check_fixed(
     Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end
 ) noexcept nogil:
-    """Return the end of the value at `at`, or NULL. The commonest cases need no call."""
-    if node.kind == NULLABLE or node.kind == PRESENT:
-        if at == end or at[0] > 1:
-            return fail(walk, node, TOO_SHORT if at == end else BAD_FLAG)
-        at += 1
-        if (at - 1)[0] == (node.kind == NULLABLE):
-            return at
-        node += 1
-    if node.slot >= 0:
-        walk.found[node.slot] = at
-    if node.size >= 0:
-        return at + node.size if node.size <= end - at else fail(walk, node, TOO_SHORT)
-    return walk_varying(walk, node, at, end)
+    if node.width > end - at:
+        return fail(walk, node, TOO_SHORT)
+    cdef uint64_t bits = load_number(at, node.width)
+    if not is_within_bounds(node, sign_extended(bits, node.width)):
+        return fail(walk, node, OUT_OF_BOUNDS)
+    walk.hash += node.factor * number_hash(node, bits) + node.bias
+    return at + node.width
+
+
+cdef inline const uint8_t* check_java_string(
+    Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end
+) noexcept nogil:
+    cdef uint32_t code = 0
+    cdef const uint8_t* after = check_string(at, end, &code if node.factor else NULL)
+    if after == NULL:
+        return fail(walk, node, b"is no string, or a longer one than the bytes that remain")
+    if at[0]:  # not null
+        walk.hash += node.factor * code + node.bias
+    return after
+
+
+cdef inline const uint8_t* check_class_tag(
+    Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end
+) noexcept nogil:
+    if at[0] == DECLARED_CLASS or at[0] == NULL_POJO:
+        return at + 1
+    if starts_subclass(at, end):
+        return fail(walk, node, SUBCLASS)
+    return fail(walk, node, b"does not start with a POJO's flag")
 
 
 cdef bint starts_subclass(const uint8_t* at, const uint8_t* end) noexcept nogil:
-    """The flag is followed by a registration number, or by a counted class name."""
+    """The tag is followed by a registration number, or by a counted class name."""
     cdef Py_ssize_t index, size
     if at[0] == REGISTERED_SUBCLASS:
         return end - at > 1
@@ -116,283 +153,147 @@ cdef bint starts_subclass(const uint8_t* at, const uint8_t* end) noexcept nogil:
     if not 0 < size <= end - at - 3:
         return False
     for index in range(size):
-        if at[3 + index] <= 0x20:
+        if at[3 + index] <= c" ":
             return False
     return True
 
 
-cdef const uint8_t* walk_varying(Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end) noexcept nogil:
-    cdef const Node* child = node + 1
-    cdef const uint8_t* mask = NULL
-    cdef Py_ssize_t index, count, _
-    if node.kind == REST:
-        return end
-    if at == end and node.kind != TUPLE:  # a tuple has no bytes of its own
+cdef inline const uint8_t* check_masked_struct(
+    Walk* walk, const Node* node, const uint8_t* mask, const uint8_t* end
+) noexcept nogil:
+    cdef Py_ssize_t size = mask_size(node.arity)
+    cdef int spare_bits = -(MASK_KIND_BITS + node.count) & 7
+    if size > end - mask:
         return fail(walk, node, TOO_SHORT)
-    if node.kind == NULLABLE:  # the second of two flags
-        return walk_value(walk, node, at, end)
-    if node.kind == STRING:
-        at = walk_string(at, end, NULL)
-        return at if at != NULL else fail(walk, node, b"is no string, or a longer one than the bytes that remain")
-    if node.kind == BOOLEAN:
-        return at + 1 if at[0] <= 1 else fail(walk, node, b"is neither 0 nor 1")
+    if not node.is_partial and mask[size - 1] & ((1 << spare_bits) - 1):
+        return fail(walk, node, b"marks more fields as null than it has")
+    walk.hash += node.factor * 31U * mask_row_kind(mask) + node.bias
+    return check_nodes(walk, node + 1, node + node.span, mask, mask + size, end)
 
-    if node.kind == TUPLE or node.kind == ROW or node.kind == POJO:
-        if node.kind == POJO:
-            if at[0] == NULL_POJO:
-                return at + 1
-            if at[0] != DECLARED_CLASS:
-                if starts_subclass(at, end):
-                    return fail(walk, node, SUBCLASS)
-                return fail(walk, node, b"does not start with a POJO's flag")
-            at += 1
-        elif node.kind == ROW:
-            count = row_mask_size(node.arity)
-            if count > end - at:
-                return fail(walk, node, TOO_SHORT)
-            mask = at
-            at += count
-            if not node.partial and mask[count - 1] & (0xFF >> ((node.count + 1) % 8 + 1)):
-                return fail(walk, node, b"marks more fields as null than it has")
-        for index in range(node.count):
-            if mask == NULL or not row_is_null(mask, index) or child.kind == REST:
-                at = walk_value(walk, child, at, end)
-                if at == NULL:
-                    return NULL
-            child += child.span
-        return at
 
-    # The other kinds start with a count, and each thing counted takes at least one byte.
-    if end - at < 4 or load_be32(at) > end - at - 4:
+cdef const uint8_t* check_counted(Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """Each thing that is counted takes at least one byte."""
+    cdef Py_ssize_t count, _
+    if end - at < COUNT_SIZE or load_be32(at) > end - at - COUNT_SIZE:
         return fail(walk, node, b"declares more than the bytes that remain")
     count = load_be32(at)
-    at += 4
-    if node.kind == BYTES:
-        return at + count
-    if node.kind == SQL:
-        return walk_binary_row(walk, node, at, count)
-    for _ in range(count):
-        at = walk_value(walk, child, at, end)
-        if at != NULL and node.kind == MAP:
-            at = walk_value(walk, child + child.span, at, end)
-        if at == NULL:
-            return NULL
-    return at
+    at += COUNT_SIZE
+    if node.kind == Kind.REPEATED:
+        for _ in range(count):
+            at = check_nodes(walk, node + 1, node + node.span, NULL, at, end)
+            if at == NULL:
+                break
+        return at
+    if node.kind == Kind.BINARY_ROW and check_binary_row(walk, node, at, count) == NULL:
+        return NULL
+    if node.factor:
+        walk.hash += node.factor * (binary_row_hash(at, count) if node.kind == Kind.BINARY_ROW else bytes_hash(at, count))
+    walk.hash += node.bias
+    return at + count
 
 
-cdef inline int64_t padded(int64_t size) noexcept nogil:
-    return (size + 7) >> 3 << 3
-
-
-cdef inline int64_t reserved_size(Kind kind) noexcept nogil:
-    return 16 if kind == SQL_WIDE_DECIMAL else 8 if kind == SQL_FINE_TIMESTAMP else 0
-
-
-cdef const uint8_t* walk_binary_row(Walk* walk, const Node* node, const uint8_t* row, int64_t size) noexcept nogil:
-    cdef int64_t header = sql_header_size(node.arity)
-    cdef int64_t fixed = header + 8 * <int64_t>node.arity
+cdef const uint8_t* check_binary_row(Walk* walk, const Node* node, const uint8_t* row, int64_t size) noexcept nogil:
+    cdef int64_t header = header_size(node.arity)
+    cdef int64_t fixed = header + SLOT_SIZE * <int64_t>node.arity
     cdef int64_t used = fixed
-    cdef int64_t item, offset
+    cdef int64_t item_size, offset
     cdef uint64_t slot
     cdef const Node* column = node + 1
     cdef Py_ssize_t index
+    cdef bint is_reserved
     if size < fixed:
         return fail(walk, node, b"is too short for that many columns")
-    if row[0] > 3:
+    if row[0] > LAST_ROW_KIND:
         return fail(walk, node, b"has an unknown row kind")
-    if node.slot >= 0:
-        walk.found[node.slot] = row - 4 if node.kind == SQL else row
+    if node.has_sql_key:
+        walk.key_row = row
 
     for index in range(node.count):
-        slot = load_le64(row + header + 8 * index)
-        item = slot & 0xFFFFFFFFU
-        offset = slot >> 32
-        if sql_is_null(row, index):
-            # Some of Flink's writers reserve the item of a null, and some do not.
-            used += reserved_size(column.kind) if offset else 0
-        elif column.kind <= SQL_DOUBLE:
-            if column.size < 8 and slot >> (1 if column.kind == SQL_BOOLEAN else 8 * column.size):
+        slot = load_le64(row + header + SLOT_SIZE * index)
+        item_size, offset = slot & 0xFFFFFFFFU, slot >> 32
+        is_reserved = column.kind == Kind.RESERVED_BYTES or column.kind == Kind.RESERVED_LONG
+        if slot_of(node, row, index) == NULL:
+            if is_reserved and offset:  # some of Flink's writers reserve the item of a null, and some do not
+                used += column.width
+        elif column.kind == Kind.FIXED:
+            if column.width < SLOT_SIZE and slot >> 8 * column.width:
                 return fail(walk, column, b"holds a wider value")
-        elif (column.kind == SQL_STRING or column.kind == SQL_BYTES) and slot >> 63:
-            item = slot >> 56 & 0x7F
-            if item > 7 or (slot << 8 >> 8) >> 8 * item:
+            if not is_within_bounds(column, sign_extended(slot, column.width)):
+                return fail(walk, column, OUT_OF_BOUNDS)
+        elif column.kind == Kind.COUNTED and slot >> 56 & INLINE:
+            item_size = (slot >> 56) - INLINE
+            if item_size >= SLOT_SIZE or (slot << 8 >> 8) >> 8 * item_size:
                 return fail(walk, column, b"holds neither a short string nor a pointer")
-        elif column.kind != SQL_ANY:
-            if column.kind == SQL_WIDE_DECIMAL and not 0 < item <= 16:
-                return fail(walk, column, b"holds no pointer to a decimal")
-            if column.kind == SQL_FINE_TIMESTAMP and item >= 1000000:
-                return fail(walk, column, b"holds no nanoseconds of a millisecond")
-            item = reserved_size(column.kind) or item
-            if not fixed <= offset <= size or padded(item) > size - offset:
+        elif column.kind == Kind.COUNTED or column.kind == Kind.BINARY_ROW or is_reserved:
+            if is_reserved:
+                if not is_within_bounds(column, item_size):
+                    return fail(walk, column, OUT_OF_BOUNDS)
+                item_size = column.width
+            if not fixed <= offset <= size or padded(item_size) > size - offset:
                 return fail(walk, column, b"points outside its row")
-            if column.kind == SQL_ROW and walk_binary_row(walk, column, row + offset, item) == NULL:
+            if column.kind == Kind.BINARY_ROW and check_binary_row(walk, column, row + offset, item_size) == NULL:
                 return NULL
-            used += padded(item)
+            used += padded(item_size)
+        elif column.kind != Kind.UNREAD:
+            return fail(walk, column, b"is of a kind that has no place in a binary row")
         column += column.span
-    if used > size or size % 8 or (used < size and not node.partial):
+    if used > size or size % 8 or (used < size and not node.is_partial):
         return fail(walk, node, b"has a size that its columns do not account for")
     return row + size
 
 
-cdef bint fits(const Layout* layout, Walk* walk, const uint8_t* value, const uint8_t* end) noexcept nogil:
-    """Whether the bytes are exactly one value of the type."""
+cdef inline const uint8_t* check_value(
+    const Program* program, Walk* walk, const uint8_t* value, const uint8_t* end
+) noexcept nogil:
     cdef Py_ssize_t index
-    for index in range(1 if layout.key_form == AS_SQL else layout.key_count):
+    walk.hash = program.hash_start
+    walk.key_row = NULL
+    for index in range(program.key_count if program.key_row == NULL else 0):
         walk.found[index] = NULL
-    return walk_value(walk, layout.nodes, value, end) == end
+    return check_nodes(walk, program.nodes, program.nodes + program.nodes.span, NULL, value, end)
 
 
-cdef uint32_t value_hash(const Node* node, const uint8_t** cursor) noexcept nogil:
-    """Java's hash code of a checked value. Moves the cursor past it."""
-    cdef const uint8_t* at = cursor[0]
-    cdef const Node* child = node + 1
-    cdef uint32_t code = 0
-    cdef uint64_t bits
-    cdef Py_ssize_t index, count, _
-    if node.kind == STRING:
-        count = <Py_ssize_t>next_varint(cursor) - 1
-        if count >= 8 and is_ascii(cursor[0], count):
-            cursor[0] += count
-            return ascii_hash(cursor[0] - count, count)
-        for _ in range(count):
-            code = 31 * code + next_varint(cursor)
-        return code
-    if node.kind == TUPLE:
-        for _ in range(node.count):
-            code = 31 * code + value_hash(child, cursor)
-            child += child.span
-        return code
-    if node.kind == ROW:
-        cursor[0] += row_mask_size(node.arity)
-        code = 1
-        for index in range(node.count):
-            code = 31 * code + (0 if row_is_null(at, index) else 31 + value_hash(child, cursor))
-            child += child.span
-        return 31 * row_kind(at) + code
-    if node.kind == BYTES or node.kind == SQL:
-        count = load_be32(at)
-        cursor[0] += 4 + count
-        if node.kind == SQL:
-            return murmur_finish(murmur_padded(42, at + 4, count, count), count)
-        code = 1
-        for index in range(count):
-            code = 31 * code + <uint32_t><int8_t>at[4 + index]
-        return code
-    if node.kind == BOOLEAN:
-        cursor[0] += 1
-        return 1231 if at[0] else 1237
-    cursor[0] += node.size
-    if node.kind == LONG:
-        return long_hash(load_be64(at))
-    if node.kind == DOUBLE:
-        bits = load_be64(at)
-        return long_hash(0x7FF8000000000000ULL if bits << 1 > 0xFFE0000000000000ULL else bits)
-    if node.kind == FLOAT:
-        code = load_be32(at)
-        return 0x7FC00000U if code & 0x7FFFFFFFU > 0x7F800000U else code
-    if node.kind == INT:
-        return load_be32(at)
-    if node.kind == SHORT:
-        return <uint32_t><int16_t>load_be16(at)
-    return load_be16(at) if node.kind == CHAR else <uint32_t><int8_t>at[0]
+cdef bint fits(const Program* program, Walk* walk, const uint8_t* value, const uint8_t* end) noexcept nogil:
+    """Whether the bytes are exactly one value of the type."""
+    return check_value(program, walk, value, end) == end
 
 
-cdef uint32_t projected_row_hash(const Layout* layout, const uint8_t* row) noexcept nogil:
-    """Hash the binary row of the key's columns alone, part by part, without building it."""
-    cdef int64_t header = sql_header_size(layout.key_count)
-    cdef int64_t fixed = header + 8 * <int64_t>layout.key_count
-    cdef int64_t total = fixed
-    cdef int64_t size
-    cdef uint32_t state = 42
-    cdef uint64_t word
-    cdef const uint8_t* slot
-    cdef const uint8_t* item
-    cdef Py_ssize_t index, first
-    cdef Kind kind
-    for first in range(-8, 8 * header - 8, 64):
-        word = 0
-        for index in range(max(first, 0), min(first + 64, layout.key_count)):
-            word |= <uint64_t>(key_slot(layout, row, index) == NULL) << (index - first)
-        state = murmur_long(state, word)
-
-    for index in range(layout.key_count):
-        kind = layout.key_nodes[index].kind
-        slot = key_slot(layout, row, index)
-        word = 0 if slot == NULL else load_le64(slot)
-        if reserved_size(kind):
-            word = <uint64_t>total << 32 | word & 0xFFFFFFFFU
-            total += reserved_size(kind)
-        elif kind >= SQL_STRING and slot != NULL and not word >> 63:
-            item = sql_item(row, slot, &size)
-            if size <= 7 and kind != SQL_ROW:
-                word = <uint64_t>(0x80 | size) << 56
-                for first in range(size):
-                    word |= <uint64_t>item[first] << 8 * first
-            else:
-                word = <uint64_t>total << 32 | size
-                total += padded(size)
-        state = murmur_long(state, word)
-
-    for index in range(layout.key_count if total > fixed else 0):
-        kind = layout.key_nodes[index].kind
-        slot = key_slot(layout, row, index)
-        if slot == NULL:
-            state = murmur_padded(state, NULL, 0, reserved_size(kind))
-        elif kind == SQL_FINE_TIMESTAMP:
-            state = murmur_long(state, load_le64(row + load_le32(slot + 4)))
-        elif kind >= SQL_STRING:
-            item = sql_item(row, slot, &size)
-            if size > 7 or kind == SQL_WIDE_DECIMAL or kind == SQL_ROW:
-                state = murmur_padded(state, item, size, reserved_size(kind) or padded(size))
-    return murmur_finish(state, <uint32_t>total)
-
-
-cdef uint32_t key_hash(const Layout* layout, const Walk* walk) noexcept nogil:
-    """The hash code of the key that `fits` found. A null field counts as 0."""
-    cdef const uint8_t* at
-    cdef uint32_t term = 31 if layout.key_form == AS_ROW else 0
-    cdef uint32_t code = 1 if layout.key_form == AS_ROW else 0
-    cdef Py_ssize_t index
-    if layout.key_form == AS_SQL:
-        return projected_row_hash(layout, key_row(layout, walk))
-    for index in range(layout.key_count):
-        at = walk.found[index]
-        code *= 31
-        if at != NULL and not (layout.key_nodes[index].kind == STRING and at[0] == 0):
-            code += term + value_hash(layout.key_nodes[index], &at)
-    return code
+cdef uint32_t key_hash(const Program* program, const Walk* walk) noexcept nogil:
+    """The hash code of the key that `fits` found."""
+    return walk.hash if program.key_row == NULL else projected_row_hash(program, walk.key_row)
 
 
 cdef class Plan:
     """Built by `spill.records.plan`, which keeps the nodes consistent. It is immutable, so threads can share it.
 
-    `nodes` has (kind, count, arity, span, size, slot, partial, path, extra) for each node; `key` has (node, column).
+    `key` has the numbers of the key's nodes, and `key_columns` their columns if they lie in a binary row.
     """
 
-    def __cinit__(self, str name, list nodes, KeyForm key_form, list key, int key_node, int head, int tail):
-        cdef Node* node
-        if key_form != AS_SQL and len(key) > MAX_KEY_FIELDS:
-            raise ValueError(f"a key has at most {MAX_KEY_FIELDS} fields")
-        self.name = name
-        self.paths = [row[7] for row in nodes]
-        self.extras = [row[8] for row in nodes]
-        self.program.nodes = <Node*>PyMem_Calloc(len(nodes), sizeof(Node))
-        self.program.key_nodes = <Node**>PyMem_Calloc(len(key) + 1, sizeof(Node*))
-        self.program.key_columns = <int32_t*>PyMem_Calloc(len(key) + 1, sizeof(int32_t))
-        if not (self.program.nodes and self.program.key_nodes and self.program.key_columns):
+    def __cinit__(self, str name, list nodes, list key, list key_columns, uint32_t hash_start, int head, int tail):
+        cdef Program* program = &self.program
+        if not nodes or (len(key) > KEY_SLOTS and not key_columns):
+            raise ValueError(f"a plan has at least one node, and at most {KEY_SLOTS} key fields")
+        program.nodes = <Node*>PyMem_Calloc(len(nodes), sizeof(Node))
+        program.key_nodes = <Node**>PyMem_Calloc(len(key) + 1, sizeof(Node*))
+        program.key_columns = <int32_t*>PyMem_Calloc(len(key_columns) + 1, sizeof(int32_t))
+        if not (program.nodes and program.key_nodes and program.key_columns):
             raise MemoryError
-        for index, row in enumerate(nodes):
-            node = self.program.nodes + <Py_ssize_t>index
-            node.kind, node.count, node.arity, node.span, node.size, node.slot, node.partial = row[:7]
-            self.has_rest |= node.kind == REST
-        for index, (number, column) in enumerate(key):
-            self.program.key_nodes[index] = self.program.nodes + <Py_ssize_t>number
-            self.program.key_columns[index] = column
-        self.program.key_form = key_form
-        self.program.key_count = len(key)
-        self.program.key_row = self.program.nodes + key_node
-        self.program.head = head
-        self.program.tail = tail
+        self.name = name
+        self.kept = [(node.null, node.labels, node.converter) for node in nodes]
+        self.paths = [node.path for node in nodes]
+        self.complaints = [node.bounds and node.bounds.complaint for node in nodes]
+        for index, node in enumerate(nodes):
+            fill(&program.nodes[index], node, self.kept[index])
+            if node.has_sql_key:
+                program.key_row = &program.nodes[index]
+        self.has_rest = reads_to_end(program.nodes)
+        for index, number in enumerate(key):
+            program.key_nodes[index] = &program.nodes[number]
+        for index, column in enumerate(key_columns):
+            program.key_columns[index] = column
+        program.key_count = len(key)
+        program.hash_start = hash_start
+        program.head, program.tail = head, tail
 
     def __dealloc__(self):
         PyMem_Free(self.program.nodes)
@@ -402,10 +303,11 @@ cdef class Plan:
     cdef str misfit(self, const uint8_t* value, const uint8_t* end):
         """Say why `fits` refused the bytes."""
         cdef Walk walk
-        cdef const uint8_t* reached = walk_value(&walk, self.program.nodes, value, end)
+        cdef const uint8_t* reached = check_value(&self.program, &walk, value, end)
         if reached == NULL:
-            path = self.paths[walk.failed - self.program.nodes]
-            why = f"{'field ' + path if path else 'the value'} {walk.why.decode('ascii')}"
+            number = walk.failed - self.program.nodes
+            subject = f"field {self.paths[number]}" if self.paths[number] else "the value"
+            why = f"{subject} {self.complaints[number] if walk.why == OUT_OF_BOUNDS else walk.why.decode('ascii')}"
         else:
             why = f"{end - reached} are left over"
         return f"the type {self.name} does not fit the record's {end - value} bytes: {why}"
@@ -416,16 +318,41 @@ cdef class Plan:
         That is a subclass, or what follows a null in whose place `rest` would have taken all.
         """
         cdef Walk walk
-        if walk_value(&walk, self.program.nodes, value, end) == NULL:
+        if check_value(&self.program, &walk, value, end) == NULL:
             return walk.why == SUBCLASS
         return self.has_rest
 
-    def hash_code(self, bytes value):
+    def hash_code(self, bytes value not None):
         """Java's hash code of the key in one serialised value."""
         cdef Walk walk
         cdef const uint8_t* start = value
-        if self.program.key_form == NO_KEY:
+        if not self.program.key_count:
             raise ValueError("the plan has no key")
         if not fits(&self.program, &walk, start, start + len(value)):
             raise ValueError(self.misfit(start, start + len(value)))
         return <int32_t>key_hash(&self.program, &walk)
+
+
+cdef int fill(Node* node, source, tuple kept) except -1:
+    cdef bytes null
+    null, labels, converter = kept
+    node.kind, node.format = source.kind, source.format
+    node.count, node.span = len(source.children), source.span
+    node.width, node.arity = source.width, source.arity
+    node.skip, node.slot = source.skip, source.slot
+    node.factor, node.bias = source.factor, source.bias
+    node.is_partial, node.has_sql_key = source.is_partial, source.has_sql_key
+    if source.bounds:
+        node.is_bounded, node.low, node.high = True, source.bounds.low, source.bounds.high
+    node.null = null
+    node.labels = <PyObject*>labels
+    node.converter = NULL if converter is None else <PyObject*>converter
+    return 0
+
+
+cdef bint reads_to_end(const Node* node) noexcept:
+    """Whether a node of the tree takes all remaining bytes. In a binary row, an UNREAD takes only its slot."""
+    cdef const Node* stop = node + node.span
+    while node < stop and node.kind != Kind.UNREAD:
+        node += node.span if node.kind == Kind.BINARY_ROW else 1
+    return node < stop

@@ -9,7 +9,7 @@ from spill.records._elements import MAX_ELEMENT_SIZE
 from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, owner_of, parse_key
 from spill.records.plan import KEY_FORMS
 from spill.records.spec import GateSpec
-from spill.records.types import parse_type, suggestion
+from spill.records.types.parser import parse_type, suggestion
 from spill.runtime.callbacks import require_sync
 
 PARTITIONERS = ("hash", "rebalance", "global")

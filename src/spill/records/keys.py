@@ -3,22 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from spill.arguments import check_integer
+from spill.arguments import as_integer, check_integer
 from spill.errors import UsageError
-from spill.records.types import RECORDS, Type
+from spill.records.types.base import LogicalType
+from spill.records.types.sql import SqlRow
+from spill.records.types.structs import StructType
 
 MAX_PARALLELISM = 32768
 WHOLE_VALUE = "*"
 
 FieldPath = tuple[int, ...]
 KeyFields = int | str | Sequence[int | str]
-
-_UNHASHABLE = {
-    "pojo": "a POJO hashes by the job's own hashCode: name the fields that it hashes, or use a key function",
-    "enum": "Java hashes an enum by identity, so Flink does not key by one",
-    "rest": "only their own serializer can read those bytes",
-    "any": "its type is not known",
-}
 
 
 def check_parallelism(name: str, value: object, most: int = MAX_PARALLELISM) -> int:
@@ -30,14 +25,18 @@ def owner_of(key_group: int, parallelism: int, max_parallelism: int) -> int:
 
 
 def key_groups_of(subtask: int, parallelism: int, max_parallelism: int) -> range:
-    return range(-(-subtask * max_parallelism // parallelism), -(-(subtask + 1) * max_parallelism // parallelism))
+    def first_group(owner: int) -> int:
+        return (owner * max_parallelism + parallelism - 1) // parallelism
+
+    return range(first_group(subtask), first_group(subtask + 1))
 
 
-def parse_key(root: Type, key: KeyFields) -> tuple[FieldPath, ...]:
+def parse_key(root: LogicalType, key: KeyFields) -> tuple[FieldPath, ...]:
     if isinstance(key, str):
         key = re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", key).split(",")
-    paths = tuple(parse_field(root, part) for part in (key if isinstance(key, list | tuple) else [key]))
-    if paths == ((),) and root.kind == "sql":  # SQL hashes a projection, which leaves out the row kind
+    fields = key if isinstance(key, list | tuple) else [key]
+    paths = tuple(parse_field(root, field) for field in fields)
+    if paths == ((),) and isinstance(root, SqlRow):  # SQL hashes a projection, which leaves out the row kind
         paths = tuple((column,) for column in range(len(root.fields)))
     if not paths or len(set(paths)) < len(paths):
         raise UsageError(f"a key names one or more different fields, not {key!r:.80}")
@@ -47,13 +46,13 @@ def parse_key(root: Type, key: KeyFields) -> tuple[FieldPath, ...]:
     return paths
 
 
-def parse_field(root: Type, text: object) -> FieldPath:
-    if isinstance(text, float):
-        raise UsageError(f'a field is not a float: write {text!r} in quotes, as "{text}", to reach into a nested one')
-    if isinstance(text, bool) or not isinstance(text, int | str):
-        raise UsageError(f"a field is an index or a name, not {text!r:.80}")
-    text = str(text).strip()
-    if text == WHOLE_VALUE or (text == "0" and root.kind not in RECORDS):
+def parse_field(root: LogicalType, given: object) -> FieldPath:
+    if isinstance(given, float):
+        raise UsageError(f'a field is not a float: write {given!r} in quotes, as "{given}", to reach into a nested one')
+    if not isinstance(given, str) and as_integer(given) is None:
+        raise UsageError(f"a field is an index or a name, not {given!r:.80}")
+    text = str(given).strip()
+    if text == WHOLE_VALUE or (text == "0" and not isinstance(root, StructType)):
         return ()
     path: FieldPath = ()
     for step in text.split("."):
@@ -61,43 +60,40 @@ def parse_field(root: Type, text: object) -> FieldPath:
     return path
 
 
-def _field_index(parent: Type, step: str) -> int:
-    count = len(parent.fields) if parent.kind in RECORDS else 0
+def _field_index(parent: LogicalType, step: str) -> int:
+    refusal = "{!s:.200} has no field {!r:.80}: {}".format
+    if not isinstance(parent, StructType):
+        raise UsageError(refusal(parent, step, "it has no fields"))
     if step in parent.names:
         return parent.names.index(step)
     alike = [index for index, name in enumerate(parent.names) if name.lower() == step.lower()]
     if len(alike) == 1:
         return alike[0]
     number = re.fullmatch(r"([0-9]{1,9})" if parent.names else r"[fF]?([0-9]{1,9})", step)
-    if number and int(number[1]) < count:
+    if number and int(number[1]) < len(parent.fields):
         return parent.written[int(number[1])] if parent.written else int(number[1])
-    known = f"its fields are {', '.join(parent.names) or f'0 to {count - 1}'}" if count else "it has no fields"
-    raise UsageError(f"{parent!s:.200} has no field {step!r:.80}: {known}")
+    known = ", ".join(parent.names) or f"0 to {len(parent.fields) - 1}"
+    raise UsageError(refusal(parent, step, f"its fields are {known}"))
 
 
-def field_at(root: Type, path: FieldPath) -> Type:
+def field_at(root: LogicalType, path: FieldPath) -> LogicalType:
     for index in path:
         root = root.fields[index]
     return root
 
 
-def path_text(root: Type, path: FieldPath) -> str:
+def path_text(root: LogicalType, path: FieldPath) -> str:
     return ".".join(field_at(root, path[:depth]).label(index) for depth, index in enumerate(path)) or WHOLE_VALUE
 
 
-def why_unhashable(field: Type) -> str | None:
-    for part in field.walk():
-        if part.kind in _UNHASHABLE:
-            return _UNHASHABLE[part.kind]
-        if part.fields and part.kind not in RECORDS:
-            return f"a {part.kind} has no hash rule here: use a key function"
-    return None
+def why_unhashable(root: LogicalType) -> str | None:
+    return next((field.why_unhashable.format(name=field.name) for field in root.walk() if field.why_unhashable), None)
 
 
-def hashable_fields(root: Type, path: FieldPath = ()) -> Iterator[FieldPath]:
+def hashable_fields(root: LogicalType, path: FieldPath = ()) -> Iterator[FieldPath]:
     """Every field that could be a key, the whole value included."""
     field = field_at(root, path)
-    if field.kind in RECORDS:
+    if isinstance(field, StructType):
         for index in range(len(field.fields)):
             yield from hashable_fields(root, (*path, index))
     if not why_unhashable(field):

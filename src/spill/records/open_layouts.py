@@ -1,4 +1,4 @@
-"""Proves the layout of a type that ends in `rest` or has an `any`, or says why it stays in doubt.
+"""What a type that ends in `rest` or has an `any` leaves open, and the other layouts that its bytes may have.
 
 Other types are proved by filling each record exactly. These fit almost any bytes, and where their fields start
 depends on what they leave out: a row's null mask grows with its count of fields, and a POJO stores its fields
@@ -12,7 +12,10 @@ from typing import NamedTuple
 
 from spill.records.keys import FieldPath, field_at, path_text
 from spill.records.spec import GateSpec
-from spill.records.types import OPAQUE, Type
+from spill.records.types.base import LogicalType
+from spill.records.types.java import Double, Opaque, Rest
+from spill.records.types.sql import AnyColumn, SqlRow
+from spill.records.types.structs import Pojo, Row, StructType
 
 log = logging.getLogger("spill")
 _WIDER_LAYOUTS = 32
@@ -22,7 +25,12 @@ class OpenRecord(NamedTuple):
     """A row or a POJO whose fields are not all stated. `filler` is what stands for the others."""
 
     path: FieldPath
-    filler: str
+    filler: type[Opaque]
+
+    def within(self, root: LogicalType) -> StructType:
+        struct = field_at(root, self.path)
+        assert isinstance(struct, StructType)
+        return struct
 
 
 def warn_if_open(number: int, gate: GateSpec) -> None:
@@ -31,61 +39,68 @@ def warn_if_open(number: int, gate: GateSpec) -> None:
         log.warning("gate %d: %s", number, cause_and_remedy(gate, record))
 
 
-def open_records(field: Type, path: FieldPath = (), *, in_sql: bool = False) -> Iterator[OpenRecord]:
-    in_sql = in_sql or field.kind == "sql"
-    if field.kind in ("row", "sql", "pojo"):
-        filler = "any" if in_sql else "rest"
-        leaves = {part.kind for part in field.walk() if not part.fields}
-        is_counted = field.ending or (field.fields[-1].kind == filler and field.fields[-1].parameters)
-        if filler in leaves and leaves - OPAQUE and not is_counted:
+def open_records(field: LogicalType, path: FieldPath = ()) -> Iterator[OpenRecord]:
+    if isinstance(field, Row | SqlRow | Pojo):
+        filler = AnyColumn if isinstance(field, SqlRow) else Rest
+        leaves = [leaf for leaf in field.walk() if not leaf.fields]
+        has_filler = any(isinstance(leaf, filler) for leaf in leaves)
+        reads_something = not all(isinstance(leaf, Opaque) for leaf in leaves)
+        is_counted = field.ending or (isinstance(field.fields[-1], filler) and field.fields[-1].parameters)
+        if has_filler and reads_something and not is_counted:
             yield OpenRecord(path, filler)
     for index, item in enumerate(field.fields):
-        yield from open_records(item, (*path, index), in_sql=in_sql)
+        yield from open_records(item, (*path, index))
 
 
 def reads_past_key(gate: GateSpec, record: OpenRecord) -> bool:
     """A key shows that no field of a POJO is left out before it, and says nothing of those behind."""
-    pojo, depth = field_at(gate.value_type, record.path), len(record.path)
-    if pojo.kind != "pojo":
+    pojo, depth = record.within(gate.value_type), len(record.path)
+    if not isinstance(pojo, Pojo):
         return False
     last = max(path[depth] for path in gate.key_paths if path[:depth] == record.path)
-    return any(field.kind != "rest" for field in pojo.fields[last + 1 :])
+    return not all(isinstance(field, Rest) for field in pojo.fields[last + 1 :])
 
 
-def _next_arities(row: Type, filler: str) -> range:
+def _next_arities(row: StructType) -> range:
     """The least counts of fields at which the row's null mask is longer than it is now."""
-    first, step = (57, 64) if filler == "any" else (7, 8)
+    first, step = (57, 64) if isinstance(row, SqlRow) else (7, 8)
     start = first + step * ((row.arity - first) // step + 1)
     return range(start, start + step * _WIDER_LAYOUTS, step)
 
 
-def wider_layouts(root: Type, record: OpenRecord, longest: int) -> Iterator[Type]:
+def wider_layouts(root: LogicalType, record: OpenRecord, longest: int) -> Iterator[LogicalType]:
     """Up to the first that no record of `longest` bytes has room for."""
-    row = field_at(root, record.path)
-    for arity in _next_arities(row, record.filler) if row.kind != "pojo" else ():
+    row = record.within(root)
+    if isinstance(row, Pojo):
+        return
+    for arity in _next_arities(row):
         yield _put(root, record.path, _widened(row, record.filler, arity))
-        if (8 * arity if record.filler == "any" else arity // 8) > longest:
+        least_size = 8 * arity if isinstance(row, SqlRow) else arity // 8
+        if least_size > longest:
             return
 
 
-def _widened(row: Type, filler: str, arity: int) -> Type:
-    if row.fields[-1].kind == filler:
+def _widened(row: StructType, filler: type[Opaque], arity: int) -> StructType:
+    if isinstance(row.fields[-1], filler):
         row = replace(row, fields=row.fields[:-1])
     elif row.names:
-        longest = max(map(len, row.names))
-        row = replace(row, names=(*row.names, filler.ljust(longest + 1, "_") if filler in row.names else filler))
-    return replace(row, fields=(*row.fields, Type(filler, parameters=(arity - row.arity,))))
+        name = filler.name
+        if name in row.names:
+            name = name.ljust(max(map(len, row.names)) + 1, "_")
+        row = replace(row, names=(*row.names, name))
+    return replace(row, fields=(*row.fields, filler(parameters=(arity - row.arity,))))
 
 
-def emptied(root: Type, records: list[OpenRecord]) -> Type:
+def emptied(root: LogicalType, records: list[OpenRecord]) -> LogicalType:
     """With nothing stated about the fields of `records`, so that it fits whatever their layouts are."""
-    for path, filler in sorted(records, reverse=True):  # the inner ones first, while their paths still exist
-        record = field_at(root, path)
-        root = _put(root, path, Type(record.kind, (Type(filler),), record.names[:1]))
+    # The inner ones first, while their paths still exist.
+    for record in sorted(records, key=lambda record: record.path, reverse=True):
+        struct = record.within(root)
+        root = _put(root, record.path, type(struct)((record.filler(),), names=struct.names[:1]))
     return root
 
 
-def _put(root: Type, path: FieldPath, field: Type) -> Type:
+def _put(root: LogicalType, path: FieldPath, field: LogicalType) -> LogicalType:
     if not path:
         return field
     fields = list(root.fields)
@@ -94,18 +109,17 @@ def _put(root: Type, path: FieldPath, field: Type) -> Type:
 
 
 def cause_and_remedy(gate: GateSpec, record: OpenRecord) -> str:
-    filler = record.filler
-    field = field_at(gate.value_type, record.path)
+    filler, struct = record.filler.name, record.within(gate.value_type)
     name = f"field {path_text(gate.value_type, record.path)}" if record.path else "the record"
-    if field.fields[-1].kind == filler:
+    if isinstance(struct.fields[-1], record.filler):
         remedy = f"write its last `{filler}` as {filler}(N), where N is how many fields that stands for"
     else:
         remedy = f"end it with {filler}(N), where N is how many fields follow those that you wrote, which may be 0"
-    if field.kind == "pojo":
+    if isinstance(struct, Pojo):
         cause = f"{name} is a POJO, which stores its fields sorted by name, so one that is left out may come first"
-        remedy = f"List each field whose name sorts before {field.names[-1]!r:.80}, and then {remedy}"
+        remedy = f"List each field whose name sorts before {struct.names[-1]!r:.80}, and then {remedy}"
     else:
-        cause = f"if {name} has {_next_arities(field, filler)[0]} fields or more, its null mask is longer"
+        cause = f"if {name} has {_next_arities(struct)[0]} fields or more, its null mask is longer"
         remedy = remedy[0].upper() + remedy[1:]
     return (
         f"`{filler}` leaves the layout of {gate.type:.200} unproved: {cause}, "
@@ -115,4 +129,4 @@ def cause_and_remedy(gate: GateSpec, record: OpenRecord) -> str:
 
 def hash_survives_shift(gate: GateSpec) -> bool:
     """A whole double ends in four zero bytes, so it has the same hash if it is read four bytes early, from the mask."""
-    return any(part.kind == "double" for path in gate.key_paths for part in field_at(gate.value_type, path).walk())
+    return any(isinstance(field, Double) for path in gate.key_paths for field in field_at(gate.value_type, path).walk())

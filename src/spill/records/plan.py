@@ -1,141 +1,226 @@
-"""Compiles a type and a key into the nodes that the kernels run."""
+"""Compiles a type and a key into the nodes that the kernels run. `_nodes.pxd` says what a node's fields mean."""
 
-from dataclasses import dataclass, fields
-from operator import attrgetter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import assert_never
 
-from spill.errors import UsageError
-from spill.records._plan import KeyForm, Kind, Plan
+from spill.errors import UnsupportedError, UsageError
+from spill.records import layouts
+from spill.records._nodes import Format, Kind
+from spill.records._plan import MAX_KEY_FIELDS, Plan
 from spill.records.keys import FieldPath, field_at
-from spill.records.meanings import meaning_of
-from spill.records.types import OPAQUE, RECORDS, SCALARS, Type
+from spill.records.layouts import Bounds, Converter, HashRule, Layout, row_hash, tuple_hash
+from spill.records.types.base import LogicalType
+from spill.records.types.sql import SqlRow
+from spill.records.types.structs import Row
 
-KEY_FORMS = {"row": KeyForm.AS_ROW, "tuple": KeyForm.AS_TUPLE}
-_MAX_KEY_FIELDS = 64
-_WIDTHS = {
-    Kind.BYTE: 1, Kind.SHORT: 2, Kind.CHAR: 2, Kind.INT: 4, Kind.ENUM: 4, Kind.LONG: 8, Kind.FLOAT: 4, Kind.DOUBLE: 8,
-    Kind.SQL_BOOLEAN: 1, Kind.SQL_TINYINT: 1, Kind.SQL_SMALLINT: 2, Kind.SQL_INT: 4, Kind.SQL_BIGINT: 8,
-    Kind.SQL_FLOAT: 4, Kind.SQL_DOUBLE: 8,
-}  # fmt: skip
+KEY_FORMS = {"row": row_hash, "tuple": tuple_hash}
+
+# They stand before their one child, and say whether it is there.
+_GUARDS = {Kind.FLAG, Kind.SENTINEL, Kind.MASK_BIT, Kind.CLASS_TAG}
+_COLUMN_KINDS = {Kind.FIXED, Kind.COUNTED, Kind.UNREAD, Kind.BINARY_ROW, Kind.RESERVED_BYTES, Kind.RESERVED_LONG}
+_STREAM_KINDS = set(Kind) - {Kind.RESERVED_BYTES, Kind.RESERVED_LONG}
+_WIDTHS = {Format.INTEGER: (1, 2, 4, 8), Format.REAL: (4, 8), Format.BOOLEAN: (1,), Format.CHAR: (2,)}
+_NO_SHORTCUT = -1, -1
 
 
-@dataclass(slots=True)
-class _Node:
+@dataclass(eq=False, slots=True)
+class Node:
+    """`path` names its field in messages."""
+
     kind: Kind
-    count: int = 0
+    path: str
+    children: list["Node"] = field(default_factory=list)
+    format: Format = Format.BYTES
+    width: int = 0
     arity: int = 0
+    bounds: Bounds | None = None
+    null: bytes = b""
+    labels: tuple[str, ...] = ()
+    converter: Converter | None = None
+    hash: HashRule | None = None
     span: int = 1
-    size: int = -1
+    skip: int = -1
     slot: int = -1
-    partial: bool = False
+    factor: int = 0
+    bias: int = 0
+    is_partial: bool = False
+    has_sql_key: bool = False
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
 
 
-_values_of = attrgetter(*(field.name for field in fields(_Node)))
+def compile_plan(root: LogicalType, key: tuple[FieldPath, ...] = (), key_as: str | None = None) -> Plan:
+    tree = _node(root.layout(), "")
+    key_nodes = [_node_at(tree, path) for path in key]
+    hash_start, key_columns = 0, []
+    if _is_sql_key(root, key, key_as):
+        _node_at(tree, key[0][:-1]).has_sql_key = True
+        key_columns = [path[-1] for path in key]
+        if any(node.is_partial for key_node in key_nodes for node in key_node.walk()):
+            raise _cannot("hash a column that is not read", key_nodes[0].path)
+    elif key:
+        rule = _key_rule(root, len(key), key_as)
+        hash_start = rule.start
+        _weigh_fields(key_nodes, rule, 1)
+        for slot, node in enumerate(key_nodes):
+            node.slot = slot
+    _finish(tree, _STREAM_KINDS)
+    nodes = list(tree.walk())
+    numbers = {node: number for number, node in enumerate(nodes)}
+    is_bare_field = len(key) == 1 and key_as != "row"
+    head, tail = _fixed_around(nodes, key_nodes[0]) if is_bare_field else _NO_SHORTCUT
+    return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hash_start, head, tail)
 
 
-def column_kind(column: Type) -> Kind:
-    """How an SQL column is stored."""
-    if column.kind == "decimal":
-        return Kind.SQL_BIGINT if column.parameters[0] <= 18 else Kind.SQL_WIDE_DECIMAL
-    if column.kind.startswith("timestamp"):
-        return Kind.SQL_BIGINT if column.parameters[0] <= 3 else Kind.SQL_FINE_TIMESTAMP
-    return Kind.SQL_INT if column.kind in ("date", "time") else Kind[f"SQL_{column.kind.upper()}"]
+def _is_sql_key(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None) -> bool:
+    parents = (field_at(root, path[:depth]) for path in key for depth in range(len(path)))
+    if not any(isinstance(parent, SqlRow) for parent in parents):
+        return False
+    if len({path[:-1] for path in key}) > 1 or () in key:
+        raise UsageError("the columns of an SQL key must all come from one row")
+    if key_as == "tuple":
+        raise UsageError('an SQL key always hashes as a binary row, so key_as = "tuple" does not apply')
+    return True
 
 
-def flags_of(parent: Type) -> list[Kind | None]:
-    """The flag byte, if any, that stands before each field or item."""
-    if parent.kind == "pojo":
-        # A flagged collection in a POJO has two flags: the field's, and its own.
-        return [None if item.kind == "rest" else Kind.NULLABLE for item in parent.fields]
-    flags: dict[str, list[Kind | None]] = {
-        "array": [Kind.PRESENT],
-        "map": [None, Kind.NULLABLE],
-        "nullable_list": [Kind.NULLABLE],
-        "nullable_map": [Kind.NULLABLE, Kind.NULLABLE],
-    }
-    return flags.get(parent.kind, [None] * len(parent.fields))
-
-
-def compile_plan(root: Type, key: tuple[FieldPath, ...] = (), key_as: str | None = None) -> Plan:
-    form = _key_form(root, key, key_as)
-    slots = {key[0][:-1]: 0} if form == KeyForm.AS_SQL else {path: slot for slot, path in enumerate(key)}
-    builder = _Builder(slots)
-    builder.add(root, (), "", in_sql=False)
-    key_nodes = [(builder.numbers[path], path[-1] if path else 0) for path in key]
-    key_row = builder.numbers[key[0][:-1]] if form == KeyForm.AS_SQL else 0
-    nodes = [(*_values_of(node), *rest) for node, rest in zip(builder.nodes, builder.descriptions, strict=True)]
-    head, tail = _fixed_around(builder.nodes, key_nodes[0][0]) if form == KeyForm.AS_FIELD else (-1, -1)
-    return Plan(str(root), nodes, form, key_nodes, key_row, head, tail)
-
-
-def _key_form(root: Type, key: tuple[FieldPath, ...], key_as: str | None) -> KeyForm:
-    if not key:
-        return KeyForm.NO_KEY
-    if any(field_at(root, path[:depth]).kind == "sql" for path in key for depth in range(len(path))):
-        if len({path[:-1] for path in key}) > 1 or () in key:
-            raise UsageError("the columns of an SQL key must all come from one row")
-        if key_as == "tuple":
-            raise UsageError('an SQL key always hashes as a binary row, so key_as = "tuple" does not apply')
-        return KeyForm.AS_SQL
-    if len(key) > _MAX_KEY_FIELDS:
-        raise UsageError(f"a key has at most {_MAX_KEY_FIELDS} fields")
+def _key_rule(root: LogicalType, count: int, key_as: str | None) -> HashRule:
+    """A tuple of one field hashes as that field does."""
+    if count > MAX_KEY_FIELDS:
+        raise UsageError(f"a key has at most {MAX_KEY_FIELDS} fields")
     if key_as:
-        return KEY_FORMS[key_as]
-    if len(key) == 1:
-        return KeyForm.AS_FIELD
-    return KeyForm.AS_ROW if root.kind == "row" else KeyForm.AS_TUPLE
+        return KEY_FORMS[key_as](count)
+    return row_hash(count) if count > 1 and isinstance(root, Row) else tuple_hash(count)
 
 
-class _Builder:
-    def __init__(self, slots: dict[FieldPath, int]) -> None:
-        self._slots = slots
-        self.nodes: list[_Node] = []
-        self.descriptions: list[tuple[str, object]] = []
-        self.numbers: dict[FieldPath, int] = {}
+def _node(layout: Layout, path: str) -> Node:
+    match layout:
+        case layouts.Fixed(width, format, bounds):
+            is_number = width in _WIDTHS.get(format, ())
+            if not is_number and (format != Format.BYTES or width < 1 or bounds):
+                raise _cannot(f"read {layout}", path)
+            return Node(Kind.FIXED, path, format=format, width=width, bounds=bounds)
+        case layouts.JavaString():
+            return Node(Kind.JAVA_STRING, path, format=Format.TEXT)
+        case layouts.Counted(is_text):
+            return Node(Kind.COUNTED, path, format=Format.TEXT if is_text else Format.BYTES)
+        case layouts.Unread():
+            return Node(Kind.UNREAD, path, is_partial=True)
+        case layouts.Flagged(inner, null):
+            return Node(Kind.FLAG, path, [_node(inner, path)], null=bytes([null]))
+        case layouts.Sentinel(inner, null):
+            return Node(Kind.SENTINEL, path, [_node(inner, path)], width=len(null), null=null)
+        case layouts.ClassTagged(inner):
+            return Node(Kind.CLASS_TAG, path, [_node(inner, path)])
+        case layouts.Struct(fields, labels, rule, as_dict):
+            if as_dict and not labels:
+                raise _cannot("make a dict of fields without labels", path)
+            children = _field_nodes(fields, labels, path)
+            return Node(Kind.STRUCT, path, children, Format.DICT if as_dict else Format.TUPLE, labels=labels, hash=rule)
+        case layouts.MaskedStruct(fields, labels, arity):
+            children = [_masked(child, index) for index, child in enumerate(_field_nodes(fields, labels, path))]
+            return Node(Kind.MASKED_STRUCT, path, children, Format.TUPLE, arity=arity, hash=row_hash(len(fields)))
+        case layouts.Repeated(item):
+            return Node(Kind.REPEATED, path, _field_nodes((item,), (), path), Format.LIST)
+        case layouts.Pairs(key, value, as_dict):
+            pair = _node(layouts.Struct((key, value)), path)
+            return Node(Kind.REPEATED, path, [pair], Format.MAPPING if as_dict else Format.LIST)
+        case layouts.BinaryRow(fields, labels, arity):
+            return Node(Kind.BINARY_ROW, path, _field_nodes(fields, labels, path), Format.TUPLE, arity=arity)
+        case layouts.ReservedBytes(lengths):
+            if lengths.high % 8:
+                raise _cannot(f"read {layout}, which is no whole words", path)
+            return Node(Kind.RESERVED_BYTES, path, width=lengths.high, bounds=lengths)
+        case layouts.ReservedLong(numbers):
+            return Node(Kind.RESERVED_LONG, path, format=Format.TUPLE, width=8, bounds=numbers)
+        case layouts.Converted(inner, converter):
+            node = _node(inner, path)
+            if node.converter:
+                raise _cannot("convert one value twice", path)
+            node.converter = converter
+            return node
+        case _:
+            assert_never(layout)
 
-    def _append(self, node: _Node, name: str, extra: object = None) -> _Node:
-        self.nodes.append(node)
-        self.descriptions.append((name, extra))
-        return node
 
-    def add(self, field: Type, path: FieldPath, name: str, *, in_sql: bool, flag: Kind | None = None) -> _Node:
-        """`name` is the path as text."""
-        first = len(self.nodes)
-        flags = [flag] if flag is not None else []
-        if field.kind.startswith("nullable_"):
-            flags.append(Kind.NULLABLE)
-        for kind in flags:
-            self._append(_Node(kind, 1), name)
-
-        bare = field.kind.removeprefix("nullable_")
-        kind = column_kind(field) if in_sql else Kind.LIST if bare == "array" else Kind[bare.upper()]
-        self.numbers[path] = number = len(self.nodes)
-        node = _Node(kind, len(field.fields), field.arity, size=_WIDTHS.get(kind, -1), slot=self._slots.get(path, -1))
-        self._append(node, name, _extra(field, kind))
-        prefix, in_sql = f"{name}." if path else "", in_sql or kind == Kind.SQL
-        children = [
-            self.add(item, (*path, index), prefix + field.label(index), in_sql=in_sql, flag=item_flag)
-            for index, (item, item_flag) in enumerate(zip(field.fields, flags_of(field), strict=True))
-        ]
-        partial = field.kind in OPAQUE or any(child.partial for child in children)
-        if kind == Kind.TUPLE and all(child.size >= 0 and child.slot < 0 for child in children):
-            node.size = sum(child.size for child in children)
-        for index in range(first, number + 1):
-            self.nodes[index].span = len(self.nodes) - index
-            self.nodes[index].partial = partial
-        return self.nodes[first]
+def _field_nodes(fields: tuple[Layout, ...], labels: tuple[str, ...], path: str) -> list[Node]:
+    if not fields or len(labels) not in (0, len(fields)):
+        raise _cannot(f"read {len(fields)} fields with {len(labels)} labels", path)
+    prefix = f"{path}." if path else ""
+    return [_node(each, f"{prefix}{labels[index] if labels else index}") for index, each in enumerate(fields)]
 
 
-def _extra(field: Type, kind: Kind) -> object:
-    """What decoding needs beyond the bytes: a POJO's names, whether a map can be a dict, a column's meaning."""
-    if kind == Kind.MAP:
-        return field.fields[0].kind in SCALARS
-    return field.names if field.kind in RECORDS else meaning_of(field)
+def _masked(node: Node, index: int) -> Node:
+    """Unread bytes may stand for several fields, so the first one's null bit says nothing of them."""
+    return node if node.kind == Kind.UNREAD else Node(Kind.MASK_BIT, node.path, [node], arity=index)
 
 
-def _fixed_around(nodes: list[_Node], key: int) -> tuple[int, int]:
-    """The bytes before and after the key, if the value is nothing but tuples, that key and fixed widths."""
-    others = [node for number, node in enumerate(nodes) if number != key and node.kind != Kind.TUPLE]
-    if nodes[key].kind not in (Kind.LONG, Kind.INT, Kind.STRING) or any(node.size < 0 for node in others):
-        return -1, -1
-    head = sum(node.size for node in nodes[:key] if node.kind != Kind.TUPLE)
-    return head, sum(node.size for node in others) - head
+def _node_at(node: Node, path: FieldPath) -> Node:
+    """The field's own node, behind whatever says that it is not null."""
+    while node.kind in _GUARDS and not node.converter:
+        node = node.children[0]
+    return _node_at(node.children[path[0]], path[1:]) if path else node
+
+
+def _weigh_fields(nodes: list[Node], rule: HashRule, factor: int) -> None:
+    for node, weight in zip(nodes, rule.weights, strict=True):
+        _weigh(node, factor * weight % 2**32, rule.presence)
+
+
+def _weigh(node: Node, factor: int, presence: int) -> None:
+    """Have the node add `factor * (presence + its hash code)` to the key's hash code, unless it is null.
+
+    Each rule is a sum, so the rules of all the structs around a field come to one factor for that field.
+    """
+    while node.kind in _GUARDS:
+        node = node.children[0]
+    start = 0
+    if node.hash:
+        start = node.hash.start
+        _weigh_fields(node.children, node.hash, factor)
+    elif not _has_own_hash(node):
+        raise _cannot(f"hash a {node.kind.name} without a rule", node.path)
+    node.factor = (node.factor + factor) % 2**32
+    node.bias = (node.bias + factor * (presence + start)) % 2**32
+
+
+def _has_own_hash(node: Node) -> bool:
+    if node.kind == Kind.FIXED:
+        return node.format != Format.BYTES
+    if node.kind == Kind.COUNTED:
+        return node.format == Format.BYTES
+    return node.kind in (Kind.JAVA_STRING, Kind.BINARY_ROW)
+
+
+def _finish(node: Node, allowed: set[Kind]) -> None:
+    """Work out what follows from a node's children, and refuse a node that cannot stand where it does."""
+    in_slot = allowed is _COLUMN_KINDS
+    if node.kind not in allowed or (in_slot and node.kind == Kind.FIXED and node.width > 8):
+        raise _cannot(f"read this {node.kind.name} {'in' if in_slot else 'outside'} a binary row", node.path)
+    for child in node.children:
+        _finish(child, _COLUMN_KINDS if node.kind == Kind.BINARY_ROW else _STREAM_KINDS)
+        node.span += child.span
+        node.is_partial |= child.is_partial
+    if node.slot >= 0 or node.factor or node.bias or node.bounds:
+        return
+    if node.kind == Kind.FIXED:
+        node.skip = node.width
+    elif node.kind == Kind.STRUCT and all(child.skip >= 0 for child in node.children):
+        node.skip = sum(child.skip for child in node.children)
+
+
+def _fixed_around(nodes: list[Node], key: Node) -> tuple[int, int]:
+    """The bytes before and after the key, if that is an int, a long or a string, and all else can be skipped."""
+    is_number = key.kind == Kind.FIXED and key.format == Format.INTEGER and key.width >= 4 and not key.bounds
+    leaves = [node for node in nodes if node.kind != Kind.STRUCT]
+    if not (is_number or key.kind == Kind.JAVA_STRING) or any(node.skip < 0 for node in leaves if node is not key):
+        return _NO_SHORTCUT
+    place = leaves.index(key)
+    return sum(node.skip for node in leaves[:place]), sum(node.skip for node in leaves[place + 1 :])
+
+
+def _cannot(what: str, path: str) -> UnsupportedError:
+    return UnsupportedError(f"no kernel can {what}, as the layout of {f'field {path}' if path else 'the value'} asks")

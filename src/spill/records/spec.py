@@ -9,11 +9,14 @@ from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records._hashes import key_group as group_of_hash
 from spill.records._plan import Plan
-from spill.records.encoding import MISFITS, Encoder, encoder_for
 from spill.records.forms._objects import ROW_KINDS, decode
+from spill.records.forms.encoder import MISFITS, Encoder, encoder_for
 from spill.records.keys import FieldPath, path_text
 from spill.records.plan import compile_plan
-from spill.records.types import OPAQUE, Type, parse_type
+from spill.records.types.base import LogicalType
+from spill.records.types.java import Opaque, Rest
+from spill.records.types.parser import parse_type
+from spill.records.types.structs import StructType
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class GateSpec:
     does not name.
     """
 
-    value_type: Type
+    value_type: LogicalType
     key_paths: tuple[FieldPath, ...] = ()
     key_as: str | None = None
     partitioner: str = "hash"
@@ -54,21 +57,25 @@ class GateSpec:
     @property
     def is_untyped(self) -> bool:
         """Whether the type says nothing of the records' bytes."""
-        return self.value_type.kind == "rest"
+        return isinstance(self.value_type, Rest)
 
     @property
     def has_unread_bytes(self) -> bool:
-        return any(part.kind in OPAQUE for part in self.value_type.walk())
+        return any(isinstance(field, Opaque) for field in self.value_type.walk())
 
-    def with_type(self, value_type: Type) -> "GateSpec":
+    @property
+    def has_row_kind(self) -> bool:
+        return isinstance(self.value_type, StructType) and self.value_type.has_row_kind
+
+    def with_type(self, value_type: LogicalType) -> "GateSpec":
         """For another layout of the same fields."""
         return replace(self, value_type=value_type)
 
     def encode_value(self, value: object, row_kind: str = "insert") -> bytes:
         if row_kind not in self._encoders:
-            if row_kind not in (ROW_KINDS if self.value_type.kind in ("row", "sql") else ROW_KINDS[:1]):
+            if row_kind not in (ROW_KINDS if self.has_row_kind else ROW_KINDS[:1]):
                 raise UsageError(f"row_kind is one of {', '.join(ROW_KINDS)}, and only for a row or sql type")
-            self._encoders[row_kind] = encoder_for(self.value_type, ROW_KINDS.index(row_kind))
+            self._encoders[row_kind] = encoder_for(self.value_type.layout(), ROW_KINDS.index(row_kind))
         try:
             return self._encoders[row_kind](value)
         except MISFITS as error:

@@ -16,7 +16,11 @@ from typing import Any, NamedTuple
 
 from spill.errors import UsageError
 from spill.records.gate import Gate
-from spill.records.types import Type, parse_type
+from spill.records.types.base import LogicalType
+from spill.records.types.java import Double, Float, String
+from spill.records.types.parser import parse_type
+from spill.records.types.sql import SqlRow
+from spill.records.types.structs import Row, Tuple
 from spill.recovery.entries import Step
 from spill.recovery.java_keys import parse_java_key, standard_text
 
@@ -63,11 +67,12 @@ class AgentsKeys:
     def __init__(self, gate: Gate, max_parallelism: int) -> None:
         self._gate, self._max_parallelism = gate, max_parallelism
         self._type = parse_type(gate.type)
-        if gate.key_as and self._type.kind != "sql":
-            self._java_type = Type(gate.key_as, (self._type,))
+        if gate.key_as and not isinstance(self._type, SqlRow):
+            self._java_type: LogicalType = (Row if gate.key_as == "row" else Tuple)((self._type,))
         else:
             self._java_type = self._type
-        self._has_reals = any(part.kind in ("float", "double") for part in self._type.walk())
+        self._is_string = isinstance(self._java_type, String)
+        self._has_reals = any(isinstance(field, Float | Double) for field in self._type.walk())
 
     def parse(self, stored: bytes, value: bytes | None) -> AgentsKey | Unsupported | None:
         """None if the entry is not one of Agents'."""
@@ -89,7 +94,7 @@ class AgentsKeys:
                 return whole
             key = self._with_group(int(grouped["group"]), grouped["key"], _step(first))
             # A string may itself begin like a group. `prefixed_name` serves the other reading.
-            return whole._replace(doubt=key.doubt, only_for=grouped["key"]) if self._java_type.kind == "string" else key
+            return whole._replace(doubt=key.doubt, only_for=grouped["key"]) if self._is_string else key
         if _TWO_UUIDS.search(text) or "outputEvents" in _fields(value):
             return Unsupported(None, "its key has a form that this release does not know")
         return None
@@ -100,7 +105,7 @@ class AgentsKeys:
 
     def prefixed_name(self, key: Any, group: int) -> list[Name]:
         """Where a string key's entries are held if they begin with its group. They may also be another key's."""
-        return [Name(None, f"{group}_{standard_text(self._type, key)}")] if self._java_type.kind == "string" else []
+        return [Name(None, f"{group}_{standard_text(self._type, key)}")] if self._is_string else []
 
     def _read(self, group: int | None, text: str, step: Step) -> tuple[AgentsKey, Any]:
         key = parse_java_key(self._java_type, text)

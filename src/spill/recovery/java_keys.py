@@ -7,10 +7,23 @@ Java's text is parsed, and keys are compared in a standard text: Java's, with Py
 import math
 import re
 import struct
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
-from spill.records.types import Type
+from spill.records.forms.encoder import MISFITS
+from spill.records.types.base import ConvertedType, LogicalType
+from spill.records.types.java import (
+    Boolean,
+    Bytes,
+    Char,
+    Double,
+    Float,
+    Integer,
+    String,
+    Text,
+)
+from spill.records.types.structs import Row, Tuple
 
 # What opens a record, stands between its fields, and closes it.
 _PUNCTUATION = {"tuple": ("(", ",", ")"), "row": ("+I[", ", ", "]")}
@@ -22,53 +35,59 @@ _END_OF_FIELD = re.compile(r"[,)\]]|\Z")
 _FLOAT, _FLOAT_BITS = struct.Struct(">f"), struct.Struct(">I")
 
 
-def parse_java_key(key_type: Type, text: str) -> Any:
+def parse_java_key(key_type: LogicalType, text: str) -> Any:
     """A key that Java spells so, or None. Java spells a bare `byte[]` and an SQL row by address or hash."""
-    if key_type.kind == "string":
+    if isinstance(key_type, String):
         return text
-    return None if key_type.kind == "bytes" else _values_by_end(key_type, text, 0).get(len(text))
+    return None if isinstance(key_type, Bytes) else _values_by_end(key_type, text, 0).get(len(text))
 
 
-def standard_text(field: Type, value: Any) -> str:
+def standard_text(field: LogicalType, value: Any) -> str:
     if value is None:
         return "null"
-    if field.kind in _PUNCTUATION:
-        opening, between, closing = _PUNCTUATION[field.kind]
+    if isinstance(field, Tuple | Row):
+        opening, between, closing = _PUNCTUATION[field.name]
         return opening + between.join(map(standard_text, field.fields, value)) + closing
-    if field.kind in ("string", "char"):
+    if isinstance(field, Text):
         # Java's UTF-8 has a question mark for half a surrogate pair.
         units: bytes = value.encode("utf-16-be", "surrogatepass")
         return units.decode("utf-16-be", "surrogatepass").encode(errors="replace").decode()
-    if field.kind == "bytes":
+    if isinstance(field, Bytes):
         return str(memoryview(bytes(value)).cast("b").tolist())
-    if field.kind == "boolean":
+    if isinstance(field, Boolean):
         return "true" if value else "false"
-    if field.kind in ("float", "double"):
-        return repr(_as_float(value) if field.kind == "float" else float(value))
-    return str(value if field.kind == "sql" else int(value))
+    if isinstance(field, Float | Double):
+        return repr(_as_float(value) if isinstance(field, Float) else float(value))
+    if isinstance(field, ConvertedType):
+        return field.text(field.stored(value))
+    return str(int(value) if isinstance(field, Integer) else value)
 
 
-def _values_by_end(field: Type, text: str, start: int) -> dict[int, Any]:
+def _values_by_end(field: LogicalType, text: str, start: int) -> dict[int, Any]:
     """A value of `field` for each place at which one that begins at `start` may end."""
-    if field.kind in _PUNCTUATION:
+    if isinstance(field, Tuple | Row):
         return _records_by_end(field, text, start)
-    if field.kind == "string":
+    if isinstance(field, String):
         return {end.start(): text[start : end.start()] for end in _END_OF_FIELD.finditer(text, start)}
-    if field.kind == "char":
+    if isinstance(field, ConvertedType):
+        end = next(_END_OF_FIELD.finditer(text, start)).start()
+        with suppress(*MISFITS):
+            return {end: field.from_json(text[start:end])}
+    if isinstance(field, Char):
         return {start + 1: text[start]} if start < len(text) else {}
-    if field.kind == "boolean" and (found := _BOOLEAN.match(text, start)):
+    if isinstance(field, Boolean) and (found := _BOOLEAN.match(text, start)):
         return {found.end(): found[0] == "true"}
-    if field.kind in ("byte", "short", "int", "long") and (found := _WHOLE.match(text, start)):
+    if isinstance(field, Integer) and (found := _WHOLE.match(text, start)):
         return {found.end(): int(found[0])}
-    if field.kind in ("float", "double") and (found := _REAL.match(text, start)):
-        return {found.end(): _nearest_float(found[0]) if field.kind == "float" else float(found[0])}
-    if field.kind == "bytes" and (found := _BYTES.match(text, start)):
+    if isinstance(field, Float | Double) and (found := _REAL.match(text, start)):
+        return {found.end(): _nearest_float(found[0]) if isinstance(field, Float) else float(found[0])}
+    if isinstance(field, Bytes) and (found := _BYTES.match(text, start)):
         return {found.end(): bytes(int(number[0]) % 256 for number in _WHOLE.finditer(found[0]))}
     return {}
 
 
-def _records_by_end(record: Type, text: str, start: int) -> dict[int, Any]:
-    opening, between, closing = _PUNCTUATION[record.kind]
+def _records_by_end(record: LogicalType, text: str, start: int) -> dict[int, Any]:
+    opening, between, closing = _PUNCTUATION[record.name]
     begun: dict[int, tuple[Any, ...]] = {start: ()}
     for index, field in enumerate(record.fields):
         lead, longer = between if index else opening, {}

@@ -1,6 +1,6 @@
 from libc.stdint cimport uint8_t, uint32_t
 
-from spill.records._plan cimport Layout
+from spill.records._nodes cimport Program
 
 
 cdef enum:
@@ -15,5 +15,5 @@ cdef struct Run:
     uint32_t keys[RUN_LENGTH]
 
 
-cdef void find_records(const Layout* layout, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil
+cdef void find_records(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil
 cdef void group_keys(Run* run, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil

@@ -9,7 +9,9 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from spill.records._elements cimport LONGEST, RECORD, value_of
 from spill.runtime._machine cimport load_be32, load_be64, load_le64, prefetch
 from spill.records._hashes cimport fold_eight, long_hash, spread
-from spill.records._plan cimport LONG, STRING, Layout, Walk, fits, key_hash, walk_string
+from spill.records._nodes cimport Kind, Program
+from spill.records._plan cimport Walk, fits, key_hash
+from spill.records._strings cimport check_string
 
 
 cdef extern from *:
@@ -35,16 +37,16 @@ cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexce
     return 4 + length if (1 if at[4] else 9) <= length <= min(end - at - 4, LONGEST) else 0
 
 
-cdef void find_records(const Layout* layout, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
-    if layout.head < 0:
-        run.count = find_any(layout, at, end, run)
-    elif layout.key_nodes[0].kind == STRING:
-        run.count = find_string_keyed(layout.head, layout.tail, at, end, run)
+cdef void find_records(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
+    if program.head < 0:
+        run.count = find_any(program, at, end, run)
+    elif program.key_nodes[0].kind == Kind.JAVA_STRING:
+        run.count = find_string_keyed(program.head, program.tail, at, end, run)
     else:
-        run.count = find_fixed(layout.head, layout.key_nodes[0].kind == LONG, layout.tail, at, end, run)
+        run.count = find_fixed(program.head, program.key_nodes[0].width == 8, program.tail, at, end, run)
 
 
-cdef Py_ssize_t find_any(const Layout* layout, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
+cdef Py_ssize_t find_any(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
     cdef Walk walk
     cdef Py_ssize_t count, size
     for count in range(RUN_LENGTH + 1):
@@ -52,9 +54,9 @@ cdef Py_ssize_t find_any(const Layout* layout, const uint8_t* at, const uint8_t*
         size = record_size(at, end)
         # Of large records, only the starts are read here.
         prefetch(at, 4 * size if size > 256 else AHEAD)
-        if count == RUN_LENGTH or not size or not fits(layout, &walk, value_of(at), at + size):
+        if count == RUN_LENGTH or not size or not fits(program, &walk, value_of(at), at + size):
             return count
-        run.keys[count] = key_hash(layout, &walk)
+        run.keys[count] = key_hash(program, &walk)
         at += size
 
 
@@ -116,7 +118,7 @@ cdef Py_ssize_t find_string_keyed(
         key = value_of(at) + head
         # A string of one byte for each letter starts with its own size, counting that first byte.
         if not (key[0] == key_size < 0x80 and key - first >= 16 and hash_ascii(key + 1, key_size - 1, &code)):
-            if walk_string(key, key + key_size, &code) != key + key_size:
+            if check_string(key, key + key_size, &code) != key + key_size:
                 return count
         run.keys[count] = code
         at += size

@@ -3,11 +3,12 @@
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint32_t
 
 from spill.records._elements cimport INTERNAL_WATERMARK, RECORD, WATERMARK, ElementStream, timestamp_of, value_of
-from spill.records.forms._lines cimport write_key
+from spill.records.forms._form cimport feed_key
+from spill.records.forms._json cimport JsonForm
 from spill.records._hashes cimport spread
-from spill.records._plan cimport NO_KEY, Plan, Walk, fits, key_hash
+from spill.records._plan cimport Plan, Walk, fits, key_hash
 from spill.records.forms._text cimport Text
-from spill.records.forms._objects cimport decode_key
+from spill.records.forms._objects cimport ObjectForm
 
 from array import array
 
@@ -32,6 +33,8 @@ cdef class KeyCounts:
     cdef readonly object records, bytes
     cdef readonly dict keys, values
     cdef Text text
+    cdef JsonForm json
+    cdef ObjectForm objects
     cdef readonly int64_t undercount
     cdef int64_t[::1] record_counts, byte_counts
 
@@ -40,14 +43,16 @@ cdef class KeyCounts:
         self.byte_counts = self.bytes = array("q", [0]) * groups
         self.keys, self.values = {}, {}
         self.text = Text()
+        self.json, self.objects = JsonForm(self.text), ObjectForm()
 
     cdef int add_key(self, Plan plan, const Walk* walk, const uint8_t* end) except -1:
         self.text.size = 0
-        write_key(self.text, plan, walk, end)
+        feed_key(self.json, &plan.program, walk, end)
         key = self.text.data[:self.text.size]
         seen = self.keys.get(key, 0)
         if not seen:
-            self.values[key] = decode_key(plan, walk, end)
+            feed_key(self.objects, &plan.program, walk, end)
+            self.values[key] = self.objects.take()
         self.keys[key] = seen + 1
         if len(self.keys) > MOST_KEYS:
             median = sorted(self.keys.values())[MOST_KEYS // 2]
@@ -74,7 +79,7 @@ cdef class Tally(ElementStream):
     cdef int misfits
 
     def __init__(self, Plan plan=None, uint32_t groups=0, owned=range(0), key_group=None, KeyCounts counts=None):
-        if groups and (plan is None or (plan.program.key_form == NO_KEY and key_group is None)):
+        if groups and (plan is None or (not plan.program.key_count and key_group is None)):
             raise ValueError("key groups need a key")
         if not 0 <= owned.start <= owned.stop <= groups or (counts is not None and len(counts.records) != groups):
             raise ValueError("the counts of key groups differ")

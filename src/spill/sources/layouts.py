@@ -19,7 +19,7 @@ from spill.records.open_layouts import (
 )
 from spill.records.plan import compile_plan
 from spill.records.spec import GateSpec
-from spill.records.types import Type
+from spill.records.types.base import LogicalType
 from spill.scan._tally import KeyCounts, Tally
 from spill.scan.bundles import Channel, feed_bundle
 from spill.scan.inputs import Doubt, Input, sample_records, value_bytes
@@ -126,7 +126,7 @@ class _Sample:
 
     def choose(
         self, record: OpenRecord, unproved: list[OpenRecord], *, by_key: bool, may_widen: bool
-    ) -> tuple[Type | None, bool]:
+    ) -> tuple[LogicalType | None, bool]:
         """The layout that is proved for `record`, if any, and whether the stated one is still possible.
 
         The `unproved` records may be wider too, so a misfit inside one of them rules no rival out.
@@ -153,7 +153,7 @@ class _Sample:
         alone = (stated_fits and not rival_fits) or (possible and not rival_fits_key)
         return stated if rivals and alone else None, possible
 
-    def _proves(self, keys: KeyCounts, wider: list[Type]) -> bool:
+    def _proves(self, keys: KeyCounts, wider: list[LogicalType]) -> bool:
         """Whether keys that lie with their owners bear their layout out."""
         if not is_convincing(len(keys.keys), self._parallelism):
             return False
@@ -161,7 +161,7 @@ class _Sample:
             return True
         return not any(self._fits(layout, KeyCounts(self._groups)) for layout in wider)
 
-    def _fits(self, layout: Type, keys: KeyCounts | None, *, keyless: bool = False) -> bool:
+    def _fits(self, layout: LogicalType, keys: KeyCounts | None, *, keyless: bool = False) -> bool:
         """With `keys`, which it counts, each record must also lie with the owner of its key."""
         plan = compile_plan(layout) if keyless else compile_plan(layout, self.gate.key_paths, self.gate.key_as)
         misfits = 0

@@ -9,7 +9,7 @@ from typing import Any
 
 from spill.errors import UsageError
 from spill.flink.graph.edges import Edge
-from spill.records.types import suggestion
+from spill.records.types.parser import suggestion
 
 _SETTINGS = ("from", "partition", "to", "gate", "type", "key", "key_as", "partitioner", "senders")
 _ARGUMENTS = {"from": "sender", "to": "receiver"}

@@ -1,9 +1,7 @@
-"""`FIELD=VALUE`, as `--drop` takes it."""
+"""`FIELD=VALUE`, as a repair takes it to choose records."""
 
-import base64
 import json
 import re
-import struct
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,13 +10,13 @@ from spill.errors import UsageError
 from spill.records.decoder import Record
 from spill.records.forms._objects import ROW_KINDS
 from spill.records.keys import FieldPath, field_at, parse_field
-from spill.records.meanings import meaning_of
 from spill.records.spec import GateSpec
-from spill.records.types import RECORDS, Type
+from spill.records.types.base import LogicalType, expected_value
+from spill.records.types.java import Long, String, Text
+from spill.records.types.structs import StructType
 
 Test = Callable[[Record], bool]
 
-_INTEGERS = frozenset({"byte", "short", "int", "long", "enum", "tinyint", "smallint", "bigint"})
 # A number stays text until its field says what it is, so that a decimal is not rounded to a double.
 _parse_json = partial(json.loads, parse_float=str)
 
@@ -26,12 +24,12 @@ _parse_json = partial(json.loads, parse_float=str)
 class _Field(NamedTuple):
     """A field of the value, or a fact of the record itself."""
 
-    type: Type
+    type: LogicalType
     get: Callable[[Record], Any]
 
 
-_TIMESTAMP = _Field(Type("long"), lambda record: record.timestamp)
-_ROW_KIND = _Field(Type("string"), lambda record: record.row_kind)
+_TIMESTAMP = _Field(Long(), lambda record: record.timestamp)
+_ROW_KIND = _Field(String(), lambda record: record.row_kind)
 # As Flink prints them.
 _SHORT_KINDS = dict(zip(("+i", "-u", "+u", "-d"), ROW_KINDS, strict=True))
 
@@ -43,18 +41,18 @@ class Condition:
         field, equals, self._value = text.partition("=")
         self.text, self._field = text, field.strip()
         if not (equals and self._field):
-            raise UsageError(f"--drop takes FIELD=VALUE, not {text!r:.80}")
+            raise UsageError(f"`drop=` takes FIELD=VALUE, not {text!r:.80}")
 
     def test_for(self, gate: GateSpec | None) -> Test:
         """Raises `UsageError` if the gate's type has no such field, or the field no such value."""
         try:
             return self._test_for(gate)
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
-            raise UsageError(f"--drop {self.text!r:.200}: {error}") from None
+            raise UsageError(f"`drop=` {self.text!r:.200}: {error}") from None
 
     def _test_for(self, gate: GateSpec | None) -> Test:
         names = re.sub(r"^[\[(](.*)[\])]$", r"\1", self._field).split(",")
-        if gate and self._field.lower() == "timestamp" and "timestamp" in map(str.lower, gate.value_type.names):
+        if gate and self._field.lower() == "timestamp" and _has_field(gate, "timestamp"):
             raise ValueError("the type has a field of that name: give its index, or @timestamp for the record's")
         fields = [_field(gate, name.strip()) for name in names]
         if len(fields) > 1 and self._value.lstrip().startswith("["):
@@ -65,22 +63,26 @@ class Condition:
         if len(given) != len(fields):
             raise ValueError(f"{len(fields)} fields need {len(fields)} values")
         wanted = [
-            (field.get, _row_kind(value) if field is _ROW_KIND else _expected(field.type, value))
+            (field.get, _row_kind(value) if field is _ROW_KIND else expected_value(field.type, value))
             for field, value in zip(fields, given, strict=True)
         ]
         return lambda record: all(_same(get(record), value) for get, value in wanted)
 
 
+def _has_field(gate: GateSpec, word: str) -> bool:
+    return isinstance(gate.value_type, StructType) and word in map(str.lower, gate.value_type.names)
+
+
 def _field(gate: GateSpec | None, name: str) -> _Field:
     word = name.lower()
-    is_own = gate is not None and word in map(str.lower, gate.value_type.names)
+    is_own = gate is not None and _has_field(gate, word)
     if word in ("timestamp", "@timestamp") and not is_own:
         return _TIMESTAMP
     if gate is None:
-        raise ValueError("a field needs a type: give --type or --job")
+        raise ValueError("a field needs a type: give `gates=` or `job=`")
     root = gate.value_type
     if word in ("row_kind", "@row_kind") and not is_own:
-        if root.kind not in ("row", "sql"):
+        if not gate.has_row_kind:
             raise ValueError("only a row or an SQL row has a kind")
         return _ROW_KIND
     path = parse_field(root, name)
@@ -94,7 +96,7 @@ def _row_kind(value: object) -> str:
     return kind
 
 
-def _typed_in(field: Type, text: str) -> Any:
+def _typed_in(field: LogicalType, text: str) -> Any:
     """The JSON value that the user means."""
     if field.fields or text.strip() == "null":
         return _parse_json(text)
@@ -103,48 +105,15 @@ def _typed_in(field: Type, text: str) -> Any:
             return json.loads(text)
         except ValueError:
             return text
-    return text if field.kind in ("string", "char") else text.strip()
+    return text if isinstance(field, Text) else text.strip()
 
 
-def _expected(field: Type, value: Any) -> Any:
-    """The JSON value as decoding would give it."""
-    if value is None:
-        return None
-    if field.fields:
-        return _expected_composite(field, value)
-    if isinstance(value, list | dict):
-        raise ValueError(f"{value!r:.40} is no {field}")
-    if meaning := meaning_of(field):
-        return meaning.value(meaning.number(value))
-    if field.kind in _INTEGERS:
-        return int(str(value))
-    if field.kind in ("float", "double"):
-        return struct.unpack("f", struct.pack("f", float(value)))[0] if field.kind == "float" else float(value)
-    if field.kind == "boolean":
-        if str(value).lower() not in ("true", "false"):
-            raise ValueError(f"{value!r:.40} is neither true nor false")
-        return str(value).lower() == "true"
-    return str(value) if field.kind in ("string", "char") else base64.b64decode(value, validate=True)
-
-
-def _expected_composite(field: Type, value: Any) -> Any:
-    if field.kind == "pojo":
-        if not isinstance(value, dict) or value.keys() != set(field.names):
-            raise ValueError(f"a {field} is an object with each of its fields")
-        return {name: _expected(item, value[name]) for name, item in zip(field.names, field.fields, strict=True)}
-    if not isinstance(value, list) or (field.kind in RECORDS and len(value) != len(field.fields)):
-        raise ValueError(f"{value!r:.40} is no {field}")
-    if field.kind in RECORDS:
-        return [_expected(*pair) for pair in zip(field.fields, value, strict=True)]
-    item = Type("tuple", field.fields) if field.kind.endswith("map") else field.fields[0]
-    return [_expected(item, each) for each in value]
-
-
-def _get(field: Type, value: Any, path: FieldPath) -> Any:
+def _get(field: LogicalType, value: Any, path: FieldPath) -> Any:
     for index in path:
         if value is None:
             break
-        value, field = value[field.names[index] if field.kind == "pojo" else index], field.fields[index]
+        assert isinstance(field, StructType)
+        value, field = field.field_of(value, index), field.fields[index]
     return value
 
 

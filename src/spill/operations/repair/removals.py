@@ -19,7 +19,7 @@ from spill.operations.repair.updates import Updates, row_kind_of
 from spill.records._elements import MAX_ELEMENT_SIZE, ElementStream, Splitter
 from spill.records.forms._lines import LineStream, fingerprint
 from spill.records.forms._text import Text
-from spill.records.readable import readable_text
+from spill.records.forms.readable import readable_text
 from spill.records.spec import GateSpec
 from spill.scan._tally import Tally
 from spill.scan.addresses import Address, short_id

@@ -10,7 +10,9 @@ from spill.records.forms._objects import ROW_KINDS, ValueStream
 from spill.records.gate import Gate, spec_of
 from spill.records.plan import compile_plan
 from spill.records.spec import GateSpec
-from spill.records.types import Type
+from spill.records.types.base import LogicalType
+from spill.records.types.java import Byte, Rest
+from spill.records.types.structs import Row
 
 log = logging.getLogger("spill")
 
@@ -32,14 +34,14 @@ def row_kind_of(gate: GateSpec | None, element: bytes) -> str | None:
     return record.row_kind
 
 
-def _is_keyed_row(root: Type) -> bool:
+def _is_keyed_row(root: LogicalType) -> bool:
     """PyFlink's `key_by` sends a row inside another, behind its key."""
-    return root.kind == "row" and len(root.fields) == 2 and root.fields[1].kind == "row"
+    return isinstance(root, Row) and len(root.fields) == 2 and isinstance(root.fields[1], Row)
 
 
 @lru_cache(maxsize=16)
-def _up_to_inner_mask(root: Type) -> Plan:
-    return compile_plan(Type("row", (root.fields[0], Type("byte"), Type("rest"))))
+def _up_to_inner_mask(root: LogicalType) -> Plan:
+    return compile_plan(Row((root.fields[0], Byte(), Rest())))
 
 
 def _decoded(plan: Plan, element: bytes) -> Record | None:

@@ -5,12 +5,14 @@ from typing_extensions import disjoint_base
 
 from spill.records._elements import ElementStream
 from spill.records._plan import Plan
+from spill.records.forms._objects import ObjectForm
 
 @disjoint_base
-class Columns:
+class Columns(ObjectForm):
     def __new__(
         cls,
         plan: Plan,
+        has_fields: bool,
         widths: bytes,
         most_rows: int,
         most_bytes: int,

@@ -4,8 +4,12 @@ from typing_extensions import disjoint_base
 
 from spill.records._elements import ElementStream
 from spill.records._plan import Plan
+from spill.records.forms._form import Form
 
 ROW_KINDS: tuple[str, ...]
+
+@disjoint_base
+class ObjectForm(Form): ...
 
 def decode(plan: Plan, value: bytes) -> Any: ...
 

@@ -19,7 +19,7 @@ from weakref import WeakSet
 from spill.errors import StoreError, UsageError
 from spill.records.gate import Gate
 from spill.records.keys import check_parallelism
-from spill.records.types import suggestion
+from spill.records.types.parser import suggestion
 from spill.recovery.sqlite import catalog
 from spill.recovery.sqlite.database import Database, quoted
 from spill.recovery.stores import Bucket, Change, Row

@@ -5,7 +5,7 @@ import struct
 from contextlib import suppress
 from uuid import UUID
 
-from spill.records.encoding import string_units, varint
+from spill.records.forms.encoder import string_units, varint
 
 # By the name that a user is told.
 Encodings = dict[str, list[bytes]]

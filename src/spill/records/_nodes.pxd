@@ -1,0 +1,84 @@
+from cpython.ref cimport PyObject
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+
+from spill.runtime._machine cimport load_be16, load_be32, load_be64
+
+
+# The physical kinds. `layouts.py` describes their bytes.
+cpdef enum Kind:
+    FIXED, JAVA_STRING, COUNTED, UNREAD
+    # Each of these says whether its one child is there.
+    FLAG, SENTINEL, MASK_BIT, CLASS_TAG
+    STRUCT, MASKED_STRUCT, REPEATED, BINARY_ROW
+    RESERVED_BYTES, RESERVED_LONG
+
+
+# What a form is to make of a node. A MAPPING is a list of pairs whose keys a dict can hold.
+cpdef enum Format:
+    INTEGER, REAL, BOOLEAN, CHAR, BYTES, TEXT
+    TUPLE, DICT, LIST, MAPPING
+
+
+# A POJO's first byte.
+cdef enum:
+    NULL_POJO = 1
+    DECLARED_CLASS = 2
+    NAMED_SUBCLASS = 4
+    REGISTERED_SUBCLASS = 8
+
+
+cdef struct Node:
+    # Nodes lie in pre-order: the first of `count` children is `node + 1`, and the next sibling `node + node.span`.
+    Kind kind
+    Format format
+    int32_t count
+    int32_t span
+    # The bytes of a number or a sentinel, or those that a column reserves.
+    int32_t width
+    # How many fields a row has in the job, which is more than `count` where its last child stands for several.
+    # For a MASK_BIT, how many fields come before its own.
+    int32_t arity
+    # The width of a subtree that is fixed, holds no key and needs no check; otherwise -1.
+    int32_t skip
+    # Which key field this is, or -1.
+    int32_t slot
+    # Unless the node is null, it adds `factor * its own hash code + bias` to that of the key.
+    uint32_t factor
+    uint32_t bias
+    bint is_bounded
+    int64_t low
+    int64_t high
+    # Whether there is an UNREAD in the subtree, so that a count of fields may be too low.
+    bint is_partial
+    bint has_sql_key
+    # What a flag or a sentinel holds for a null. The plan keeps these three alive.
+    const uint8_t* null
+    PyObject* labels
+    PyObject* converter
+
+
+cdef struct Program:
+    Node* nodes
+    int32_t key_count
+    Node** key_nodes
+    uint32_t hash_start
+    # If the key is columns of a binary row: that row, and their numbers in it. Otherwise NULL.
+    Node* key_row
+    int32_t* key_columns
+    # A value of `head` fixed bytes, the key, and `tail` fixed bytes has a shortcut. Otherwise both are -1.
+    int32_t head
+    int32_t tail
+
+
+cdef inline uint64_t load_number(const uint8_t* at, int width) noexcept nogil:
+    """The bits of a big-endian number of 1, 2, 4 or 8 bytes."""
+    if width == 8:
+        return load_be64(at)
+    if width == 4:
+        return load_be32(at)
+    return load_be16(at) if width == 2 else at[0]
+
+
+cdef inline int64_t sign_extended(uint64_t bits, int width) noexcept nogil:
+    cdef int spare = 64 - 8 * width
+    return <int64_t>(bits << spare) >> spare

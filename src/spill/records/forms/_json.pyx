@@ -1,0 +1,82 @@
+"""Checked values as JSON, straight from their bytes."""
+
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+
+from spill.records._nodes cimport Format, Node, sign_extended
+from spill.records._strings cimport next_varint
+from spill.records.forms._form cimport Form, as_real
+from spill.records.forms._objects cimport ObjectForm
+from spill.records.forms._text cimport Text
+
+cdef enum:
+    HIGH_SURROGATES = 0xD800
+    LOW_SURROGATES = 0xDC00
+    AFTER_SURROGATES = 0xE000
+
+
+cdef class JsonForm(Form):
+    """Appends each value to `out`."""
+
+    def __cinit__(self, Text out not None):
+        self.out = out
+        self.stored = ObjectForm()
+
+    cdef int null(self) except -1:
+        return self.out.literal(b"null")
+
+    cdef int number(self, const Node* node, uint64_t bits) except -1:
+        if node.format == Format.INTEGER:
+            return self.out.integer(sign_extended(bits, node.width))
+        if node.format == Format.REAL:
+            return self.out.real(as_real(bits, node.width), node.width == 4)
+        if node.format == Format.BOOLEAN:
+            return self.out.literal(b"true" if bits else b"false")
+        if node.format == Format.CHAR:
+            return self.out.string(chr(<uint16_t>bits))
+        raise NotImplementedError(f"format {<int>node.format} is no number's")
+
+    cdef int data(self, const Node* node, const uint8_t* at, Py_ssize_t size) except -1:
+        if node.format == Format.TEXT:
+            return self.out.string(PyUnicode_DecodeUTF8(<char*>at, size, "replace"))
+        return self.out.base64(at, size)
+
+    cdef const uint8_t* java_string(self, const uint8_t* at, Py_ssize_t units) except NULL:
+        cdef Text out = self.out
+        cdef const uint8_t* after
+        cdef uint32_t code, low
+        out.raw(b'"', 1)
+        while units:
+            code = next_varint(&at)
+            units -= 1
+            if units and HIGH_SURROGATES <= code < LOW_SURROGATES:
+                after = at
+                low = next_varint(&after)
+                if LOW_SURROGATES <= low < AFTER_SURROGATES:
+                    code = 0x10000 + ((code - HIGH_SURROGATES) << 10) + (low - LOW_SURROGATES)
+                    at = after
+                    units -= 1
+            out.character(code)
+        out.raw(b'"', 1)
+        return at
+
+    cdef int open(self, const Node* node) except -1:
+        return self.out.raw(b"{" if node.format == Format.DICT else b"[", 1)
+
+    cdef int item(self, const Node* node, Py_ssize_t index) except -1:
+        if index:
+            self.out.raw(b", ", 2)
+        if node.format == Format.DICT:
+            self.out.string((<tuple>node.labels)[index])
+            self.out.raw(b": ", 2)
+        return 0
+
+    cdef int close(self, const Node* node, Py_ssize_t count) except -1:
+        return self.out.raw(b"}" if node.format == Format.DICT else b"]", 1)
+
+    cdef Form before_conversion(self):
+        return self.stored
+
+    cdef int convert(self, object converter) except -1:
+        stored = self.stored.take()
+        return self.null() if stored is None else self.out.string(converter.text(stored))

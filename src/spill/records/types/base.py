@@ -1,0 +1,115 @@
+"""What every logical type says about itself, and the two tables in which the parser looks types up."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self, TypeVar
+
+from spill.records.layouts import Converted, Layout, Sentinel
+
+
+@dataclass(frozen=True)
+class LogicalType(ABC):
+    """One type, such as `long` or `decimal(10,2)`. It is immutable, and `str` gives its standard spelling.
+
+    `name` and `aliases` are its spellings, in lower case. A type can be part of a key only if it sets
+    `why_unhashable` to None, and so says that its layout hashes as the Java class does.
+    """
+
+    name: ClassVar[str]
+    aliases: ClassVar[tuple[str, ...]] = ()
+    why_unhashable: ClassVar[str | None] = "the type {name} has no hash rule here: use a key function"
+
+    fields: tuple["LogicalType", ...] = ()
+    parameters: tuple[int, ...] = ()
+
+    @classmethod
+    def with_parameters(cls, numbers: tuple[int, ...]) -> Self:
+        """The type that `name(numbers)` spells. Raises `ValueError` if there is none."""
+        if numbers:
+            raise ValueError(f"{cls.name} does not take those parameters")
+        return cls()
+
+    @abstractmethod
+    def layout(self) -> Layout:
+        """How a value lies in bytes."""
+
+    @abstractmethod
+    def from_json(self, given: Any) -> Any:
+        """The decoded value that `spill cat` prints as `given`, for a condition. Raises `ValueError` if none is.
+
+        `given` is not null, and a number with a fraction is still its text.
+        """
+
+    def __str__(self) -> str:
+        return f"{self.name}({','.join(map(str, self.parameters))})" if self.parameters else self.name
+
+    def label(self, index: int) -> str:
+        return str(index)
+
+    def walk(self) -> Iterator["LogicalType"]:
+        yield self
+        for field in self.fields:
+            yield from field.walk()
+
+    def with_null_flags(self, *, everywhere: bool) -> "LogicalType":
+        """This type with the extra flags that Flink 2 gives lists and maps: inside POJOs, or everywhere."""
+        return replace(self, fields=tuple(field.with_null_flags(everywhere=everywhere) for field in self.fields))
+
+
+class ConvertedType(LogicalType):
+    """A type whose value is worked out from what its bytes give: a number, bytes, a string, or a tuple of those.
+
+    `null` is the bytes that its serializer writes for a null, if there are such.
+    """
+
+    null: ClassVar[bytes | None] = None
+
+    @abstractmethod
+    def stored_layout(self) -> Layout: ...
+
+    @abstractmethod
+    def value(self, stored: Any) -> object:
+        """The Python value, or the text where Python's own class cannot hold it. It must not raise."""
+
+    @abstractmethod
+    def text(self, stored: Any) -> str:
+        """What `spill cat` prints. It must not raise."""
+
+    @abstractmethod
+    def stored(self, value: Any) -> object:
+        """Takes a Python value or its text. Raises `ValueError` rather than round."""
+
+    def layout(self) -> Layout:
+        converted = Converted(self.stored_layout(), self)
+        return converted if self.null is None else Sentinel(converted, self.null)
+
+    def from_json(self, given: Any) -> Any:
+        return self.value(self.stored(given))
+
+
+def expected_value(field: LogicalType, given: Any) -> Any:
+    """As `from_json`, for any JSON value."""
+    if given is None:
+        return None
+    if isinstance(given, list | dict) and not field.fields:
+        raise ValueError(f"{given!r:.40} is no {field}")
+    return field.from_json(given)
+
+
+Entry = TypeVar("Entry", bound=type[LogicalType])
+
+
+class TypeTable(dict[str, type[LogicalType]]):
+    """Types by each of their spellings. As a class's decorator, it enters that class."""
+
+    def __call__(self, entry: Entry) -> Entry:
+        for spelling in (entry.name, *entry.aliases):
+            if self.setdefault(spelling, entry) is not entry:
+                raise TypeError(f"{spelling!r} already spells {self[spelling].__name__}")
+        return entry
+
+
+# The types of a DataStream job, and those of the columns inside `sql<...>`.
+java_type = TypeTable()
+sql_column = TypeTable()

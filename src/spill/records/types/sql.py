@@ -1,0 +1,139 @@
+"""SQL's binary row, and the columns that only it has. Those of dates and times are in `time`."""
+
+import decimal
+from fractions import Fraction
+from typing import Any, Self
+
+from spill.records.layouts import BinaryRow, Bounds, Counted, Fixed, Layout, ReservedBytes
+from spill.records.types.base import ConvertedType, LogicalType, java_type, sql_column
+from spill.records.types.java import Binary, Integer, Opaque, Text
+from spill.records.types.structs import StructType
+
+_MOST_DIGITS = 38
+_MOST_DIGITS_IN_A_LONG = 18
+
+
+@java_type
+class SqlRow(StructType):
+    name = "sql"
+    has_row_kind = True
+
+    @classmethod
+    def of(cls, fields: tuple[LogicalType, ...], names: tuple[str, ...], ending: Opaque | None) -> Self:
+        row = super().of(fields, names, ending)
+        if any(isinstance(column, Opaque) and column.count > 1 for column in fields[:-1]):
+            raise ValueError("only the last 'any' of a row can stand for several columns: write one for each")
+        return row
+
+    def layout(self) -> Layout:
+        return BinaryRow(self.field_layouts(), self.names, self.arity)
+
+
+@sql_column
+class NestedRow(SqlRow):
+    name = "row"
+    aliases = ("sql",)
+
+
+@sql_column
+class AnyColumn(Opaque):
+    name = "any"
+    why_unhashable = "its type is not known"
+
+
+@sql_column
+class TinyInt(Integer):
+    name = "tinyint"
+    aliases = ("byte",)
+    width = 1
+
+
+@sql_column
+class SmallInt(Integer):
+    name = "smallint"
+    aliases = ("short",)
+    width = 2
+
+
+@sql_column
+class BigInt(Integer):
+    name = "bigint"
+    aliases = ("long",)
+    width = 8
+
+
+class _Sized(LogicalType):
+    """It may be written with a length, which changes nothing in its bytes."""
+
+    @classmethod
+    def with_parameters(cls, numbers: tuple[int, ...]) -> Self:
+        return super().with_parameters(numbers[1:])
+
+
+@sql_column
+class VarChar(_Sized, Text):
+    name = "string"
+    aliases = ("varchar", "char")
+
+    def layout(self) -> Layout:
+        return Counted(is_text=True)
+
+
+@sql_column
+class VarBinary(_Sized, Binary):
+    name = "bytes"
+    aliases = ("varbinary", "binary")
+    why_unhashable = None
+
+    def layout(self) -> Layout:
+        return Counted()
+
+
+@sql_column
+class Decimal(ConvertedType):
+    """Its digits are stored as one integer: in the slot, or where they may not fit, as Java's `BigInteger` has them."""
+
+    name = "decimal"
+    aliases = ("dec", "numeric")
+    why_unhashable = None
+
+    @classmethod
+    def with_parameters(cls, numbers: tuple[int, ...]) -> Self:
+        precision = numbers[0] if numbers else 10
+        scale = numbers[1] if len(numbers) > 1 else 0
+        if len(numbers) > 2 or not 1 <= precision <= _MOST_DIGITS or scale > precision:
+            raise ValueError(f"a decimal has a precision from 1 to {_MOST_DIGITS}, and a scale of at most that")
+        return cls(parameters=(precision, scale))
+
+    @property
+    def _is_compact(self) -> bool:
+        return self.parameters[0] <= _MOST_DIGITS_IN_A_LONG
+
+    def stored_layout(self) -> Layout:
+        return Fixed(8) if self._is_compact else ReservedBytes(Bounds(1, 16, "holds no pointer to a decimal"))
+
+    def value(self, stored: int | bytes) -> decimal.Decimal:
+        digits = stored if isinstance(stored, int) else int.from_bytes(stored, signed=True)
+        return decimal.Decimal(f"{digits}e-{self.parameters[1]}")
+
+    def text(self, stored: int | bytes) -> str:
+        return f"{self.value(stored):f}"
+
+    def stored(self, value: Any) -> int | bytes:
+        precision, scale = self.parameters
+        exact = decimal.Decimal(str(value))
+        if exact and not (exact.is_finite() and -scale <= exact.adjusted() < precision - scale):
+            raise ValueError("it is out of range")
+        digits = without_fraction(Fraction(exact) * 10**scale)
+        return digits if self._is_compact else big_integer_bytes(digits)
+
+
+def big_integer_bytes(number: int) -> bytes:
+    """The fewest bytes that hold the number with its sign."""
+    return number.to_bytes(max(number, ~number).bit_length() // 8 + 1, signed=True)
+
+
+def without_fraction(number: Fraction) -> int:
+    if number.denominator != 1:
+        raise ValueError("it has more digits than the column holds")
+    return number.numerator

@@ -1,0 +1,114 @@
+"""The types with fields that a key or a condition can name: tuples, rows and POJOs."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
+
+from spill.records.layouts import ClassTagged, Flagged, Layout, MaskedStruct, Struct, tuple_hash
+from spill.records.types.base import LogicalType, expected_value, java_type
+from spill.records.types.java import Opaque, Rest
+
+
+@dataclass(frozen=True)
+class StructType(LogicalType):
+    """`fields` are in the order of their bytes, and `written` maps the user's order to that one, where they differ.
+
+    `ending` is the `rest(0)` or `any(0)` that says that there are no more fields. That is no field itself.
+    """
+
+    why_unhashable: ClassVar[str | None] = None
+    has_row_kind: ClassVar[bool] = False
+    has_null_fields: ClassVar[bool] = True
+
+    names: tuple[str, ...] = ()
+    ending: Opaque | None = None
+    written: tuple[int, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def of(cls, fields: tuple[LogicalType, ...], names: tuple[str, ...], ending: Opaque | None) -> Self:
+        """From what the user wrote. Raises `ValueError` if that is no such type."""
+        if names:
+            cls._require_names(fields, names)
+        return cls(fields, names=names, ending=ending)
+
+    @classmethod
+    def _require_names(cls, fields: tuple[LogicalType, ...], names: tuple[str, ...]) -> None:
+        if len(set(names)) != len(fields):
+            example = f"{cls.name}<id:long,url:string>"
+            raise ValueError(f"each field of this {cls.name} needs a name of its own, as in {example}")
+
+    @property
+    def arity(self) -> int:
+        """How many fields the job's record has, as far as that is stated."""
+        return sum(each.count if isinstance(each, Opaque) else 1 for each in self.fields)
+
+    def label(self, index: int) -> str:
+        return self.names[index] if self.names else str(index)
+
+    def field_layouts(self) -> tuple[Layout, ...]:
+        return tuple(each.layout() for each in self.fields)
+
+    def field_of(self, value: Any, index: int) -> Any:
+        return value[index]
+
+    def from_json(self, given: Any) -> Any:
+        if not isinstance(given, list) or len(given) != len(self.fields):
+            raise ValueError(f"{given!r:.40} is no {self}")
+        return list(map(expected_value, self.fields, given))
+
+    def __str__(self) -> str:
+        items = list(map(str, self.fields))
+        if self.names:
+            items = [f"{name}:{item}" for name, item in zip(self.names, items, strict=True)]
+        if self.ending:
+            items.append(str(self.ending))
+        return f"{self.name}<{','.join(items)}>"
+
+
+@java_type
+class Tuple(StructType):
+    name = "tuple"
+    has_null_fields = False
+
+    def layout(self) -> Layout:
+        return Struct(self.field_layouts(), self.names, tuple_hash(len(self.fields)))
+
+
+@java_type
+class Row(StructType):
+    name = "row"
+    has_row_kind = True
+
+    def layout(self) -> Layout:
+        return MaskedStruct(self.field_layouts(), self.names, self.arity)
+
+
+@java_type
+class Pojo(StructType):
+    name = "pojo"
+    why_unhashable = "a POJO hashes by the job's own hashCode: name the fields that it hashes, or use a key function"
+
+    @classmethod
+    def of(cls, fields: tuple[LogicalType, ...], names: tuple[str, ...], ending: Opaque | None) -> Self:
+        """Flink stores the fields sorted by name, as Java compares strings."""
+        cls._require_names(fields, names)
+        stored_names = tuple(sorted(names, key=lambda name: name.encode("utf-16-be")))
+        by_name = dict(zip(names, fields, strict=True))
+        places = {name: place for place, name in enumerate(stored_names)}
+        stored_fields = tuple(by_name[name] for name in stored_names)
+        return cls(stored_fields, names=stored_names, ending=ending, written=tuple(places[name] for name in names))
+
+    def layout(self) -> Layout:
+        # A collection with a null flag of its own thus has two.
+        fields = tuple(each.layout() if isinstance(each, Rest) else Flagged(each.layout()) for each in self.fields)
+        return ClassTagged(Struct(fields, self.names, as_dict=True))
+
+    def with_null_flags(self, *, everywhere: bool) -> LogicalType:
+        return super().with_null_flags(everywhere=True)
+
+    def field_of(self, value: Any, index: int) -> Any:
+        return value[self.names[index]]
+
+    def from_json(self, given: Any) -> Any:
+        if not isinstance(given, dict) or given.keys() != set(self.names):
+            raise ValueError(f"a {self} is an object with each of its fields")
+        return {name: expected_value(each, given[name]) for name, each in zip(self.names, self.fields, strict=True)}

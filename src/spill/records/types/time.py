@@ -1,0 +1,114 @@
+"""Dates, times and timestamps."""
+
+from datetime import date, datetime, time, timedelta
+from fractions import Fraction
+from typing import Any, ClassVar, Self
+
+from spill.records.layouts import Bounds, Fixed, Layout, ReservedLong
+from spill.records.types import iso8601
+from spill.records.types.base import ConvertedType, sql_column
+from spill.records.types.iso8601 import DAY, EPOCH, MILLISECOND
+from spill.records.types.sql import without_fraction
+
+
+@sql_column
+class SqlDate(ConvertedType):
+    """Days since 1970."""
+
+    name = "date"
+    why_unhashable = None
+
+    def stored_layout(self) -> Layout:
+        return Fixed(4)
+
+    def value(self, stored: int) -> date | str:
+        try:
+            return EPOCH.date() + timedelta(stored)
+        except OverflowError:
+            return self.text(stored)
+
+    def text(self, stored: int) -> str:
+        return iso8601.date_text(stored)
+
+    def stored(self, value: Any) -> int:
+        return iso8601.parse_date(str(value))
+
+
+@sql_column
+class SqlTime(ConvertedType):
+    """Milliseconds since midnight, whatever its precision."""
+
+    name = "time"
+    why_unhashable = None
+
+    @classmethod
+    def with_parameters(cls, numbers: tuple[int, ...]) -> Self:
+        _check_precision(cls.name, numbers)
+        return cls()
+
+    def stored_layout(self) -> Layout:
+        return Fixed(4)
+
+    def value(self, stored: int) -> time | str:
+        text = self.text(stored)
+        return time.fromisoformat(text) if 0 <= stored * MILLISECOND < DAY else text
+
+    def text(self, stored: int) -> str:
+        return iso8601.clock_text(stored * MILLISECOND)
+
+    def stored(self, value: Any) -> int:
+        return without_fraction(Fraction(iso8601.parse_clock(str(value)), MILLISECOND))
+
+
+@sql_column
+class SqlTimestamp(ConvertedType):
+    """Milliseconds since 1970. Above a precision of 3, the nanoseconds of that millisecond come with them."""
+
+    name = "timestamp"
+    why_unhashable = None
+    utc: ClassVar[bool] = False
+
+    @classmethod
+    def with_parameters(cls, numbers: tuple[int, ...]) -> Self:
+        _check_precision(cls.name, numbers)
+        return cls(parameters=numbers or (6,))
+
+    @property
+    def _is_compact(self) -> bool:
+        return self.parameters[0] <= 3
+
+    def stored_layout(self) -> Layout:
+        if self._is_compact:
+            return Fixed(8)
+        return ReservedLong(Bounds(0, MILLISECOND - 1, "holds no nanoseconds of a millisecond"))
+
+    def value(self, stored: int | tuple[int, int]) -> datetime | str:
+        if self.parameters[0] > 6:  # so that a column's values are all of one class
+            return self.text(stored)
+        return iso8601.moment_value(self._nanoseconds(stored), utc=self.utc)
+
+    def text(self, stored: int | tuple[int, int]) -> str:
+        return iso8601.moment_text(self._nanoseconds(stored), utc=self.utc)
+
+    def stored(self, value: Any) -> int | tuple[int, int]:
+        nanoseconds = iso8601.parse_moment(value)
+        if self._is_compact:
+            return without_fraction(Fraction(nanoseconds, MILLISECOND))
+        return divmod(nanoseconds, MILLISECOND)
+
+    @staticmethod
+    def _nanoseconds(stored: int | tuple[int, int]) -> int:
+        return stored * MILLISECOND if isinstance(stored, int) else stored[0] * MILLISECOND + stored[1]
+
+
+@sql_column
+class SqlTimestampLtz(SqlTimestamp):
+    name = "timestamp_ltz"
+    utc = True
+
+
+def _check_precision(name: str, numbers: tuple[int, ...]) -> None:
+    if len(numbers) > 1:
+        raise ValueError(f"{name} does not take those parameters")
+    if numbers and numbers[0] > 9:
+        raise ValueError(f"{name} has a precision from 0 to 9")
