@@ -1,3 +1,5 @@
+"""The commands' arguments. Each calls the operation of its name."""
+
 import sys
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
@@ -99,9 +101,14 @@ def inspect(source: str, parallelism: int | None, as_json: bool, description: De
     """Show what is in flight, by operator and channel. It needs no type."""
     with progress_bar("Reading") as progress:
         found = operations.inspect(source, parallelism=parallelism, progress=progress, **description)
+    found = replace(
+        found,
+        problems=[with_flags(problem) for problem in found.problems],
+        unpaired=[replace(output, why=with_flags(output.why)) for output in found.unpaired],
+    )
     with suppress(BrokenPipeError):  # the exit status must still tell of problems
         if as_json:
-            print(replace(found, problems=list(map(with_flags, found.problems))).to_json(), flush=True)
+            print(found.to_json(), flush=True)
         else:
             show_inspection(found)
     for problem in found.problems:

@@ -1,8 +1,8 @@
 """Short reports of what a command did."""
 
 from spill.cli.flags import with_flags
-from spill.cli.report import show_loads
-from spill.cli.terminal import console, counted, describe, safe, say, size_text
+from spill.cli.tables import show_loads
+from spill.cli.terminal import console, counted, describe, safe, safe_lines, say, size_text
 from spill.operations import Repaired, Rescaled, Verification
 
 
@@ -17,7 +17,7 @@ def rescaled(done: Rescaled, out: str) -> None:
 
 def verified(result: Verification) -> None:
     for problem in result.problems:
-        print(*map(safe, with_flags(describe(problem)).split("\n")), sep="\n")
+        print(safe_lines(describe(problem)))
     walked = f"{counted(result.channels, 'channel')}, {counted(result.records, 'record')}, {size_text(result.bytes)}"
     if result.problems:
         print(f"{counted(len(result.problems), 'problem')} in {walked}")
@@ -32,7 +32,8 @@ def verified(result: Verification) -> None:
 def repaired(done: Repaired) -> None:
     gave, dropped = ("Gave", "Dropped") if done.restore_command else ("Would give", "Would drop")
     for channel in done.salvaged:
-        say(f"{gave} up {counted(channel.lost_bytes, 'byte')} and kept {channel.kept_bytes:,}: {safe(channel.cause)}")
+        cause = safe(with_flags(channel.cause))
+        say(f"{gave} up {counted(channel.lost_bytes, 'byte')} and kept {channel.kept_bytes:,}: {cause}")
     say(f"{dropped} {counted(done.dropped_records, 'record')} ({size_text(done.dropped_bytes)}).")
     if done.must_survive:
         say("These folders must survive until a checkpoint of the restored job no longer uses them:")

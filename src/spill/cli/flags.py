@@ -1,4 +1,7 @@
-"""Turns the library's arguments, as its messages name them, into the command's flags."""
+"""Turns the library's arguments, as its messages name them, into the command's flags.
+
+Only messages come here. Records, keys and names that are printed by themselves must stay as they are.
+"""
 
 import json
 import re
@@ -20,22 +23,25 @@ _FLAGS = {
     "self_contained": "--self-contained",
     "subtasks": "--subtask",
 }
+# The values that `arguments.argument` writes: a JSON text, alone, in a list, or mapped to another.
 _TEXT = r'"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
 _VALUE = rf"True|{_TEXT}|\[{_TEXT}\]|\{{{_TEXT}: {_TEXT}\}}"
-_ARGUMENT = re.compile(rf"`({'|'.join(_FLAGS)})=({_VALUE})?`")
+_ARGUMENT = re.compile(rf"`(?P<name>{'|'.join(_FLAGS)})=(?P<value>{_VALUE})?`")
 
 
 def with_flags(message: str) -> str:
-    return _ARGUMENT.sub(_flag, message.replace("`gates=` with a key", "--type and --key"))
+    message = message.replace("`gates=` with a key", "--type and --key")
+    return _ARGUMENT.sub(_flag, message)
 
 
 def _flag(found: re.Match[str]) -> str:
-    flag, written = _FLAGS[found[1]], found[2]
+    flag, written = _FLAGS[found["name"]], found["value"]
     if written in (None, "True"):
         return flag
     value = json.loads(written)
     if isinstance(value, dict):
-        value = "=".join(*value.items())
+        ((old, new),) = value.items()
+        value = f"{old}={new}"
     elif isinstance(value, list):
         (value,) = value
     return f"{flag} {shell_word(value)}"

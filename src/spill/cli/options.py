@@ -14,14 +14,19 @@ from spill.sources.description import Description
 
 PARALLELISM = click.IntRange(1, MAX_PARALLELISM)
 
+operator_option = click.option("--operator", metavar="OP", help="A uid, a name, or an operator id or the start of one.")
+path_map_option = click.option(
+    "--path-map", metavar="OLD=NEW", multiple=True, help="Where files under OLD are now. Repeatable."
+)
+
 _OPTIONS = [
-    click.option("--operator", metavar="OP", help="A uid, a name, or an operator id or the start of one."),
+    operator_option,
     click.option("--type", "type_", metavar="TYPE", help="The records' type, such as 'tuple<long,string>'."),
     click.option("--key", metavar="KEY", help="The key's field by index or name, or several: 2,1."),
     click.option("--key-as", metavar="row|tuple", help="Hash the key as a row (PyFlink) or a tuple of its fields."),
     click.option("--partitioner", metavar="NAME", help="hash (the default), rebalance or global."),
     click.option("--job", metavar="FILE", help="A job.toml that describes the edges, instead of --type and --key."),
-    click.option("--path-map", metavar="OLD=NEW", multiple=True, help="Where files under OLD are now. Repeatable."),
+    path_map_option,
 ]
 
 
@@ -40,9 +45,9 @@ def described(command: Callable[..., None]) -> Callable[..., None]:
         path_map: tuple[str, ...],
         **others: Any,
     ) -> None:
-        if job is not None and (type_, key, key_as, partitioner) != (None,) * 4:
+        if job is not None and any(given is not None for given in (type_, key, key_as, partitioner)):
             raise click.UsageError("give either --job, or --type with --key: the job file describes each edge itself")
-        if type_ is None and (key, key_as) != (None, None):
+        if type_ is None and (key is not None or key_as is not None):
             raise click.UsageError("--key needs --type, which says where the key is in a record")
         gate = None
         if type_ is not None or partitioner is not None:

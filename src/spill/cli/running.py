@@ -10,10 +10,13 @@ from typing import NoReturn
 import click
 
 from spill.cli.commands import spill
+from spill.cli.flags import with_flags
 from spill.cli.terminal import describe, say
 from spill.errors import SpillError, UsageError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# As in a shell, the signal's number is added to this.
+_SIGNAL_STATUS = 128
 
 
 class _Stopped(BaseException):
@@ -22,7 +25,7 @@ class _Stopped(BaseException):
 
 class Warnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {record.getMessage()}")
+        say(f"warning: {with_flags(record.getMessage())}")
 
 
 def _stop(number: int, frame: object) -> NoReturn:
@@ -45,7 +48,7 @@ def main() -> NoReturn:
         status = run(sys.argv[1:])
     except _Stopped as stopped:
         say("spill: stopped")
-        status = 128 + stopped.args[0]
+        status = _SIGNAL_STATUS + stopped.args[0]
     try:
         sys.stdout.flush()
     except OSError:
@@ -69,6 +72,8 @@ def run(arguments: list[str]) -> int:
     except BrokenPipeError:
         return 0  # the reader has what it wanted, as with `| head`
     except (SpillError, OSError, MemoryError) as error:
-        say("\n".join([f"spill: {describe(error)}", *getattr(error, "__notes__", ())]))
+        say(f"spill: {describe(error)}")
+        for note in getattr(error, "__notes__", ()):
+            say(with_flags(note))
         return 2 if isinstance(error, UsageError) else 1
     return 0

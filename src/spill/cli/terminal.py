@@ -11,20 +11,28 @@ from spill.quoting import is_showable
 if TYPE_CHECKING:
     from rich.console import Console
 
+_EIGHTHS = ("", "▏", "▎", "▍", "▌", "▋", "▊", "▉")
+
 
 def safe(text: object) -> str:
     """One line, with nothing in it that a terminal would obey."""
     return "".join(char if is_showable(char) else ascii(char)[1:-1] for char in str(text))
 
 
-def say(message: object) -> None:
-    print(*map(safe, with_flags(str(message)).split("\n")), sep="\n", file=sys.stderr)
+def safe_lines(text: str) -> str:
+    return "\n".join(map(safe, text.split("\n")))
+
+
+def say(text: str) -> None:
+    print(safe_lines(text), file=sys.stderr)
 
 
 def describe(error: Exception) -> str:
+    """An error's message, as the command gives it."""
     if isinstance(error, OSError) and error.strerror:
-        return error.strerror if error.filename is None else f"{error.filename}: {error.strerror}"
-    return "out of memory" if isinstance(error, MemoryError) else str(error)
+        message = with_flags(str(error.strerror))
+        return message if error.filename is None else f"{error.filename}: {message}"
+    return "out of memory" if isinstance(error, MemoryError) else with_flags(str(error))
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -39,14 +47,15 @@ def console(*, stderr: bool = False) -> "Console":
 
 def bar(value: float, most: float, width: int) -> str:
     eighths = max(round(8 * width * value / most), 1) if value else 0
-    if not (sys.stdout.encoding or "").lower().startswith("utf"):
-        return "#" * -(-eighths // 8)
-    return "█" * (eighths // 8) + " ▏▎▍▌▋▊▉"[eighths % 8].strip()
+    whole, rest = divmod(eighths, 8)
+    if (sys.stdout.encoding or "").lower().startswith("utf"):
+        return "█" * whole + _EIGHTHS[rest]
+    return "#" * (whole + 1 if rest else whole)
 
 
 def size_text(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.95:
+        if size < 999.95:  # any more would be rounded to 1000.0
             return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
