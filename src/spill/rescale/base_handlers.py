@@ -6,9 +6,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from spill._segment import check_channel
+from spill.errors import ElementError
 from spill.files.disk import StrPath
 from spill.records.spec import GateSpec
-from spill.rescale.lanes import LaneTable
+from spill.rescale.lanes import LaneTable, locate
 from spill.rescale.ownership import Rescale
 from spill.rescale.routing import Routing
 from spill.runtime._lifetime import Finalizer
@@ -122,7 +123,16 @@ class RoutingHandler(AbstractSpillingHandler[Result]):
         self._begin()
 
     def _take(self, channel: tuple[int, int], buffer: "Buffer", old_subtask: int | None) -> None:
-        self._require_lanes().feed(channel, buffer, old_subtask)
+        lanes = self._lanes or self._require_lanes()
+        try:
+            lane = lanes.by_source.get((channel, old_subtask))  # without a call, which would slow small buffers down
+        except TypeError:  # unhashable, such as a list
+            lane = None
+        lane = lane or lanes.lane(channel, old_subtask)
+        try:
+            lane.feed(buffer)
+        except ElementError as error:
+            raise locate(error, channel, old_subtask) from None
 
     def _run_routing(self, work: Callable[[Routing], T]) -> T:
         return self._guarded(lambda: work(self._require_lanes().routing))

@@ -82,7 +82,7 @@ class BlockReader:
     def read(self, number: int, offset: int, size: int) -> bytes:
         pieces = []
         while size:
-            piece = bytes(self.view(number, offset, size))
+            piece = self.view(number, offset, size).tobytes()
             pieces.append(piece)
             offset += len(piece)
             size -= len(piece)

@@ -25,11 +25,10 @@ class Body:
 
     def __init__(self, start: SpillOffset, channel: ChannelInfo, size: int) -> None:
         self.channel = channel
-        self.file = start.file
-        self.header = start.header
-        self.at = start.header + HEADER_SIZE + start.consumed
-        self.end = start.header + HEADER_SIZE + size
-        self.length = size - start.consumed
+        self.file, self.header, consumed = start
+        self.at = self.header + HEADER_SIZE + consumed
+        self.end = self.header + HEADER_SIZE + size
+        self.length = size - consumed
 
     @property
     def remaining(self) -> int:
@@ -62,7 +61,7 @@ class SpillCursor(Closing):
         """Move to the next segment of the cursor's channels. None is the end."""
         self.require_open()
         if last := self.body:
-            if 0 < last.remaining < last.length:
+            if 0 < last.end - last.at < last.length:
                 raise UsageError(f"the segment of {last.channel} is half read: {last.remaining} bytes remain")
             self.upcoming = SpillOffset(last.file, last.end)
             self.body = None

@@ -60,8 +60,9 @@ class Segment:
     def _read(self, size: int | None, before: list[int]) -> bytes:
         body = self._body
         before.append(body.at)
-        if size is None or not 0 <= size < body.remaining:
-            size = body.remaining
+        remaining = body.end - body.at
+        if size is None or not 0 <= size < remaining:
+            size = remaining
         return self._cursor.read(body, index(size))
 
     def readinto(self, buffer: "Buffer") -> int:
