@@ -187,7 +187,7 @@ def test_a_store_that_takes_no_part_at_all_has_the_last_word():
 
 def test_a_result_past_sqlites_own_limit_is_recorded():
     with SqliteActionStore(":memory:") as store:
-        store._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
+        store._database.connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
         ActionLog(store, "long").run(1, 1, "e", "a", lambda _: LARGE)
         assert ActionLog(store, "long").run(1, 1, "e", "a", never) == LARGE
 

@@ -22,7 +22,7 @@ def assert_free(path, store, read):
     """Neither another connection nor another thread has to wait."""
     with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-    assert not store._lock._is_owned()
+    assert not store._database.lock._is_owned()
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(read).result()
 
@@ -80,7 +80,7 @@ def test_buffered_writes_outlast_an_interrupted_flush(tmp_path):
 def test_an_interrupted_undo_leaves_no_write_to_land_later_and_can_run_again(tmp_path):
     with open_table(path := tmp_path / "db") as first, open_table(path) as second:
         for table in (first, second):
-            table._connection.execute("PRAGMA synchronous = OFF")  # there are thousands of commits to come
+            table._database.connection.execute("PRAGMA synchronous = OFF")  # there are thousands of commits to come
 
         def attempt(interrupted):
             second.overwrite({"id": 1, "total": 5})

@@ -220,7 +220,7 @@ def test_a_child_is_refused_a_file_whose_connection_could_not_be_closed(run, how
         def interrupt():
             raise KeyboardInterrupt
         if {how!r} == "interrupted":
-            store._before_fork, sys.unraisablehook = interrupt, lambda ignored: None
+            store._database.before_fork, sys.unraisablehook = interrupt, lambda ignored: None
             Child(steps, sys.exit).finish()
         store.merge({{"id": 0, "total": 1}}, (dict if {how!r} == "interrupted" else Forking)(id=1, total=1))
         (thread := threading.Thread(target=write, args=(store, 3))).start()

@@ -93,7 +93,9 @@ def test_a_failed_flush_surfaces(make_table):
     table = make_table()
     markers, _ = checkpoint(table)
     table.write(row(1, 1))
-    table.store._connection.execute("CREATE TRIGGER no BEFORE DELETE ON totals BEGIN SELECT RAISE(FAIL, 'denied'); END")
+    table.store._database.connection.execute(
+        "CREATE TRIGGER no BEFORE DELETE ON totals BEGIN SELECT RAISE(FAIL, 'denied'); END"
+    )
     with pytest.raises(StoreError, match=r"table\.db: denied"):
         Undo(table.store, markers)
 
@@ -145,7 +147,7 @@ def test_a_value_that_would_spoil_its_column_is_refused(values, make_table):
 def test_a_value_past_sqlites_limits_is_refused_and_nothing_is_written(values, make_table):
     table = make_table()
     table.write(first := {"id": 1, "total": 2**63 - 1, "high": 5, "note": "a"})
-    table.store._connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
+    table.store._database.connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, 1000)
     with pytest.raises(StoreError, match=r"too (large|big)"):
         table.write({"id": 2, "total": 1}, {"id": 1, **values})
     assert table.rows() == [first]
@@ -157,10 +159,10 @@ def test_an_undo_fails_if_another_threads_flush_lost_its_writes(make_table):
     table.write(row(1, 1))
 
     def flush():
-        table.store._connection.execute("PRAGMA query_only = 1")
+        table.store._database.connection.execute("PRAGMA query_only = 1")
         with ThreadPoolExecutor(1) as other:
             assert isinstance(other.submit(table.write, row(2, 1)).exception(), StoreError)
-        table.store._connection.execute("PRAGMA query_only = 0")
+        table.store._database.connection.execute("PRAGMA query_only = 0")
         table.store.flush()
 
     with pytest.raises(StoreError, match="were lost"):

@@ -5,11 +5,13 @@ restore needs an entry exactly if it is past that end or among those offsets; th
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from spill.errors import StoreError, UsageError
-from spill.recovery.markers import Marker, new_marker, offset_in, parse_markers
-from spill.recovery.parts import Place
+from spill.recovery.entries import Place
+from spill.recovery.integers import plain_integer
+from spill.recovery.markers import Marker, new_marker, parse_markers, whole_number
 
 Markers = Iterable[Mapping[Any, Any]]
 # Of an entry's key group, or None if it has no known owner, and its place.
@@ -18,10 +20,15 @@ Needed = Callable[[int | None, Place], bool]
 _TOOL = "the action log"
 
 
-class Mark(NamedTuple):
+class LogMarker(NamedTuple):
+    """A marker that has been checked. `ends` and `unfinished` are by partition."""
+
     groups: range
     ends: dict[int, int]
     unfinished: dict[int, frozenset[int]]
+
+    def overlaps(self, groups: range) -> bool:
+        return self.groups.start < groups.stop and groups.start < self.groups.stop
 
     def needs(self, partition: int, offset: int) -> bool:
         return offset >= self.ends.get(partition, 0) or offset in self.unfinished.get(partition, ())
@@ -35,7 +42,7 @@ def make_marker(
 ) -> Marker:
     offsets: dict[int, list[int]] = {partition: [] for partition in ends}
     for partition, offset in unfinished:
-        offsets[partition].append(offset)
+        offsets[partition].append(plain_integer(offset))
     return new_marker(
         _TOOL,
         **({"identity": identity} if identity else {}),
@@ -45,60 +52,68 @@ def make_marker(
     )
 
 
-def parse_marks(markers: Markers, identity: str | None, max_parallelism: int) -> list[Mark]:
+def parse_log_markers(markers: Markers, identity: str | None, max_parallelism: int) -> list[LogMarker]:
     """Identities are compared where both the marker and the store have one."""
-
-    def ours(marker: Mapping[str, Any]) -> Mark:
-        if identity and marker.get("identity", identity) != identity:
-            raise StoreError(
-                f"the marker is from the log {marker['identity']!r:.100}, and this is {identity!r}: "
-                "another log, or one that was made anew"
-            )
-        if marker["max_parallelism"] != max_parallelism:
-            raise ValueError(f"its max parallelism is not {max_parallelism}")
-        parts = {offset_in(part["partition"]): part for part in marker["partitions"]}
-        first, stop = marker["key_groups"]
-        return Mark(
-            range(offset_in(first), min(stop, max_parallelism)),
-            {number: offset_in(part["end"]) for number, part in parts.items()},
-            {number: frozenset(map(offset_in, part["unfinished"])) for number, part in parts.items()},
-        )
-
-    def older(marker: Mapping[Any, Any]) -> Mark:
-        return Mark(range(max_parallelism), {int(n): offset_in(end) for n, end in marker.items()}, {})
-
-    marks = parse_markers(markers, _TOOL, ours, older)
-    if len(marks) > 1 and all(len(mark.groups) == max_parallelism and not mark.unfinished for mark in marks):
+    parse = partial(_parse, identity=identity, max_parallelism=max_parallelism)
+    parsed = parse_markers(markers, _TOOL, parse, partial(_parse_older, max_parallelism=max_parallelism))
+    if len(parsed) > 1 and all(len(marker.groups) == max_parallelism and not marker.unfinished for marker in parsed):
         # Older markers say nothing of owners, so only what lies before them all is covered.
-        partitions = {partition for mark in marks for partition in mark.ends}
-        return [Mark(marks[0].groups, {n: min(mark.start(n) for mark in marks) for n in partitions}, {})]
-    return marks
+        partitions = {partition for marker in parsed for partition in marker.ends}
+        ends = {partition: min(marker.start(partition) for marker in parsed) for partition in partitions}
+        return [LogMarker(range(max_parallelism), ends, {})]
+    return parsed
 
 
-def needed_by(marks: list[Mark], groups: range) -> Needed:
-    owners: dict[int, list[Mark]] = {}
-    for mark in marks:
-        for group in range(max(mark.groups.start, groups.start), min(mark.groups.stop, groups.stop)):
-            owners.setdefault(group, []).append(mark)
+def _parse(marker: Mapping[str, Any], identity: str | None, max_parallelism: int) -> LogMarker:
+    if identity and marker.get("identity", identity) != identity:
+        raise StoreError(
+            f"the marker is from the log {marker['identity']!r:.100}, and this is {identity!r}: "
+            "another log, or one that was made anew"
+        )
+    if marker["max_parallelism"] != max_parallelism:
+        raise ValueError(f"its max parallelism is not {max_parallelism}")
+    partitions = {whole_number(fields["partition"]): fields for fields in marker["partitions"]}
+    first, stop = marker["key_groups"]
+    return LogMarker(
+        groups=range(whole_number(first), min(stop, max_parallelism)),
+        ends={number: whole_number(fields["end"]) for number, fields in partitions.items()},
+        unfinished={
+            number: frozenset(map(whole_number, fields["unfinished"])) for number, fields in partitions.items()
+        },
+    )
+
+
+def _parse_older(marker: Mapping[Any, Any], max_parallelism: int) -> LogMarker:
+    """It has only each partition's end."""
+    ends = {int(partition): whole_number(end) for partition, end in marker.items()}
+    return LogMarker(range(max_parallelism), ends, {})
+
+
+def needed_by(markers: list[LogMarker], groups: range) -> Needed:
+    owners: dict[int, list[LogMarker]] = {}
+    for marker in markers:
+        for group in range(max(marker.groups.start, groups.start), min(marker.groups.stop, groups.stop)):
+            owners.setdefault(group, []).append(marker)
 
     def needed(group: int | None, place: Place) -> bool:
         if group is None:  # every subtask held it, so one that no longer lists it has finished it
-            return all(mark.needs(*place) for mark in marks)
-        return group not in owners or any(mark.needs(*place) for mark in owners[group])
+            return all(marker.needs(*place) for marker in markers)
+        return group not in owners or any(marker.needs(*place) for marker in owners[group])
 
     return needed
 
 
-def require_all(marks: list[Mark], groups: range) -> None:
-    if missing := set(groups).difference(*(mark.groups for mark in marks)):
+def require_all(markers: list[LogMarker], groups: range) -> None:
+    if missing := set(groups).difference(*(marker.groups for marker in markers)):
         raise UsageError(f"no marker is from the owner of key group {min(missing)}: give those of all old subtasks")
 
 
-def require_within(marks: list[Mark], held: Mapping[int, tuple[int, int]]) -> None:
+def require_within(markers: list[LogMarker], held: Mapping[int, tuple[int, int]]) -> None:
     """All that shows a marker without an identity to be another log's, or a copy of the log to be too old."""
-    for mark in marks:
-        for partition, marked in sorted(mark.ends.items()):
-            if marked > (end := held.get(partition, (0, 0))[1]):
+    for marker in markers:
+        for partition, marked in sorted(marker.ends.items()):
+            _, end = held.get(partition, (0, 0))
+            if marked > end:
                 raise StoreError(
                     f"partition {partition} ends at {end}, before the marker's {marked}: is it the same log?"
                 )

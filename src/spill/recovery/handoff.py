@@ -9,54 +9,49 @@ Two invariants carry it:
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 from spill.errors import StoreError, UsageError
-from spill.recovery import states
+from spill.recovery import state_json
+from spill.recovery.integers import plain_integer
+from spill.recovery.stores import SnapshotStore, require_sync_methods
 from spill.runtime.callbacks import require_started, require_sync, sync_result
-
-
-class SnapshotStore(Protocol):
-    """For each key of each partition, a snapshot: (offset of the last record folded, state).
-
-    Optional: `newest_offset(partition) -> int | None`, the highest offset of any snapshot of the partition, or None
-    if it has none. It shows that a consumer group without offsets is not new.
-    """
-
-    def load(self, partition: int, key: bytes) -> tuple[int, bytes] | None: ...
-
-    def save(self, partition: int, snapshots: Mapping[bytes, tuple[int, bytes]]) -> None:
-        """Return only once all are durable. Each replaces a stored one only if its offset is higher, atomically."""
 
 
 class _Loaded(NamedTuple):
     snapshot: tuple[int, bytes]
     used: float
     # Whether each key in the state is known to have been text before JSON made it so.
-    plain: bool
+    text_keys: bool
 
 
 @dataclass
 class _Partition:
+    number: int
     unsaved: dict[bytes, tuple[int, bytes]] = field(default_factory=dict)
     # Just past the last record folded. It is kept apart from the keys, which may all be unloaded at a revoke.
     position: int | None = None
     # A record that was given but not folded. No later one may carry the position past it.
-    owed: int | None = None
+    unfolded: int | None = None
 
 
 class HandOff:
     """Folds each record into its key's state, saves the states now and then, and commits the offsets that match.
 
-    `fold(state, record)` returns the new state, a JSON value; a key's first record gets None. It may change its
-    argument, which is a copy. It has to be deterministic. JSON turns the keys of a dict into text, and a record
-    that loses a value by that is refused. `commit(offsets)` is given, by partition, the offset that the next owner
-    is to start at. Nothing is awaited, so coroutine functions are refused.
+    One thread uses it at a time. Nothing is awaited, so coroutine functions are refused.
 
-    States are flushed every `save_every` seconds. A key is unloaded after `idle_after` seconds without a record, or
-    to keep at most `max_keys` in memory. One thread uses it at a time. The store stays the caller's to close.
+    Args:
+        store: Where the states are saved. It stays the caller's to close.
+        fold: `fold(state, record)` returns the new state, a JSON value. A key's first record gets None. It may change
+            its argument, which is a copy, and it has to be deterministic. JSON turns the keys of a dict into text, and
+            a record that loses a value by that is refused.
+        commit: `commit(offsets)` is given, by partition, the offset that the next owner is to start at.
+        save_every: The seconds between two flushes.
+        idle_after: The seconds without a record after which a key leaves memory.
+        max_keys: The most keys to keep in memory.
+        clock: Returns the time in seconds.
     """
 
     def __init__(
@@ -74,89 +69,118 @@ class HandOff:
             raise UsageError(f"save_every and idle_after are seconds, at least 0, not {save_every} and {idle_after}")
         if not max_keys >= 1:
             raise UsageError(f"max_keys must be at least 1, not {max_keys}")
-        methods = {f"the store's {name}": getattr(store, name, None) for name in ("load", "save", "newest_offset")}
-        for name, function in {"fold": fold, "commit": commit, "clock": clock, **methods}.items():
+        for name, function in (("fold", fold), ("commit", commit), ("clock", clock)):
             if callable(function):  # one that only reads states needs few of them
                 require_sync(name, function)
+        require_sync_methods(store, ("load", "save", "newest_offset"))
         self._store = store
         self._fold = fold
         self._commit = commit
         self._save_every = save_every
         self._idle_after = idle_after
-        self._max_keys = max_keys
+        self._max_keys = plain_integer(max_keys)
         self._clock = clock
         self._flushed = sync_result("clock", clock())
         self._partitions: dict[int, _Partition] = {}
         # Least recently used first. States stay encoded, so a fold that raises halfway cannot spoil one, and it
         # sees the same value whether or not its key was unloaded in between.
         self._loaded: OrderedDict[tuple[int, bytes], _Loaded] = OrderedDict()
-        self._closed = self._has_odd_keys = False
+        self._closed = False
+        self._has_converted_keys = False
 
     def __len__(self) -> int:
         """The number of keys in memory."""
         return len(self._loaded)
 
     def assign(self, partitions: Iterable[int]) -> None:
-        """Take over partitions. Their records are to follow in order, from the committed offset or before it."""
+        """Take over partitions. Their records are to follow in order, from the committed offset or before it.
+
+        Args:
+            partitions: Their numbers. None of them may be assigned already.
+        """
         if self._closed:
             raise UsageError("the hand-off is closed")
-        arriving = {partition: _Partition() for partition in partitions}
-        for partition in arriving:
-            _check_number("a partition", partition)
+        arriving = {}
+        for given in partitions:
+            partition = _check_number("a partition", given)
             # Another owner may have been at work since, and the keys in memory would lack its records.
             if partition in self._partitions:
                 raise UsageError(f"partition {partition} is assigned already: revoke or lose it first")
+            arriving[partition] = _Partition(partition)
         self._partitions.update(arriving)
 
     def process(self, partition: int, offset: int, key: str | bytes, record: Any) -> bool:
-        """Fold a record, or return False if its key's state has it already. A str key stands for its UTF-8.
+        """Fold a record into its key's state, unless the state has it already.
 
         If this raises, even by an interrupt, give the record again. Until then the partition takes no later one.
+
+        Args:
+            partition: The record's partition, which must be assigned.
+            offset: The record's offset in the partition.
+            key: The record's key. A str stands for its UTF-8.
+            record: What to pass to the fold.
+
+        Returns:
+            True if the record was folded, and False if it was skipped.
         """
         owned = self._owned(partition)
-        _check_number("an offset", offset)
-        if owned.owed is not None and offset > owned.owed:
-            raise UsageError(f"partition {partition}: record {owned.owed} failed, and must come again before {offset}")
-        ahead = owned.position is None or offset >= owned.position
-        if ahead:
-            owned.owed = offset
+        partition = owned.number
+        offset = _check_number("an offset", offset)
+        if owned.unfolded is not None and offset > owned.unfolded:
+            raise UsageError(
+                f"partition {partition}: record {owned.unfolded} failed, and must come again before {offset}"
+            )
+        is_ahead = owned.position is None or offset >= owned.position
+        if is_ahead:
+            owned.unfolded = offset
 
         key = _as_bytes(key)
         self.tick()
         loaded = self._loaded.get((partition, key))
         if loaded is None and len(self._loaded) >= self._max_keys:
             self._unload_oldest()
-        snapshot = self._load(partition, key) if loaded is None else loaded.snapshot
-        plain = snapshot is None if loaded is None else loaded.plain
-        fresh = snapshot is None or offset > snapshot[0]
-        if snapshot is None or fresh:
-            if not ahead:
+        if loaded is None:
+            snapshot = self._load(partition, key)
+            text_keys = snapshot is None
+        else:
+            snapshot, text_keys = loaded.snapshot, loaded.text_keys
+        is_new = snapshot is None or offset > snapshot[0]
+        if snapshot is None or is_new:
+            if not is_ahead:
                 raise UsageError(f"partition {partition}: record {offset} is new, but comes after a later one")
+            stored = snapshot[1] if snapshot else None
             try:
-                stored = snapshot[1] if snapshot else None
-                state, plain, odd = states.advance(self._fold, stored, record, plain, self._has_odd_keys)
-            except states.Refused as error:
+                state, text_keys, converted = state_json.advance(
+                    self._fold, stored, record, text_keys, self._has_converted_keys
+                )
+            except state_json.RefusedStateError as error:
                 raise UsageError(f"partition {partition}: the state after record {offset} {error}") from error.__cause__
-            except states.Damaged as error:
+            except state_json.DamagedStateError as error:
                 raise _damaged(partition, key, error) from error.__cause__
-            self._has_odd_keys |= odd
+            self._has_converted_keys |= converted
             # In this order, an interrupt leaves no state in memory that a flush would pass over.
-            snapshot = owned.unsaved[key] = offset, state
-        self._loaded[partition, key] = _Loaded(snapshot, self._clock(), plain)
+            snapshot = offset, state
+            owned.unsaved[key] = snapshot
+        self._loaded[partition, key] = _Loaded(snapshot, self._clock(), text_keys)
         self._loaded.move_to_end((partition, key))
-        if ahead:
-            owned.position, owned.owed = offset + 1, None
-        return fresh
+        if is_ahead:
+            owned.position, owned.unfolded = offset + 1, None
+        return is_new
 
     def state(self, partition: int, key: str | bytes) -> Any:
-        """A copy of the key's state, saved or not, or None if it has had no record."""
-        self._owned(partition)
+        """Return a copy of a key's state, saved or not, or None if the key has had no record.
+
+        Args:
+            partition: The key's partition, which must be assigned.
+            key: The key. A str stands for its UTF-8.
+        """
+        partition = self._owned(partition).number
         key = _as_bytes(key)
         loaded = self._loaded.get((partition, key))
         snapshot = self._load(partition, key) if loaded is None else loaded.snapshot
         try:
-            return None if snapshot is None else states.decode(snapshot[1])
-        except states.Damaged as error:
+            return None if snapshot is None else state_json.decode(snapshot[1])
+        except state_json.DamagedStateError as error:
             raise _damaged(partition, key, error) from error.__cause__
 
     def tick(self) -> None:
@@ -173,8 +197,12 @@ class HandOff:
         self._flushed = self._clock()
 
     def revoke(self, partitions: Iterable[int]) -> None:
-        """Flush partitions and give them up. They are given up even if this raises."""
-        leaving = [partition for partition in dict.fromkeys(partitions) if partition in self._partitions]
+        """Flush partitions and give them up. They are given up even if this raises.
+
+        Args:
+            partitions: Their numbers. Any that is not assigned is passed over.
+        """
+        leaving = [self._partitions[given].number for given in dict.fromkeys(partitions) if given in self._partitions]
         try:
             self._flush(leaving)
             self.lose(leaving)  # not in a `finally`, where an interrupt would cut it short
@@ -183,11 +211,17 @@ class HandOff:
             raise
 
     def lose(self, partitions: Iterable[int]) -> None:
-        """Forget partitions that may have another owner already. Nothing is saved or committed."""
+        """Forget partitions that may have another owner already. Nothing is saved or committed.
+
+        Args:
+            partitions: Their numbers. Any that is not assigned is passed over.
+        """
         leaving = set(partitions)
         kept = {partition: owned for partition, owned in self._partitions.items() if partition not in leaving}
         if len(kept) < len(self._partitions):
-            loaded = OrderedDict(item for item in self._loaded.items() if item[0][0] in kept)
+            loaded = OrderedDict(
+                ((number, key), held) for (number, key), held in self._loaded.items() if number in kept
+            )
             # Both at once: keys that outlived their partition would lack the next owner's records when it comes back.
             self._partitions, self._loaded = kept, loaded
 
@@ -246,9 +280,12 @@ class HandOff:
             raise failure
 
 
-def _check_number(what: str, number: int) -> None:
+def _check_number(what: str, number: int) -> int:
+    if type(number) is not int:
+        number = plain_integer(number)
     if not isinstance(number, int) or not 0 <= number < 2**63:
         raise UsageError(f"{what} is an int from 0 to 2**63 - 1, not {number!r:.80}")
+    return number
 
 
 def _as_bytes(key: str | bytes) -> bytes:

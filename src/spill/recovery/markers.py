@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from spill.errors import UnsupportedError, UsageError
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
+from spill.recovery.integers import plain_integer
 
 VERSION = 1
 Marker = dict[str, Any]
@@ -41,7 +42,7 @@ def parse_markers(
     return parsed
 
 
-def offset_in(value: object) -> int:
+def whole_number(value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int) or value < 0:
         raise ValueError(f"{value!r:.40} is negative, or no whole number")
     return value
@@ -51,7 +52,8 @@ def check_owner(subtask: int | None, parallelism: int | None, most: int = MAX_PA
     """(subtask, parallelism). With neither given, this is the only subtask."""
     if subtask is None and parallelism is None:
         return 0, 1
-    width = check_parallelism("parallelism", parallelism, most)
-    if not isinstance(subtask, int) or not 0 <= subtask < width:
-        raise UsageError(f"subtask must be from 0 to {width - 1}, not {subtask!r:.40}")
-    return subtask, width
+    parallelism = check_parallelism("parallelism", parallelism, most)
+    subtask = plain_integer(subtask)
+    if not isinstance(subtask, int) or not 0 <= subtask < parallelism:
+        raise UsageError(f"subtask must be from 0 to {parallelism - 1}, not {subtask!r:.40}")
+    return int(subtask), parallelism

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 from spill.errors import StoreError, UsageError
 from spill.records.keys import owner_of
-from spill.recovery.markers import Marker, check_owner, new_marker, offset_in, parse_markers
-from spill.recovery.stores import Bucket, Change, TableStore
-from spill.runtime.callbacks import require_sync, sync_result
+from spill.recovery.integers import plain_integer
+from spill.recovery.markers import Marker, check_owner, new_marker, parse_markers, whole_number
+from spill.recovery.stores import Bucket, Change, TableStore, require_sync_methods
+from spill.runtime.callbacks import sync_result
 
 log = logging.getLogger("spill")
 
@@ -24,7 +25,7 @@ _METHODS = ("buckets", "offsets", "poll", "overwrite", "delete", "flush", "ident
 _ITERATED = ("buckets", "poll")
 
 
-class _Mark(NamedTuple):
+class _TableMarker(NamedTuple):
     subtask: int
     parallelism: int
     bucket_count: int
@@ -35,12 +36,25 @@ class _Mark(NamedTuple):
 
 
 class Undo:
-    """Rolls this subtask's buckets back at once, to `markers`: those of all subtasks of the restored checkpoint.
+    """Rolls a table back to a checkpoint, so that replayed records are not aggregated twice.
 
-    Each bucket has one owner, and only the owner may write to it. Since a subtask has no `Undo` before its buckets
-    are undone, a late undo cannot erase new writes. With no markers nothing is undone, so a new job stores a first
-    `marker()` before it writes. A writer of only some `columns` restores only those. `undone` counts the keys.
-    The markers of another table are refused, if the store has an `identity()`.
+    Making one undoes this subtask's buckets at once. Each bucket has one owner, and only the owner may write to it.
+    Since a subtask has no `Undo` before its buckets are undone, a late undo cannot erase new writes.
+
+    Args:
+        store: The table. It stays the caller's to close.
+        markers: The markers of all subtasks of the restored checkpoint. With none, nothing is undone, so a new job
+            stores a first `marker()` before it writes.
+        subtask: This subtask's index. If it is not given, this subtask owns all buckets.
+        parallelism: The number of subtasks. Give it together with `subtask`.
+        columns: The columns to restore, for a job that writes only some. By default, all.
+        timeout: The most seconds that a changelog may stay silent before its end.
+
+    Attributes:
+        undone: The number of keys that were rolled back.
+
+    Raises:
+        StoreError: The markers are of another table, or a changelog no longer holds what they need.
     """
 
     def __init__(
@@ -55,22 +69,20 @@ class Undo:
     ) -> None:
         if isinstance(columns, str):
             raise UsageError("columns is a list of names")
-        for name in _METHODS:
-            if callable(method := getattr(store, name, None)):
-                require_sync(f"the store's {name}", method, generator=name in _ITERATED)
+        require_sync_methods(store, _METHODS, iterated=_ITERATED)
         self._store = store
         self._subtask, self._parallelism = check_owner(subtask, parallelism)
         self._keys = list(store.key_columns)
         self._columns = None if columns is None else [name for name in columns if name not in self._keys]
         self._timeout = timeout
         self.undone = 0
-        marks = parse_markers(markers, _TOOL, _parse)
+        parsed = parse_markers(markers, _TOOL, _parse)
         self._table = self._identity()
-        if marks:
-            self._check_marks(marks)
-            partitions = self._partitions()
+        if parsed:
+            self._check_markers(parsed)
+            partitions = self._partition_identities()
             # Every range is checked before the first write, so that an impossible undo changes nothing.
-            ranges = self._ranges(marks, partitions)
+            ranges = self._ranges(parsed, partitions)
             try:
                 for bucket, start, end in ranges:
                     self._undo(bucket, start, end)
@@ -83,22 +95,32 @@ class Undo:
             self._check_not_replaced(partitions)
 
     def owns(self, bucket: Bucket | int) -> bool:
-        """Whether this subtask writes to a bucket, or to that number's in any partition. They go as key groups do."""
+        """Return whether this subtask writes to a bucket. Buckets are shared out as key groups are.
+
+        Args:
+            bucket: A bucket, or its number, which has the same owner in every partition.
+        """
         number = bucket.number if isinstance(bucket, Bucket) else bucket
-        return owner_of(number, self._parallelism, self._store.bucket_count) == self._subtask
+        return owner_of(plain_integer(number), self._parallelism, self._bucket_count()) == self._subtask
 
     def marker(self) -> Marker:
-        """For this subtask's checkpoint. It flushes the store; no write to the owned buckets may run beside it."""
+        """Flush the store, and return a small dict, fit for JSON, to keep in this subtask's checkpoint.
+
+        No write to this subtask's buckets may run at the same time.
+        """
         self._call("flush")
-        partitions = self._partitions()
-        offsets = [[*bucket, self._call("offsets", bucket)[1]] for bucket in self._owned()]
+        partitions = self._partition_identities()
+        offsets = []
+        for bucket in self._owned():
+            _, end = self._offsets(bucket)
+            offsets.append([bucket.partition, plain_integer(bucket.number), end])
         partitions = self._check_not_replaced(partitions)
         identities = {"table": self._table, "partitions": partitions}
         return new_marker(
             _TOOL,
             subtask=self._subtask,
             parallelism=self._parallelism,
-            bucket_count=self._store.bucket_count,
+            bucket_count=self._bucket_count(),
             offsets=offsets,
             **{field: value for field, value in identities.items() if value},
         )
@@ -106,21 +128,28 @@ class Undo:
     def _call(self, method: str, *arguments: object) -> Any:
         return sync_result(f"the store's {method}", getattr(self._store, method)(*arguments), generator=True)
 
+    def _bucket_count(self) -> int:
+        return plain_integer(self._store.bucket_count)
+
+    def _offsets(self, bucket: Bucket) -> tuple[int, int]:
+        first, end = self._call("offsets", bucket)
+        return plain_integer(first), plain_integer(end)
+
     def _identity(self) -> str | None:
         if not callable(getattr(self._store, "identity", None)):
             return None
-        return _identity_in(self._call("identity"))
+        return _checked_identity(self._call("identity"))
 
-    def _partitions(self) -> dict[str, str]:
+    def _partition_identities(self) -> dict[str, str]:
         if not callable(getattr(self._store, "partition_identities", None)):
             return {}
-        return {name: _identity_in(found) for name, found in self._call("partition_identities").items()}
+        return {name: _checked_identity(found) for name, found in self._call("partition_identities").items()}
 
     def _check_not_replaced(self, before: dict[str, str]) -> dict[str, str]:
         """Return the partitions' identities, if what was read since `before` was of the same changelogs."""
         if self._identity() != self._table:
             raise StoreError("the table was replaced while it was in use")
-        partitions = self._partitions()
+        partitions = self._partition_identities()
         for name, identity in partitions.items():
             if before.get(name, identity) != identity:
                 raise StoreError(f"partition {name!r} was made anew just now: try again")
@@ -129,8 +158,8 @@ class Undo:
     def _owned(self) -> list[Bucket]:
         return [bucket for bucket in self._call("buckets") if self.owns(bucket)]
 
-    def _check_marks(self, marks: list[_Mark]) -> None:
-        tables = sorted({mark.table for mark in marks if mark.table is not None})
+    def _check_markers(self, markers: list[_TableMarker]) -> None:
+        tables = sorted({marker.table for marker in markers if marker.table is not None})
         if len(tables) > 1:
             raise UsageError(f"the markers are of several tables, such as {tables[0]!r:.80} and {tables[1]!r:.80}")
         if tables and self._table not in (None, tables[0]):
@@ -139,28 +168,31 @@ class Undo:
                 f"its identity is {tables[0]!r:.80}, and this table's is {self._table!r:.80}"
             )
         # Without one of them, its buckets would pass for those of a new partition, and be emptied.
-        if sorted(mark[:2] for mark in marks) != [(subtask, len(marks)) for subtask in range(len(marks))]:
-            found = ", ".join(f"{mark.subtask} of {mark.parallelism}" for mark in marks[:20])
+        owners = sorted((marker.subtask, marker.parallelism) for marker in markers)
+        if owners != [(subtask, len(markers)) for subtask in range(len(markers))]:
+            found = ", ".join(f"{marker.subtask} of {marker.parallelism}" for marker in markers[:20])
             raise UsageError(f"undo needs the marker of each old subtask once, and got those of {found}")
-        if any(mark.bucket_count != self._store.bucket_count for mark in marks):
+        if any(marker.bucket_count != self._store.bucket_count for marker in markers):
             raise StoreError(
                 f"the table has {self._store.bucket_count} buckets, and had another count at the checkpoint"
             )
 
-    def _ranges(self, marks: list[_Mark], partitions: dict[str, str]) -> list[tuple[Bucket, int, int]]:
-        starts = {bucket: offset for mark in marks for bucket, offset in mark.offsets.items()}
+    def _ranges(self, markers: list[_TableMarker], partitions: dict[str, str]) -> list[tuple[Bucket, int, int]]:
+        starts = {bucket: offset for marker in markers for bucket, offset in marker.offsets.items()}
         owned = self._owned()
-        if starts and owned and {b.partition is None for b in starts}.isdisjoint(b.partition is None for b in owned):
+        was_partitioned = {bucket.partition is not None for bucket in starts}
+        is_partitioned = {bucket.partition is not None for bucket in owned}
+        if starts and owned and was_partitioned.isdisjoint(is_partitioned):
             raise StoreError("the markers are of another table: only one of the two has partitions")
         # A partition that was made anew is two: one that is gone, and one that is newer than the checkpoint.
-        renewed = {bucket for mark in marks for bucket in _made_anew(mark, partitions)}
+        renewed = {bucket for marker in markers for bucket in _made_anew(marker, partitions)}
         for bucket in (starts.keys() - set(owned)) | renewed:
             if starts[bucket] and self.owns(bucket):
                 log.warning("%s was dropped after the checkpoint, and cannot be brought back", bucket)
         ranges = []
         for bucket in owned:
             start = 0 if bucket in renewed else starts.get(bucket, 0)
-            first, end = self._call("offsets", bucket)
+            first, end = self._offsets(bucket)
             if start > end:
                 raise StoreError(
                     f"{bucket} ends at offset {end}, before the checkpoint's {start}: is it the same table?"
@@ -200,7 +232,8 @@ class Undo:
                     found = f"{change.kind!r} at {change.offset}"
                     raise StoreError(f"the changelog of {bucket} gave {found}, where a change at {offset} was due")
                 yield change
-                if (offset := offset + 1) == end:
+                offset += 1
+                if offset == end:
                     return
             if changes:
                 deadline = time.monotonic() + self._timeout
@@ -210,22 +243,22 @@ class Undo:
                 )
 
 
-def _parse(marker: Mapping[str, Any]) -> _Mark:
+def _parse(marker: Mapping[str, Any]) -> _TableMarker:
     offsets = {
-        Bucket(partition, offset_in(number)): offset_in(offset) for partition, number, offset in marker["offsets"]
+        Bucket(partition, whole_number(number)): whole_number(offset) for partition, number, offset in marker["offsets"]
     }
-    table = _identity_in(marker["table"]) if "table" in marker else None
-    partitions = {name: _identity_in(found) for name, found in marker.get("partitions", {}).items()}
-    subtask, parallelism = offset_in(marker["subtask"]), offset_in(marker["parallelism"])
-    return _Mark(subtask, parallelism, marker["bucket_count"], offsets, table, partitions)
+    table = _checked_identity(marker["table"]) if "table" in marker else None
+    partitions = {name: _checked_identity(found) for name, found in marker.get("partitions", {}).items()}
+    subtask, parallelism = whole_number(marker["subtask"]), whole_number(marker["parallelism"])
+    return _TableMarker(subtask, parallelism, marker["bucket_count"], offsets, table, partitions)
 
 
-def _identity_in(value: object) -> str:
+def _checked_identity(value: object) -> str:
     if not isinstance(value, str) or not value:
         raise UsageError(f"an identity is a str that is not empty, not {value!r:.40}")
     return value
 
 
-def _made_anew(mark: _Mark, partitions: dict[str, str]) -> list[Bucket]:
-    names = {name for name, identity in mark.partitions.items() if partitions.get(name, identity) != identity}
-    return [bucket for bucket in mark.offsets if bucket.partition in names]
+def _made_anew(marker: _TableMarker, partitions: dict[str, str]) -> list[Bucket]:
+    names = {name for name, identity in marker.partitions.items() if partitions.get(name, identity) != identity}
+    return [bucket for bucket in marker.offsets if bucket.partition in names]

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from spill.errors import StoreError, UnsupportedError, UsageError
 from spill.recovery.fluss.client import Client
+from spill.recovery.integers import plain_integer
 
 _KEY, _VALUE, _AGENT = "state_key", "state_payload", "agent_key"
 _OWN_COLUMNS = {_KEY: "bytes", _VALUE: "bytes"}
@@ -16,9 +17,13 @@ _AGENTS_COLUMNS = {_KEY: "string", _VALUE: "bytes", _AGENT: "string"}
 
 
 class FlussActionStore:
-    """An `ActionStore` on the log table "database.table". Given `buckets`, it creates that table if it is missing.
+    """An `ActionStore` on a Fluss log table. Each bucket is a partition of the log.
 
-    `config` is pyfluss's, with at least "bootstrap.servers". `timeout` bounds each request, in seconds.
+    Args:
+        config: pyfluss's settings, with at least "bootstrap.servers".
+        table: The table's name, as "database.table".
+        buckets: If it is given, a table that is missing is made with this many buckets.
+        timeout: The most seconds that a request may take.
     """
 
     def __init__(
@@ -29,7 +34,7 @@ class FlussActionStore:
         self._client = client = Client(config, table, timeout)
         try:
             if buckets is not None:
-                client.create_log_table([_KEY, _VALUE], buckets)
+                client.create_log_table([_KEY, _VALUE], plain_integer(buckets))
             self._table = client.open_table()
             info = self._table.get_table_info()
             columns = {name: kind.removesuffix(" NOT NULL") for name, kind in info.get_schema().get_columns()}
@@ -40,15 +45,17 @@ class FlussActionStore:
                 )
             self._text_keys = columns == _AGENTS_COLUMNS
             self._buckets = range(info.num_buckets)
-            self._writer = client.now("open it", self._table.new_append().create_writer)
+            self._writer = client.call_sync("open it", self._table.new_append().create_writer)
         except BaseException:
             client.close()
             raise
 
     def append(self, key: bytes, value: bytes) -> tuple[int, int]:
+        """Add an entry durably, and return its partition and offset. See `ActionStore.append`."""
         row = self._row(key, value)
         before = self._ends()
-        self._client.settle([self._client.now("write", lambda: self._writer.append(row))])
+        write = self._client.call_sync("write", lambda: self._writer.append(row))
+        self._client.wait_for([write])
         # pyfluss does not say where an entry went, so look among those that came in meanwhile.
         for bucket, end in self._ends().items():
             for offset, *entry in self.read(bucket, before[bucket], end):
@@ -57,15 +64,18 @@ class FlussActionStore:
         raise StoreError(f"{self._client.name}: an entry was acknowledged, but is not in the log")
 
     def identity(self) -> str:
-        """The table's id and the time of its creation."""
+        """Return the table's id and the time of its creation, which differ for a table that is made anew."""
         return self._client.check_table(self._table.get_table_info())
 
     def offsets(self) -> Mapping[int, tuple[int, int]]:
-        firsts = self._client.firsts(None, self._buckets)
+        """Return each partition's first offset, and the one past its last."""
+        firsts = self._client.first_offsets(None, self._buckets)
         ends = self._ends()
         return {bucket: (firsts[bucket], ends[bucket]) for bucket in self._buckets}
 
     def read(self, partition: int, start: int, end: int) -> Iterator[tuple[int, bytes, bytes | None]]:
+        """Yield the entries in a range of offsets. See `ActionStore.read`."""
+        partition, start = plain_integer(partition), plain_integer(start)
         # Now and then pyfluss stalls for good among segments in remote storage, so a new scanner takes over.
         while start < end:
             start = yield from self._scan(partition, start, end)
@@ -77,7 +87,7 @@ class FlussActionStore:
         if start < 0:  # to Fluss, -2 means wherever the log starts now
             raise StoreError(f"{client.name}: could not {what}: an offset is never negative")
         scanner = client.call(what, self._table.new_scan().create_log_scanner)
-        client.now(what, lambda: scanner.subscribe(partition, start))
+        client.call_sync(what, lambda: scanner.subscribe(partition, start))
         expected = start
         while True:
             records = client.call(what, lambda: scanner.poll(round(client.timeout * 1000)), longer=client.timeout)
@@ -97,9 +107,10 @@ class FlussActionStore:
                     return end
 
     def trim(self, partition: int, offset: int) -> None:
-        """Does nothing: Fluss drops entries only by age, after `table.log.ttl`."""
+        """Do nothing: Fluss drops entries only by age, after `table.log.ttl`. See `ActionStore.trim`."""
 
     def close(self) -> None:
+        """Disconnect. Safe to repeat."""
         self._client.close()
 
     def __enter__(self) -> Self:
@@ -118,4 +129,4 @@ class FlussActionStore:
         return {_KEY: text, _VALUE: value, _AGENT: text}
 
     def _ends(self) -> dict[int, int]:
-        return self._client.ends(None, self._buckets)
+        return self._client.end_offsets(None, self._buckets)

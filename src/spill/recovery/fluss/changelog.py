@@ -32,7 +32,7 @@ class Changelog:
     def __init__(self, client: Client, table: fluss.FlussTable, bucket: Bucket, offset: int) -> None:
         self._client, self._table = client, table
         self.bucket, self.offset = bucket, offset
-        first = client.firsts(bucket.partition, [bucket.number])[bucket.number]
+        first = client.first_offsets(bucket.partition, [bucket.number])[bucket.number]
         if offset < first:
             raise StoreError(f"{client.name}: {bucket} no longer holds offset {offset}: it starts at {first}")
         self._partition_id = None if bucket.partition is None else client.partition_ids().get(bucket.partition)
@@ -44,7 +44,7 @@ class Changelog:
         quiet = min(_QUIET, timeout)
         if changes := self._fetch(quiet):
             return changes
-        end = self._client.ends(self.bucket.partition, [self.bucket.number])[self.bucket.number]
+        end = self._client.end_offsets(self.bucket.partition, [self.bucket.number])[self.bucket.number]
         if self.offset < end and self._only_gaps_before(end):
             return self._fetch(_GRACE) or self._gaps_before(end)
         changes = self._fetch(timeout - quiet)
@@ -100,9 +100,9 @@ class Changelog:
         # A fixed schema gives rows from before an added column that column too, as null.
         scanner = client.call(what, self._table.new_scan().with_fixed_schema(True).create_log_scanner)
         if partition is None:
-            client.now(what, lambda: scanner.subscribe(number, offset))
+            client.call_sync(what, lambda: scanner.subscribe(number, offset))
         else:
-            client.now(what, lambda: scanner.subscribe_partition(partition, number, offset))
+            client.call_sync(what, lambda: scanner.subscribe_partition(partition, number, offset))
         return scanner
 
     def _records(self, scanners: Iterable[fluss.LogScanner], timeout: float) -> list[fluss.ScanRecord]:

@@ -64,7 +64,7 @@ class Client:
         self._thread.start()
         try:
             self._connection = connection = self.call("connect", lambda: fluss.FlussConnection.create(settings))
-            self._admin = self.now("connect", connection.get_admin)
+            self._admin = self.call_sync("connect", connection.get_admin)
         except BaseException:
             self.close()
             raise
@@ -72,11 +72,11 @@ class Client:
     def open_table(self) -> fluss.FlussTable:
         connection = self._connection
         assert connection is not None
-        return self._ask("open it", lambda: connection.get_table(self._path))
+        return self._call_with_retries("open it", lambda: connection.get_table(self._path))
 
     def check_table(self, opened: fluss.TableInfo) -> str:
         """Return the identity of a table, if its name still stands for it. Offsets are asked for by name."""
-        identity = _identity(self._ask("look it up", lambda: self._admin.get_table_info(self._path)))
+        identity = _identity(self._call_with_retries("look it up", lambda: self._admin.get_table_info(self._path)))
         if identity != _identity(opened):
             raise StoreError(f"{self.name} was dropped and made anew while it was open")
         return identity
@@ -87,19 +87,21 @@ class Client:
 
         schema = fluss.Schema(pyarrow.schema([(name, pyarrow.binary()) for name in columns]))
         descriptor = fluss.TableDescriptor(schema, bucket_count=buckets, bucket_keys=[columns[0]])
-        self._ask("create it", lambda: self._admin.create_table(self._path, descriptor, ignore_if_exists=True))
+        self._call_with_retries(
+            "create it", lambda: self._admin.create_table(self._path, descriptor, ignore_if_exists=True)
+        )
 
     def partition_ids(self) -> dict[str, int]:
-        partitions = self._ask("list partitions", lambda: self._admin.list_partition_infos(self._path))
+        partitions = self._call_with_retries("list partitions", lambda: self._admin.list_partition_infos(self._path))
         return {partition.partition_name: partition.partition_id for partition in partitions}
 
-    def firsts(self, partition: str | None, buckets: Sequence[int]) -> dict[int, int]:
+    def first_offsets(self, partition: str | None, buckets: Sequence[int]) -> dict[int, int]:
         return self._offsets(partition, list(buckets), fluss.OffsetSpec.earliest())
 
-    def ends(self, partition: str | None, buckets: Sequence[int]) -> dict[int, int]:
+    def end_offsets(self, partition: str | None, buckets: Sequence[int]) -> dict[int, int]:
         return self._offsets(partition, list(buckets), fluss.OffsetSpec.latest())
 
-    def settle(self, writes: Sequence[fluss.WriteResultHandle]) -> None:
+    def wait_for(self, writes: Sequence[fluss.WriteResultHandle]) -> None:
         """Wait for each write. pyfluss's own flush misses the error of one that has already failed."""
 
         async def wait() -> None:
@@ -114,7 +116,7 @@ class Client:
 
         self.call("write", wait)
 
-    def now(self, what: str, function: Callable[[], T]) -> T:
+    def call_sync(self, what: str, function: Callable[[], T]) -> T:
         """Make one of pyfluss's synchronous calls. `what` completes "could not ..."."""
         self._check_process()
         if self._loop.is_closed():
@@ -142,11 +144,11 @@ class Client:
             return done.get().result()
 
         try:
-            return self.now(what, wait)
+            return self.call_sync(what, wait)
         except TimeoutError:
             raise StoreError(f"{self.name}: could not {what}: no answer in {patience:g} s") from None
 
-    def _ask(self, what: str, start: Callable[[], Awaitable[T]]) -> T:
+    def _call_with_retries(self, what: str, start: Callable[[], Awaitable[T]]) -> T:
         """A `call` that is safe to repeat. It outlasts the election of a leader, as for a table that is new."""
 
         async def persistently() -> T:
@@ -184,8 +186,8 @@ class Client:
 
     def _offsets(self, partition: str | None, buckets: list[int], spec: fluss.OffsetSpec) -> dict[int, int]:
         if partition is None:
-            return self._ask("list offsets", lambda: self._admin.list_offsets(self._path, buckets, spec))
-        return self._ask(
+            return self._call_with_retries("list offsets", lambda: self._admin.list_offsets(self._path, buckets, spec))
+        return self._call_with_retries(
             f"list the offsets of partition {partition!r}",
             lambda: self._admin.list_partition_offsets(self._path, partition, buckets, spec),
         )

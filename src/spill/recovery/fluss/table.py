@@ -15,6 +15,7 @@ from spill.errors import UnsupportedError
 from spill.recovery.fluss.changelog import Changelog
 from spill.recovery.fluss.client import Client
 from spill.recovery.fluss.writes import Writes
+from spill.recovery.integers import plain_integer
 from spill.recovery.stores import Bucket, Change, Row
 
 if TYPE_CHECKING:
@@ -24,10 +25,15 @@ _NANOSECONDS = re.compile(r"\btimestamp(_ltz)?\([789]\)", re.IGNORECASE)
 
 
 class FlussTableStore:
-    """A `TableStore` on the primary-key table "database.table". It is for one thread at a time.
+    """A `TableStore` on a Fluss primary-key table. One thread uses it at a time.
 
-    `config` is pyfluss's, with at least "bootstrap.servers". `timeout` bounds each request, in seconds.
-    A table on which undo would be wrong is refused with an `UnsupportedError` that names the option or column.
+    Args:
+        config: pyfluss's settings, with at least "bootstrap.servers".
+        table: The table's name, as "database.table".
+        timeout: The most seconds that a request may take.
+
+    Raises:
+        UnsupportedError: An undo would be wrong on this table. The message names the option or the column.
     """
 
     def __init__(self, config: Mapping[str, str], table: str, *, timeout: float = 30.0) -> None:
@@ -49,52 +55,63 @@ class FlussTableStore:
 
     @property
     def key_columns(self) -> Sequence[str]:
+        """The names of the primary key's columns."""
         return self._key_columns
 
     @property
     def bucket_count(self) -> int:
+        """The number of buckets in each partition."""
         return self._info.num_buckets
 
     def identity(self) -> str:
-        """The table's id and the time of its creation."""
+        """Return the table's id and the time of its creation, which differ for a table that is made anew."""
         return self._client.check_table(self._info)
 
     def partition_identities(self) -> Mapping[str, str]:
+        """Return each partition's id by its name. The id changes if the partition is made anew."""
         self._changelog = None  # it may be that of an earlier partition of the same name
         partitions = self._client.partition_ids() if self._info.is_partitioned() else {}
         return {name: str(number) for name, number in partitions.items()}
 
     def buckets(self) -> Sequence[Bucket]:
+        """Return every bucket of every partition."""
         partitions = sorted(self._client.partition_ids()) if self._info.is_partitioned() else [None]
         return [Bucket(partition, number) for partition in partitions for number in range(self.bucket_count)]
 
     def offsets(self, bucket: Bucket) -> tuple[int, int]:
+        """Return a changelog's first offset, and the one past its last. See `TableStore.offsets`."""
         partition, number = bucket
-        return self._client.firsts(partition, [number])[number], self._client.ends(partition, [number])[number]
+        firsts = self._client.first_offsets(partition, [number])
+        ends = self._client.end_offsets(partition, [number])
+        return firsts[number], ends[number]
 
     def poll(self, bucket: Bucket, offset: int, timeout: float) -> Sequence[Change]:
+        """Return some of a changelog's changes. See `TableStore.poll`."""
         # It is put back only after a success, since a failure may leave its scanner anywhere.
         changelog, self._changelog = self._changelog, None
         if changelog is None or (changelog.bucket, changelog.offset) != (bucket, offset):
-            changelog = Changelog(self._client, self._table, bucket, offset)
+            changelog = Changelog(self._client, self._table, bucket, plain_integer(offset))
         changes = changelog.poll(timeout)
         self._changelog = changelog
         return changes
 
     def overwrite(self, row: Row) -> None:
+        """Set some columns of a row, by the next flush. See `TableStore.overwrite`."""
         writer = self._writer_of(list(row))
         if self._aggregates:
             self._writes.send(writer.delete, self._key(row))
         self._writes.send(writer.upsert, row)
 
     def delete(self, key: Row, columns: Sequence[str] | None) -> None:
+        """Delete a row or some of its values, by the next flush. See `TableStore.delete`."""
         self._writes.send(self._writer_of(columns).delete, self._key(key))
 
     def flush(self) -> None:
+        """Return once all writes are durable, or raise the error of one that failed."""
         self._writes.flush()
 
     def close(self) -> None:
-        """Only `flush()` tells whether the writes succeeded."""
+        """Disconnect. Safe to repeat. Only `flush` tells whether the writes succeeded."""
         self._changelog = None
         self._client.close()
 
@@ -113,8 +130,8 @@ class FlussTableStore:
             self.flush()  # pyfluss cannot put writes of different columns in one batch
             upsert = self._table.new_upsert()
             if wanted != self._all_columns:
-                upsert = self._client.now("write", lambda: upsert.partial_update_by_name(sorted(wanted)))
-            self._writer = wanted, self._client.now("write", upsert.create_writer)
+                upsert = self._client.call_sync("write", lambda: upsert.partial_update_by_name(sorted(wanted)))
+            self._writer = wanted, self._client.call_sync("write", upsert.create_writer)
         return self._writer[1]
 
 

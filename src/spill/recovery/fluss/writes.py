@@ -31,7 +31,7 @@ class Writes:
 
     def send(self, write: Callable[[dict[str, object]], fluss.WriteResultHandle], row: Row) -> None:
         # In one call of C, so that no interrupt comes between the write and the keeping of its handle.
-        self._client.now("write", lambda: self._pending.extend(map(write, [dict(row)])))
+        self._client.call_sync("write", lambda: self._pending.extend(map(write, [dict(row)])))
         if len(self._pending) >= _MAX_PENDING:
             self.flush()
 

@@ -27,10 +27,12 @@ _READER = {
 
 
 class KafkaActionStore:
-    """An `ActionStore` on a topic, which must exist. `config` has confluent-kafka's settings.
+    """An `ActionStore` on a Kafka topic. Threads may share it, but a forked process makes its own.
 
-    A call fails once the cluster has been silent for `timeout` seconds. Threads may share the store, but a forked
-    process makes its own.
+    Args:
+        config: confluent-kafka's settings, with at least "bootstrap.servers".
+        topic: The topic's name. It must exist.
+        timeout: The seconds of silence from the cluster after which a call fails.
     """
 
     def __init__(self, config: Mapping[str, Any], topic: str, *, timeout: float = 30.0) -> None:
@@ -53,6 +55,7 @@ class KafkaActionStore:
             raise
 
     def append(self, key: bytes, value: bytes | None) -> tuple[int, int]:
+        """Add an entry durably, and return its partition and offset. See `ActionStore.append`."""
         client, reports = self._client, []
         # Before the lock, which a thread of the parent may have held at the fork.
         client.require_own_process()
@@ -72,13 +75,15 @@ class KafkaActionStore:
         return partition, offset
 
     def identity(self) -> str:
-        """The topic's id as it is now. It is empty on a broker that has no such ids."""
+        """Return the topic's id as it is now. It is empty on a broker that has no such ids."""
         return self._open()[1].identity()
 
     def offsets(self) -> dict[int, tuple[int, int]]:
+        """Return each partition's first offset, and the one past its last."""
         return self._bounds(self._partitions())
 
     def read(self, partition: int, start: int, end: int) -> Iterator[tuple[int, bytes, bytes | None]]:
+        """Yield the entries in a range of offsets. See `ActionStore.read`."""
         if start >= end:
             return
         client, doing = self._client, f"reading offsets {start} to {end}"
@@ -105,12 +110,16 @@ class KafkaActionStore:
                 consumer.close()
 
     def trim(self, partition: int, offset: int) -> None:
-        """Delete the entries before `offset`. A topic that is only compacted forbids that, and keeps them."""
+        """Delete the entries before an offset. See `ActionStore.trim`.
+
+        A topic that is only compacted forbids that, and keeps them.
+        """
         # Kafka takes -1 for "all".
         if offset > 0:
             self._open()[1].delete_before(partition, offset)
 
     def close(self) -> None:
+        """Disconnect. Safe to repeat."""
         # Nothing is left to deliver, and the clients disconnect with their last reference.
         self._clients = None
 

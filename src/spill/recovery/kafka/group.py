@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from spill.errors import UsageError
-from spill.recovery.handoff import HandOff, SnapshotStore
+from spill.recovery.handoff import HandOff
 from spill.recovery.kafka.client import Client
-from spill.recovery.kafka.progress import Progress, snapshot_key
+from spill.recovery.kafka.progress import GroupProgress, snapshot_key
 from spill.recovery.kafka.topic import Topic
+from spill.recovery.stores import SnapshotStore
 from spill.runtime.callbacks import require_sync
 
 _log = logging.getLogger("spill")
@@ -18,7 +19,7 @@ _COMMIT_TRIES = 5
 _MOST_QUEUED_ERRORS = 100
 # The group is rebalancing, or its coordinator is away. Snapshots carry their offsets, so a commit that is missed
 # only makes the next owner skip some records.
-_PASSING = (
+_TRANSIENT_ERRORS = (
     "REBALANCE_IN_PROGRESS",
     "ILLEGAL_GENERATION",
     "UNKNOWN_MEMBER_ID",
@@ -37,10 +38,16 @@ _PASSING = (
 
 
 class KafkaHandOff:
-    """Folds a topic as one member of the group that `config`, confluent-kafka's settings, names in `group.id`.
+    """A `HandOff` that folds a Kafka topic, as one member of a consumer group.
 
-    `fold(state, message)` and the options are those of `HandOff`. Messages without a key share the key b"".
-    `timeout` bounds the wait for the group's offsets. One thread uses it at a time, in the process that made it.
+    One thread uses it at a time, in the process that made it. For `store`, `save_every`, `idle_after` and `max_keys`,
+    see `HandOff`.
+
+    Args:
+        config: confluent-kafka's settings, with at least "bootstrap.servers" and "group.id".
+        topic: The topic's name. Messages without a key share the key b"".
+        fold: `fold(state, message)` returns the new state, as for `HandOff`.
+        timeout: The most seconds to wait for the group's offsets.
     """
 
     def __init__(
@@ -79,7 +86,7 @@ class KafkaHandOff:
             {"auto.offset.reset": "error"},
             {"enable.auto.commit": False, "enable.auto.offset.store": False, "enable.partition.eof": True},
         )
-        self._progress = Progress(client, Topic(client, timeout), store, may_skip="auto.offset.reset" in config)
+        self._progress = GroupProgress(client, Topic(client, timeout), store, may_skip="auto.offset.reset" in config)
         with client.errors("subscribing"):
             self._consumer.subscribe(
                 [topic],
@@ -90,13 +97,16 @@ class KafkaHandOff:
 
     @property
     def partitions(self) -> frozenset[int]:
-        """Those that this member owned at the end of the last `poll`."""
+        """The partitions that this member owned at the end of the last `poll`."""
         return frozenset(self._partitions)
 
     def poll(self, timeout: float = 1.0) -> bool:
-        """Follow the group, and wait up to `timeout` seconds for one record. Returns whether one was folded.
+        """Follow the group, and fold at most one record. Return whether one was folded.
 
         Once this has raised, only `close` is left: the consumer may have moved past a record that is not folded.
+
+        Args:
+            timeout: The most seconds to wait for a record. If it is negative, there is no limit.
         """
         self._client.require_own_process()
         if self._closed or self._stopped:
@@ -107,7 +117,7 @@ class KafkaHandOff:
         return folded
 
     def state(self, partition: int, key: str | bytes) -> Any:
-        """A copy of the key's state, saved or not, or None if it has had no record."""
+        """Return a copy of a key's state, saved or not, or None if the key has had no record. See `HandOff.state`."""
         return self._handoff.state(partition, snapshot_key(key))
 
     def flush(self) -> None:
@@ -274,6 +284,6 @@ class KafkaHandOff:
 
     def _report(self, doing: str, error: Any, partition: int | None) -> None:
         failure = self._client.failure(doing, error, partition)
-        if not self._client.has_code(error, *_PASSING):
+        if not self._client.has_code(error, *_TRANSIENT_ERRORS):
             raise failure
         _log.warning("%s", failure)

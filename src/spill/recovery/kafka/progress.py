@@ -10,13 +10,13 @@ import logging
 from collections.abc import Mapping
 
 from spill.errors import StoreError
-from spill.recovery.handoff import SnapshotStore
 from spill.recovery.kafka.client import Client
 from spill.recovery.kafka.topic import Topic
+from spill.recovery.stores import SnapshotStore
 
 _log = logging.getLogger("spill")
 
-_BRIEFLY = 2.0
+_CHECK_TIMEOUT = 2.0
 _RESERVED = "spill:progress:5f0c9e1b7a6d4c28"
 _RESERVED_KEY = _RESERVED.encode()
 _BEGUN_KEY = _RESERVED_KEY + b":begun"
@@ -29,7 +29,7 @@ def snapshot_key(key: str | bytes) -> str | bytes:
     return key + "+" if isinstance(key, str) and key.startswith(_RESERVED) else key
 
 
-class Progress:
+class GroupProgress:
     """With `may_skip`, the user's `auto.offset.reset` decides for a new group, and after a loss of records."""
 
     def __init__(self, client: Client, topic: Topic, store: SnapshotStore, *, may_skip: bool) -> None:
@@ -55,7 +55,7 @@ class Progress:
     def check_topic(self) -> None:
         """A consumer may read on in a topic that was made anew, at the old one's offset, and notice nothing."""
         try:
-            identity = self._topic.identity(_BRIEFLY)
+            identity = self._topic.identity(_CHECK_TIMEOUT)
         except StoreError as error:
             # The cluster may be away for a moment, which a member outlasts. The next commit asks again.
             _log.warning("%s", error)
@@ -65,7 +65,8 @@ class Progress:
     def require_same_records(self, partition: int, reached: int) -> None:
         """For when offsets go back. A record that comes again is skipped, so it has to be the same record."""
         self._unchanged(self._topic.identity())
-        if (end := self._topic.bounds([partition])[partition][1]) < reached:
+        _, end = self._topic.bounds([partition])[partition]
+        if end < reached:
             cause = f"it was read up to offset {reached}, but now ends at {end}"
             raise self._client.failure("polling", cause, partition)
 
@@ -111,7 +112,11 @@ class Progress:
         """Just past the last record that the snapshots cover, if there are any. They have to be this topic's."""
         advice = "A topic that is made anew needs snapshots of its own"
         reserved, begun = (self._store.load(partition, key) for key in (_RESERVED_KEY, _BEGUN_KEY))
-        covered = [reserved[0]] if reserved else [-1] if begun else []
+        covered = []
+        if reserved:
+            covered.append(reserved[0])
+        elif begun:
+            covered.append(-1)
         if snapshot := reserved or begun:
             identity = self._identity_in(partition, snapshot[1])
             if identity and self._identity and identity != self._identity:
@@ -124,7 +129,9 @@ class Progress:
         if not covered:
             return None
         # A former owner may still be saving, so an end that looks too low is asked for again.
-        if max(covered) >= end and max(covered) >= (end := self._topic.bounds([partition])[partition][1]):
+        if max(covered) >= end:
+            _, end = self._topic.bounds([partition])[partition]
+        if max(covered) >= end:
             cause = f"the snapshots reach offset {max(covered)}, but the partition ends at {end}"
             raise self._client.failure("starting", f"{cause}. {advice}", partition)
         return max(covered) + 1

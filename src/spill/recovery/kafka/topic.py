@@ -42,8 +42,8 @@ class Topic:
 
     def bounds(self, partitions: list[int]) -> dict[int, tuple[int, int]]:
         """For each partition, the first offset that it still holds and the one past its last."""
-        edges = self._client.admin.OffsetSpec
-        first, last = self._edge(partitions, edges.earliest()), self._edge(partitions, edges.latest())
+        specs = self._client.admin.OffsetSpec
+        first, last = self._list_offsets(partitions, specs.earliest()), self._list_offsets(partitions, specs.latest())
         return {partition: (first[partition], last[partition]) for partition in partitions}
 
     def delete_before(self, partition: int, offset: int) -> None:
@@ -57,7 +57,7 @@ class Topic:
                 if not client.has_code(error.args[0], "POLICY_VIOLATION"):
                     raise
 
-    def _edge(self, partitions: list[int], edge: Any) -> dict[int, int]:
+    def _list_offsets(self, partitions: list[int], spec: Any) -> dict[int, int]:
         client, admin = self._client, self._admin
         # The committed end stops at another writer's open transaction, and would hide our entries behind it.
         level = client.kafka.IsolationLevel.READ_UNCOMMITTED
@@ -67,7 +67,7 @@ class Topic:
             if (left := deadline - time.monotonic()) < 0.001:
                 raise client.failure("listing offsets", f"no leader answered in {self._timeout:g} s", missing[0])
             with client.errors("listing offsets"):
-                asked = {client.at(partition, 0): edge for partition in missing}
+                asked = {client.at(partition, 0): spec for partition in missing}
                 answers = admin.list_offsets(asked, isolation_level=level, request_timeout=left)
             for place, answer in answers.items():
                 if (error := answer.exception()) is not None:

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from spill.errors import UsageError
-from spill.recovery.sqlite.database import quoted
+from spill.recovery.sqlite.database import Format, quoted
 
-STATEMENTS = (
+_STATEMENTS = (
     "CREATE TABLE IF NOT EXISTS spill_tables (name TEXT PRIMARY KEY COLLATE NOCASE, definition TEXT)",
     "CREATE TABLE IF NOT EXISTS spill_buckets "
     "(name TEXT COLLATE NOCASE, part TEXT, bucket INTEGER, first INTEGER, next INTEGER, "
@@ -21,8 +21,11 @@ STATEMENTS = (
     "CREATE TABLE IF NOT EXISTS spill_partitions "
     "(name TEXT COLLATE NOCASE, part TEXT, identity TEXT, PRIMARY KEY (name, part))",
 )
-_TABLE_MARK, _CHANGELOG_MARK = "spill_table_", "spill_changelog_"
-_MARK = "SELECT name FROM sqlite_master WHERE type = 'index' AND tbl_name = ? COLLATE NOCASE AND name GLOB ?"
+FORMAT = Format("tables", 1, _STATEMENTS)
+
+_TABLE_INDEX = "spill_table_"
+_CHANGELOG_INDEX = "spill_changelog_"
+_FIND_INDEX = "SELECT name FROM sqlite_master WHERE type = 'index' AND tbl_name = ? COLLATE NOCASE AND name GLOB ?"
 _PARTITIONS = """
 SELECT part, identity FROM (SELECT DISTINCT part FROM spill_buckets WHERE name = ?1)
 LEFT JOIN (SELECT part, identity FROM spill_partitions WHERE name = ?1) USING (part)"""
@@ -45,12 +48,12 @@ def open_table(sql: sqlite3.Connection, path: str, layout: Layout) -> str:
     """Make whatever is missing, and return the table's identity."""
     name, changelog = layout.name, changelog_of(layout.name)
     known = sql.execute("SELECT definition FROM spill_tables WHERE name = ?", (name,)).fetchone()
-    identity, changelogs_identity = identity_of(sql, name), _mark_on(sql, changelog, _CHANGELOG_MARK)
+    identity, changelogs_identity = identity_of(sql, name), _identity_in_index(sql, changelog, _CHANGELOG_INDEX)
     if known and _columns_of(sql, name):
         if known[0] != layout.definition:
             raise UsageError(f"{path}: the table {name!r} was made as {known[0]}, not {layout.definition}")
         if identity == changelogs_identity and _columns_of(sql, changelog):
-            return identity or _mark(sql, layout)
+            return identity or _identify_table(sql, layout)
         _check_columns(sql, path, layout)
     else:
         _create_table(sql, layout)
@@ -59,7 +62,7 @@ def open_table(sql: sqlite3.Connection, path: str, layout: Layout) -> str:
     if known or changelogs_identity:
         sql.execute(f"DROP TABLE IF EXISTS {quoted(changelog)}")
     if identity:
-        sql.execute(f"DROP INDEX {quoted(_TABLE_MARK + identity)}")
+        sql.execute(f"DROP INDEX {quoted(_TABLE_INDEX + identity)}")
     if known and known[0] != layout.definition:
         sql.execute("DELETE FROM spill_buckets WHERE name = ?", (name,))
     # Offsets go on past the old ones, so that even a marker without an identity is refused.
@@ -70,28 +73,29 @@ def open_table(sql: sqlite3.Connection, path: str, layout: Layout) -> str:
         f"CREATE TABLE {quoted(changelog)} (part TEXT, bucket INTEGER, position INTEGER, kind TEXT, {numbered}, "
         "PRIMARY KEY (part, bucket, position)) WITHOUT ROWID"
     )
-    return _mark(sql, layout)
+    return _identify_table(sql, layout)
 
 
 def identity_of(sql: sqlite3.Connection, name: str) -> str | None:
-    return _mark_on(sql, name, _TABLE_MARK)
+    return _identity_in_index(sql, name, _TABLE_INDEX)
 
 
 def note_partition(sql: sqlite3.Connection, name: str, partition: str) -> None:
     """Before a bucket's first change. If it is the partition's first too, an earlier one of that name was another."""
     if not sql.execute("SELECT 1 FROM spill_buckets WHERE name = ? AND part = ? LIMIT 1", (name, partition)).fetchall():
-        name_partition(sql, name, partition)
+        _identify_partition(sql, name, partition)
 
 
-def name_partition(sql: sqlite3.Connection, name: str, partition: str) -> str:
+def _identify_partition(sql: sqlite3.Connection, name: str, partition: str) -> str:
     identity = uuid.uuid4().hex
     sql.execute("REPLACE INTO spill_partitions VALUES (?, ?, ?)", (name, partition, identity))
     return identity
 
 
-def partitions_of(sql: sqlite3.Connection, name: str) -> dict[str, str | None]:
-    """Each partition's identity. One that an earlier release made has none yet."""
-    return dict(sql.execute(_PARTITIONS, (name,)).fetchall())
+def partition_identities(sql: sqlite3.Connection, name: str) -> dict[str, str]:
+    """A partition that an earlier release made gets its identity now."""
+    found = sql.execute(_PARTITIONS, (name,)).fetchall()
+    return {partition: identity or _identify_partition(sql, name, partition) for partition, identity in found}
 
 
 def _create_table(sql: sqlite3.Connection, layout: Layout) -> None:
@@ -110,16 +114,16 @@ def _check_columns(sql: sqlite3.Connection, path: str, layout: Layout) -> None:
         raise UsageError(f"{path}: the table {layout.name!r} was made anew with other columns or another primary key")
 
 
-def _mark(sql: sqlite3.Connection, layout: Layout) -> str:
+def _identify_table(sql: sqlite3.Connection, layout: Layout) -> str:
     identity = uuid.uuid4().hex
-    for mark, table, column in (
-        (_TABLE_MARK, layout.name, next(iter(layout.key))),
-        (_CHANGELOG_MARK, changelog_of(layout.name), "part"),
+    for prefix, table, column in (
+        (_TABLE_INDEX, layout.name, next(iter(layout.key))),
+        (_CHANGELOG_INDEX, changelog_of(layout.name), "part"),
     ):
-        sql.execute(f"CREATE INDEX {mark}{identity} ON {quoted(table)} ({quoted(column)}) WHERE 0")
+        sql.execute(f"CREATE INDEX {prefix}{identity} ON {quoted(table)} ({quoted(column)}) WHERE 0")
     return identity
 
 
-def _mark_on(sql: sqlite3.Connection, table: str, mark: str) -> str | None:
-    found = sql.execute(_MARK, (table, mark + "[0-9a-f]" * 32)).fetchall()
-    return str(found[0][0]).removeprefix(mark) if found else None
+def _identity_in_index(sql: sqlite3.Connection, table: str, prefix: str) -> str | None:
+    found = sql.execute(_FIND_INDEX, (table, prefix + "[0-9a-f]" * 32)).fetchall()
+    return str(found[0][0]).removeprefix(prefix) if found else None

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from spill.errors import StoreError, UsageError
 
-_PATIENCE = 60.0
+_BUSY_TIMEOUT = 60.0
 _FILE = "SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'"
 
 Inode = tuple[int, int]
@@ -79,7 +79,7 @@ def _check_not_inherited(path: str, inode: Inode | None) -> None:
 
 def _connect(path: str, target: str, *, uri: bool) -> Connection:
     connection = sqlite3.connect(
-        target, timeout=_PATIENCE, isolation_level=None, check_same_thread=False, factory=Connection, uri=uri
+        target, timeout=_BUSY_TIMEOUT, isolation_level=None, check_same_thread=False, factory=Connection, uri=uri
     )
     try:
         logged = _use_write_ahead_log(connection)
@@ -97,7 +97,7 @@ def _connect(path: str, target: str, *, uri: bool) -> Connection:
 
 def _use_write_ahead_log(connection: Connection) -> bool:
     # SQLite does not wait for its turn at this one statement, and subtasks all start at once.
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _BUSY_TIMEOUT
     while True:
         try:
             (mode,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()

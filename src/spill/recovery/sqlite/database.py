@@ -3,9 +3,9 @@
 import os
 import sqlite3
 import threading
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
-from typing import Self
+from typing import NamedTuple, Self
 
 from spill.errors import StoreError, UnsupportedError, UsageError
 from spill.recovery.sqlite import forks
@@ -22,60 +22,75 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-class Database:
-    """`layout` names the store's stored format, whose `version` the file keeps in `spill_formats`."""
+class Format(NamedTuple):
+    """A store's tables. The file keeps the `version` under `name` in `spill_formats`."""
 
-    def __init__(self, path: str | os.PathLike[str], layout: str, version: int, *statements: str) -> None:
-        self._path = os.fspath(path)
-        if not self._path:  # SQLite would make a temporary database, which no restart finds again
+    name: str
+    version: int
+    statements: Sequence[str]
+
+
+class Database:
+    """One connection at a time, which threads take turns at."""
+
+    def __init__(self, path: str | os.PathLike[str], stored_format: Format) -> None:
+        self.path = os.fspath(path)
+        if not self.path:  # SQLite would make a temporary database, which no restart finds again
             raise UsageError("the database's path is empty")
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        # Runs first in each transaction.
+        self.check: Callable[[sqlite3.Connection], None] | None = None
         self._closed = False
         forks.register(self)
         try:
-            with self._lock:
-                self._connection = connect(self._path)
+            with self.lock:
+                self.connection = connect(self.path)
         except _FAILURES as error:
-            raise StoreError(f"{self._path}: {error}") from error
+            raise StoreError(f"{self.path}: {error}") from error
         try:
-            with self._transaction() as sql:
-                sql.execute("CREATE TABLE IF NOT EXISTS spill_formats (layout TEXT PRIMARY KEY, version INTEGER)")
-                sql.execute("INSERT OR IGNORE INTO spill_formats VALUES (?, ?)", (layout, version))
-                (found,) = sql.execute("SELECT version FROM spill_formats WHERE layout = ?", (layout,)).fetchone()
-                if found != version:
-                    raise UnsupportedError(f"{self._path}: {layout} have version {found}; this release reads {version}")
-                for statement in statements:
-                    sql.execute(statement)
+            with self.transaction() as sql:
+                self._make_tables(sql, stored_format)
         except BaseException:
-            Database.close(self)
+            self.close()
             raise
 
-    def _transaction(self, *, write: bool = True) -> AbstractContextManager[sqlite3.Connection]:
+    def _make_tables(self, sql: sqlite3.Connection, stored_format: Format) -> None:
+        name, version, statements = stored_format
+        sql.execute("CREATE TABLE IF NOT EXISTS spill_formats (layout TEXT PRIMARY KEY, version INTEGER)")
+        sql.execute("INSERT OR IGNORE INTO spill_formats VALUES (?, ?)", (name, version))
+        (found,) = sql.execute("SELECT version FROM spill_formats WHERE layout = ?", (name,)).fetchone()
+        if found != version:
+            raise UnsupportedError(f"{self.path}: {name} have version {found}; this release reads {version}")
+        for statement in statements:
+            sql.execute(statement)
+
+    def transaction(self, *, write: bool = True) -> AbstractContextManager[sqlite3.Connection]:
         """Durable when the block ends, and undone if it raises. Keep neither the connection nor a cursor beyond it."""
         return scope(self._locked(write))
 
     def _locked(self, write: bool) -> Generator[sqlite3.Connection, None, None]:
         try:
-            with self._lock:
+            with self.lock:
                 yield from self._transact(self._free_connection(), write)
         except _FAILURES as error:
-            raise StoreError(f"{self._path}: {error}") from error
+            raise StoreError(f"{self.path}: {error}") from error
 
     def _free_connection(self) -> Connection:
         if self._closed:
-            raise StoreError(f"{self._path}: the store is closed")
-        if not self._connection.is_open:
-            self._connection = reconnect(self._path, self._connection)
-        self._connection.check_files(self._path)
-        if self._connection.in_use:
-            raise StoreError(f"{self._path}: the store was called from within one of its own calls")
-        return self._connection
+            raise StoreError(f"{self.path}: the store is closed")
+        if not self.connection.is_open:
+            self.connection = reconnect(self.path, self.connection)
+        self.connection.check_files(self.path)
+        if self.connection.in_use:
+            raise StoreError(f"{self.path}: the store was called from within one of its own calls")
+        return self.connection
 
     def _transact(self, sql: Connection, write: bool) -> Generator[sqlite3.Connection, None, None]:
         try:
             sql.in_use = True
             sql.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            self._check(sql)
+            if self.check:
+                self.check(sql)
             yield sql
             if not sql.inherited:
                 sql.execute("COMMIT")
@@ -87,21 +102,28 @@ class Database:
                 sql.rollback()
             raise
         if write:
-            sql.check_files(self._path)
+            sql.check_files(self.path)
 
-    def _check(self, sql: sqlite3.Connection) -> None:
-        """Runs first in each transaction."""
-
-    def _before_fork(self) -> None:
+    def before_fork(self) -> None:
         """Runs with the lock held, and the connection is closed after it."""
 
-    def _in_child(self) -> None:
-        self._lock = threading.RLock()
+    def in_child(self) -> None:
+        self.lock = threading.RLock()
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             self._closed = True
-            self._connection.close()
+            self.connection.close()
+
+
+class SqliteStore:
+    """What the public stores share."""
+
+    _database: Database
+
+    def close(self) -> None:
+        """Close the file. Safe to repeat."""
+        self._database.close()
 
     def __enter__(self) -> Self:
         return self

@@ -15,24 +15,24 @@ from weakref import WeakSet
 from spill.recovery.sqlite import connections
 
 
-class Store(Protocol):
-    _lock: "threading.RLock"
+class Registered(Protocol):
+    lock: "threading.RLock"
 
-    def _before_fork(self) -> None: ...
+    def before_fork(self) -> None: ...
 
-    def _in_child(self) -> None: ...
+    def in_child(self) -> None: ...
 
 
-_stores: WeakSet[Store] = WeakSet()
-_stores_lock = threading.RLock()
+_databases: WeakSet[Registered] = WeakSet()
+_databases_lock = threading.RLock()
 # Each holds a lock until it is dropped. So `clear` releases them all, and unlike a loop it cannot be interrupted.
 _held: list[Iterator[None]] = []
 
 
-def register(store: Store) -> None:
-    """Before the store connects."""
-    with _stores_lock:
-        _stores.add(store)
+def register(database: Registered) -> None:
+    """Before the database connects."""
+    with _databases_lock:
+        _databases.add(database)
 
 
 def _holding(lock: "threading.RLock") -> Iterator[None]:
@@ -47,12 +47,12 @@ def _hold(lock: "threading.RLock") -> None:
 
 
 def _before() -> None:
-    _hold(_stores_lock)
-    stores = list(_stores)
-    for store in stores:
-        _hold(store._lock)
-    for store in stores:
-        store._before_fork()
+    _hold(_databases_lock)
+    databases = list(_databases)
+    for database in databases:
+        _hold(database.lock)
+    for database in databases:
+        database.before_fork()
     for connection in list(connections.on_files):
         # A transaction that is still open is this thread's own, as when a signal handler forks.
         if not connection.in_use:
@@ -60,14 +60,14 @@ def _before() -> None:
 
 
 def _in_child() -> None:
-    global _stores_lock
+    global _databases_lock
     _held.clear()
     # Python forks even if `_before` was interrupted, so nothing is taken for granted.
-    _stores_lock = threading.RLock()
+    _databases_lock = threading.RLock()
     for connection in connections.on_files:
         connection.abandon()
-    for store in _stores:
-        store._in_child()
+    for database in _databases:
+        database.in_child()
 
 
 os.register_at_fork(before=_before, after_in_parent=_held.clear, after_in_child=_in_child)

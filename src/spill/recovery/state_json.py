@@ -15,23 +15,25 @@ from collections.abc import Callable, Iterator, KeysView
 from itertools import chain, count
 from typing import Any, NamedTuple, Self
 
+from spill.recovery.integers import compact_json, plain_integer
 from spill.runtime.callbacks import sync_result
 
-_to_json = json.JSONEncoder(separators=(",", ":")).encode
 _from_json = json.JSONDecoder().decode
 _CONVERTED_KEY = re.compile(r'"(?:[-0-9][-+.e0-9]*|true|false|null|NaN|-?Infinity)":')
-_HAD_ODD_KEYS = b" "
+_HAD_CONVERTED_KEYS = b" "
 _LARGEST_EXACT_FLOAT = 2**53
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTAINERS = (dict, list, tuple)
 _SCALARS = frozenset((str, int, float, bool, type(None)))
+_TEXT_KEYS = frozenset((str,))
+_INT_KEYS = frozenset((int,))
 
 
-class Refused(Exception):
+class RefusedStateError(Exception):
     """What is wrong with a new state. The caller knows its record."""
 
 
-class Damaged(Exception):
+class DamagedStateError(Exception):
     """A stored state is not JSON."""
 
 
@@ -39,7 +41,7 @@ def decode(stored: bytes, hook: Callable[[dict[str, Any]], object] | None = None
     try:
         return json.loads(stored.decode(), object_hook=hook) if hook else _from_json(stored.decode())
     except (ValueError, RecursionError) as error:
-        raise Damaged(error) from error
+        raise DamagedStateError(error) from error
 
 
 class _Suspect(NamedTuple):
@@ -50,40 +52,47 @@ class _Suspect(NamedTuple):
 
 
 class Advanced(NamedTuple):
-    """`plain` says that each key of the state is known to have been text, and `odd` that the fold gave another."""
-
     state: bytes
-    plain: bool
-    odd: bool
+    # Each key of the state is known to have been text.
+    text_keys: bool
+    # The fold has given a key that JSON converts, now or before.
+    converted: bool
 
 
-def advance(fold: Callable[[Any, Any], Any], stored: bytes | None, record: Any, plain: bool, watch: bool) -> Advanced:
-    """The state after `record`. `plain` is that of `stored`, and `watch` says that the fold has given odd keys."""
-    missed: list[_Suspect] = []
-    marked = False
+def advance(
+    fold: Callable[[Any, Any], Any], stored: bytes | None, record: Any, text_keys: bool, watch: bool
+) -> Advanced:
+    """The state after `record`. `text_keys` is that of `stored`, and `watch` says that JSON has converted keys."""
+    suspects: list[_Suspect] = []
+    converted = False
     if stored is None:
         state = None
-    elif plain or not _CONVERTED_KEY.search(stored.decode(errors="replace")):
-        state, plain = decode(stored), True
+    elif text_keys or not _CONVERTED_KEY.search(stored.decode(errors="replace")):
+        state = decode(stored)
+        text_keys = True
     else:
-        marked, places = stored.endswith(_HAD_ODD_KEYS), count()
-        state = decode(
-            stored, (lambda found: _Watched.of(found, next(places), missed.append)) if watch or marked else None
-        )
+        converted = stored.endswith(_HAD_CONVERTED_KEYS)
+        state = _decode_watched(stored, suspects.append) if watch or converted else decode(stored)
     state = fold(state, record)
     text = _encode(state)
-    odd = _odd_dicts(state, text)
-    suspects = missed + _doubled_keys(odd) if odd else missed
+    if dicts := _dicts_with_converted_keys(state, text):
+        suspects += _doubled_keys(dicts)
     if suspects:
-        text = _to_json(_from_json(text))
-        if stored is None or plain or _fold_again(fold, stored, record, suspects) != text:
+        text = compact_json(_from_json(text))
+        if stored is None or text_keys or _fold_again(fold, stored, record, suspects) != text:
             key = suspects[0].key
-            raise Refused(
+            raise RefusedStateError(
                 f"would lose a value: JSON makes one key of {key!r:.40} and {_text_of(key)!r:.40}. "
                 "Have the fold use only str keys"
             )
-    marked = marked or bool(odd)
-    return Advanced(text.encode() + _HAD_ODD_KEYS * marked, plain and not odd, marked)
+    if dicts or converted:
+        return Advanced(text.encode() + _HAD_CONVERTED_KEYS, text_keys=False, converted=True)
+    return Advanced(text.encode(), text_keys, False)
+
+
+def _decode_watched(stored: bytes, report: Callable[[_Suspect], None]) -> Any:
+    places = count()
+    return decode(stored, lambda found: _Watched.of(found, next(places), report))
 
 
 def _fold_again(fold: Callable[[Any, Any], Any], stored: bytes, record: Any, suspects: list[_Suspect]) -> str | None:
@@ -101,44 +110,46 @@ def _fold_again(fold: Callable[[Any, Any], Any], stored: bytes, record: Any, sus
         text = _encode(state)
     except Exception:
         return None
-    return None if _doubled_keys(_odd_dicts(state, text)) else text
+    return None if _doubled_keys(_dicts_with_converted_keys(state, text)) else text
 
 
 def _encode(state: Any) -> str:
     try:
-        return _to_json(state)
+        return compact_json(state)
     except (TypeError, ValueError, RecursionError) as error:
         sync_result("fold", state)
-        raise Refused(f"is not JSON: {error}") from error
+        raise RefusedStateError(f"is not JSON: {error}") from error
 
 
-def _odd_dicts(state: Any, text: str) -> list[dict[Any, Any]]:
+def _dicts_with_converted_keys(state: Any, text: str) -> list[dict[Any, Any]]:
     """Those at any depth whose keys JSON may not give back as they are. `text` is the state's JSON."""
     left = text.count("{")  # no fewer than there are dicts
     if not left or not isinstance(state, _CONTAINERS):
         return []
     # The two halves of a surrogate pair, as a key, are written like the character that they stand for.
     surrogates = "\\ud" in text
-    if left == 1 and not surrogates and type(state) is dict and _PLAIN_KEYS.issuperset(map(type, state)):
+    if left == 1 and not surrogates and type(state) is dict and _TEXT_KEYS.issuperset(map(type, state)):
         return []  # the usual state
-    odd: list[dict[Any, Any]] = []
+    converted: list[dict[Any, Any]] = []
     level = [state]
     # A level at a time, which leaves the loops over keys and values to C.
     while level:
         dicts = [found for found in level if isinstance(found, dict)]
         if dicts and (surrogates or not _all_plain(dicts)):
-            odd += (found for found in dicts if not _all_plain([found]) or (surrogates and _has_surrogates(found)))
+            converted += (
+                found for found in dicts if not _all_plain([found]) or (surrogates and _has_surrogates(found))
+            )
         left -= len(dicts)
         if not left:
             break
         lists = [found for found in level if not isinstance(found, dict)]
         values = chain(chain.from_iterable(map(_values_of, dicts)), chain.from_iterable(lists))
         level = [value for value in values if type(value) not in _SCALARS and isinstance(value, _CONTAINERS)]
-    return odd
+    return converted
 
 
 def _all_plain(dicts: list[dict[Any, Any]]) -> bool:
-    return _PLAIN_DICTS.issuperset(map(type, dicts)) and _PLAIN_KEYS.issuperset(map(type, chain.from_iterable(dicts)))
+    return _PLAIN_DICTS.issuperset(map(type, dicts)) and _TEXT_KEYS.issuperset(map(type, chain.from_iterable(dicts)))
 
 
 def _has_surrogates(found: dict[str, Any]) -> bool:
@@ -154,7 +165,7 @@ def _doubled_keys(dicts: list[dict[Any, Any]]) -> list[_Suspect]:
     """The keys that share their text with another of their dict."""
     doubled = []
     for found in dicts:
-        if type(found) is dict and _WHOLE_KEYS.issuperset(map(type, found)):
+        if type(found) is dict and _INT_KEYS.issuperset(map(type, found)):
             continue
         seen: dict[str, object] = {}
         for key, _ in found.items():
@@ -168,7 +179,7 @@ def _doubled_keys(dicts: list[dict[Any, Any]]) -> list[_Suspect]:
 def _text_of(key: object) -> str:
     if type(key) is int or (type(key) is str and key.isascii()):
         return str(key)
-    return str(_from_json(_to_json(key))) if isinstance(key, str) else _to_json(key)
+    return str(_from_json(compact_json(key))) if isinstance(key, str) else compact_json(key)
 
 
 def _equal_keys(key: object) -> list[object]:
@@ -195,6 +206,8 @@ class _Watched(dict[Any, Any]):
 
     def _note(self, key: object) -> None:
         has = super().__contains__
+        if not isinstance(key, str):
+            key = plain_integer(key)
         if self._report and (key is None or isinstance(key, int | float)) and not has(key):
             for form in _equal_keys(key):
                 if has(_text_of(form)):
@@ -235,7 +248,8 @@ class _WatchedKeys(KeysView[Any]):
     """Unlike a dict's own view, it asks the dict whether a key is there."""
 
     def __reversed__(self) -> Iterator[Any]:
-        return iter([*self][::-1])
+        keys = list(self)
+        return iter(keys[::-1])
 
 
-_PLAIN_DICTS, _PLAIN_KEYS, _WHOLE_KEYS = frozenset((dict, _Watched)), frozenset((str,)), frozenset((int,))
+_PLAIN_DICTS = frozenset((dict, _Watched))
