@@ -14,8 +14,8 @@ PUBLIC = {
         Segment SequentialChannelStateReader SpillingFanOutHandler SpillingNoFilteringHandler
         SpillingWithFilteringHandler Watermark WatermarkStatus read_batches read_records""",
     "spill.flink": "Edge UploadState",
-    "spill.operations": """Inspection Repaired Rescaled Upload Uploads Verification
-        cat inspect load_job repair rescale uploads verify""",
+    "spill.operations": """ChannelReport GateReport HotKey Inspection Load OperatorReport Repaired Rescaled Salvaged
+        Share UnpairedOutput Upload Uploads Verification cat inspect load_job repair rescale uploads verify""",
     "spill.recovery": "ActionLog ActionStore Bucket Change HandOff SnapshotStore TableStore Undo",
     "spill.recovery.fluss": "FlussActionStore FlussTableStore",
     "spill.recovery.kafka": "KafkaActionStore KafkaHandOff",

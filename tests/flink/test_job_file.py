@@ -6,6 +6,7 @@ import pytest
 from support.command import ORDERS, spill
 
 from spill import Gate, UsageError
+from spill.flink.graph.edges import spec_of_edge
 from spill.operations import load_job
 from spill.records.gate import spec_of
 
@@ -43,7 +44,7 @@ def loaded(tmp_path, data):
 def test_every_ordinary_form_means_the_same(form, tmp_path):
     (edge,) = loaded(tmp_path, SAVED.get(form) or TYPED[form].encode())
     assert (edge.sender, edge.partition, edge.receiver, edge.gate) == ("zoë", 0, "totals", 1)
-    assert edge._described() == spec_of(Gate("tuple<long,string,double>", key=1))
+    assert spec_of_edge(edge) == spec_of(Gate("tuple<long,string,double>", key=1))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from spill import (
 )
 from spill._segment import SegmentEncoder
 from spill.errors import ElementError
+from spill.flink.graph.edges import spec_of_edge
 from spill.flink.graph.job_file import parse_job
 from spill.flink.metadata.parser import parse_metadata
 from spill.flink.metadata.properties import check_properties
@@ -244,7 +245,7 @@ def type_seeds():
 
 def job(data, scratch):
     for edge in parse_job(data):
-        edge._described()
+        spec_of_edge(edge)
 
 
 # Each target, and a function from a scratch directory to its seeds.

@@ -12,8 +12,9 @@ from restores import assert_same_records
 from support import twin
 from support.command import ORDER_TYPE, files_of, spill
 
+from spill.flink.channels import CheckpointTable
 from spill.flink.checkpoint import Checkpoint
-from spill.sources.topology import Topology
+from spill.flink.graph.topology import Topology
 
 UPSTREAM, PARALLELISM = SAME = 2, 3
 STATE_IN_FILES = "state.storage.fs.memory-threshold=0"
@@ -95,10 +96,11 @@ def test_a_salvaged_checkpoint_and_one_with_only_unsent_records_are_restored(fli
     checkpoint, original = on_heap
     damaged = shutil.copytree(checkpoint, tmp_path / "damaged")
     with Checkpoint(damaged) as opened:
-        part = Topology(opened).input_of(opened.operator("totals")).channels()[0]
-        lines = spill("cat", damaged, "--subtask", part.subtask, "--channel", part.channel.channel).lines
+        totals = opened.operator("totals")
+        bundle = CheckpointTable(opened, totals, Topology(opened).partitions_feeding(totals)).select()[0]
+        lines = spill("cat", damaged, "--subtask", bundle.subtask, "--channel", bundle.channel.channel).lines
         given_up = {line["element"] for line in lines[5:]}
-        file, tag_at = part.locate(part.channel, int(lines[5]["at"].split(".")[4]) + 4)
+        file, tag_at = bundle.locate(bundle.channel, int(lines[5]["at"].split(".")[4]) + 4)
     with open(file, "r+b") as stream:
         stream.seek(tag_at)
         stream.write(b"\x63")

@@ -13,8 +13,8 @@ from support.command import AS_ORDERS, CORPUS, ORDER_TYPE, ORDERS, files_of, spi
 
 from spill import Gate, MismatchError, SpillError, UsageError, operations
 from spill.flink.checkpoint import Checkpoint
-from spill.operations.rescale.units import Work, split
-from spill.operations.rescale.workers import local_processes
+from spill.operations.rescale.executors import local_processes
+from spill.operations.rescale.units import UnitWriter, split
 
 GATE = Gate(ORDER_TYPE, key=1)
 
@@ -232,13 +232,13 @@ def test_a_unit_that_is_killed_before_its_upload_leaves_no_temporary_files(tmp_p
     pytest.importorskip("fsspec")
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
 
-    def killed(work, *arguments):
-        left.append(private := work._private())
+    def killed(writer, *arguments):
+        left.append(private := writer._unit_directory())
         (private.__enter__() / "half").touch()
         raise KeyboardInterrupt
 
     left = []
-    monkeypatch.setattr(Work, "write", killed)
+    monkeypatch.setattr(UnitWriter, "write", killed)
     with pytest.raises(KeyboardInterrupt):
         operations.rescale(ORDERS, f"memory://{tmp_path.name}", 2, gates=GATE)
     assert os.listdir(tmp_path) == []

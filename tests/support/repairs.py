@@ -3,8 +3,9 @@
 import json
 from itertools import pairwise
 
+from spill.flink.channels import CheckpointTable
 from spill.flink.checkpoint import Checkpoint
-from spill.sources.topology import Topology
+from spill.flink.graph.topology import Topology
 from support.checkpoints import Operator, write_checkpoint
 from support.command import spill
 
@@ -37,10 +38,10 @@ def channels_of(checkpoint):
         topology = Topology(opened)
         topology.require_paired(None)
         return {
-            (operator.label, part.subtask, *part.channel): joined
+            (operator.label, bundle.subtask, *bundle.channel): joined
             for operator in topology.receivers()
-            for part in topology.input_of(operator).channels()
-            if (joined := b"".join(data for _, data in part.pieces()))
+            for bundle in CheckpointTable(opened, operator, topology.partitions_feeding(operator)).select()
+            if (joined := b"".join(data for _, data in bundle.pieces()))
         }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from spill.cli.tables import BarRow, aligned, clipped, largest, show_bars, show_loads
 from spill.cli.terminal import console, counted, safe, size_text
-from spill.operations.inspect.report import ChannelReport, GateReport, Inspection, OperatorReport, UnpairedOutput
+from spill.operations import ChannelReport, GateReport, Inspection, OperatorReport, UnpairedOutput
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -1,19 +1,20 @@
 """Each operator's channels in a checkpoint, joined from both sides of their edges."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from spill.errors import CorruptionError
-from spill.flink.checkpoint import Checkpoint, Piece
-from spill.flink.graph.pairing import End, inputs_of, outputs_of
+from spill.flink.checkpoint import CHUNK_HEAD, Checkpoint, Piece
+from spill.flink.graph.ends import End, inputs_of, outputs_of
+from spill.flink.metadata.layout import STREAM_HEADER
 from spill.flink.metadata.model import Handle, Operator
-from spill.scan.bundles import Channel
-from spill.scan.inputs import Input, Wanted
+from spill.scan.addresses import short_id
+from spill.scan.bundles import Channel, ChannelSize
+from spill.scan.table import ChannelFilter
 from spill.store.channel import ChannelInfo
 
 
-class StoredChannel(NamedTuple):
+class ChannelBundle(NamedTuple):
     """One channel: first what its receiver had taken in, then what its sender had not yet sent."""
 
     checkpoint: Checkpoint
@@ -31,6 +32,9 @@ class StoredChannel(NamedTuple):
     @property
     def size(self) -> int:
         return sum(map(payload_size, self.handles))
+
+    def declared_sizes(self) -> dict[Channel, ChannelSize]:
+        return {self.channel: ChannelSize(self.size, payload_size(self.unsent) if self.unsent else 0)}
 
     def located_pieces(self) -> Iterator[Piece]:
         try:
@@ -53,44 +57,50 @@ class StoredChannel(NamedTuple):
         return f"operator {self.operator}, subtask {self.subtask}, {self.channel}"
 
 
-def payload_size(handle: Handle) -> int:
-    """Without the chunks' length fields. An inlined channel's size may count its stream's header too."""
-    return max(0, min(handle.size, handle.stream.size - 4) - 4 * len(handle.offsets))
+class CheckpointTable(NamedTuple):
+    """The `ChannelTable` of one operator in a checkpoint."""
 
-
-@dataclass(eq=False)
-class OperatorInput(Input):
-    checkpoint: Checkpoint = field(kw_only=True)
-    operator: Operator = field(kw_only=True)
+    checkpoint: Checkpoint
+    operator: Operator
     # By gate, the partition that feeds it, where that is known.
-    partitions: dict[int, End] = field(kw_only=True)
-    # Whether some output that might be this operator's could not be paired.
-    unsettled: bool = field(kw_only=True)
-
-    def why_keyed(self, gate: int) -> str | None:
-        return f"{self.operator} has keyed state" if self.operator.has_keyed_state else None
+    partitions: Mapping[int, End]
+    # False if some output that might be this operator's could not be paired.
+    all_paired: bool = True
 
     def gates_in_flight(self) -> list[int]:
-        return sorted({*self.operator.inputs, *(gate for gate, end in self.partitions.items() if outputs_of(end))})
+        fed = [gate for gate, partition in self.partitions.items() if outputs_of(partition)]
+        return sorted({*self.operator.inputs, *fed})
 
-    def channels(self, wanted: Wanted | None = None) -> list[StoredChannel]:
+    def select(self, wanted: ChannelFilter | None = None) -> list[ChannelBundle]:
+        """As `bundles`, but nothing is fetched ahead."""
         found = []
         for gate in self.gates_in_flight():
             received, unsent = inputs_of(End(self.operator, gate)), outputs_of(self.partitions.get(gate))
-            complete = gate in self.partitions or not self.unsettled
-            for key in received.keys() | unsent.keys():
-                subtask, channel = key[0], ChannelInfo(gate, key[1])
+            complete = self.all_paired or gate in self.partitions
+            for subtask, sender in received.keys() | unsent.keys():
+                channel = ChannelInfo(gate, sender)
                 if wanted is None or wanted(subtask, channel):
-                    sides = received.get(key), unsent.get(key)
-                    found.append(StoredChannel(self.checkpoint, self.operator, subtask, channel, *sides, complete))
-        found.sort(key=lambda stored: stored[2:4])
+                    sides = received.get((subtask, sender)), unsent.get((subtask, sender))
+                    found.append(ChannelBundle(self.checkpoint, self.operator, subtask, channel, *sides, complete))
+        found.sort(key=lambda bundle: (bundle.subtask, bundle.channel))
         return found
 
-    def bundles(self, wanted: Wanted | None = None) -> Iterator[StoredChannel]:
-        channels = self.channels(wanted)
-        self.checkpoint.expect(handle for stored in channels for handle in stored.handles)
-        return iter(channels)
+    def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[ChannelBundle]:
+        bundles = self.select(wanted)
+        self.checkpoint.expect(handle for bundle in bundles for handle in bundle.handles)
+        return iter(bundles)
 
     def size(self) -> int:
         sides = [*self.operator.inputs.values(), *map(outputs_of, self.partitions.values())]
         return sum(payload_size(handle) for handles in sides for handle in handles.values())
+
+
+def payload_size(handle: Handle) -> int:
+    """Without the chunks' length fields. An inlined channel's size may count its stream's header too."""
+    stored = min(handle.size, handle.stream.size - len(STREAM_HEADER))
+    return max(0, stored - CHUNK_HEAD * len(handle.offsets))
+
+
+def short_id_in(checkpoint: Checkpoint, operator_id: str) -> str:
+    """What the addresses of an operator's records start with."""
+    return short_id(operator_id, (operator.id for operator in checkpoint.operators))

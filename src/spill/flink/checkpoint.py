@@ -20,13 +20,15 @@ from spill.files.storage import Storage
 from spill.flink._offsets import sort_offsets
 from spill.flink.cursor import I32
 from spill.flink.metadata.layout import HEADER_MAGIC_NUMBER, STREAM_HEADER
-from spill.flink.metadata.model import Handle, Operator, StreamHandle, StreamKind, id_of_uid
+from spill.flink.metadata.model import Handle, Metadata, Operator, StreamHandle, StreamKind, id_of_uid
 from spill.flink.metadata.parser import parse_metadata
 from spill.flink.paths import Locator, PathMap, find_metadata
 from spill.runtime.closing import Closing
 
 # Channel state up to this size is fetched once and whole, however often and in whatever order it is read.
 _SMALL = 4 << 20
+# Each chunk starts with its length, in so many bytes.
+CHUNK_HEAD = 4
 
 
 class Piece(NamedTuple):
@@ -37,31 +39,42 @@ class Piece(NamedTuple):
 
 def _first_read(handle: Handle) -> int:
     """The most to read at a chunk's offset before its length is known."""
-    return min(max(4, handle.size), STEP)
+    return min(max(CHUNK_HEAD, handle.size), STEP)
+
+
+def _read_metadata(storage: Storage, path: str, older_paths: list[str]) -> Metadata:
+    files = storage.of(path)
+    size = files.size(path)
+    # A foreign file may be huge, so its start is looked at before it is read whole.
+    data = files.read(path, 0, min(size, STEP))
+    if size > len(data) and data.startswith(HEADER_MAGIC_NUMBER):
+        data += files.read(path, len(data), size - len(data))
+    try:
+        return parse_metadata(data, path)
+    except CorruptionError as error:
+        if not older_paths:
+            raise
+        cause = f"{error.cause}. The checkpoint before it is {posixpath.dirname(older_paths[0])}"
+        raise CorruptionError(error.file, error.offset, cause) from None
 
 
 class Checkpoint(Closing):
-    """Only ever reads. It takes `storage` over, and closes it."""
+    """Only ever reads. It takes `storage` over, and closes it.
+
+    Before Flink 2 a checkpoint holds only the hash of each uid, so it learns them from the `names` that a user gave.
+    """
 
     def __init__(
-        self, location: str | os.PathLike[str], path_map: PathMap | None = None, storage: Storage | None = None
+        self,
+        location: str | os.PathLike[str],
+        path_map: PathMap | None = None,
+        storage: Storage | None = None,
+        names: Iterable[str] = (),
     ) -> None:
         self.storage = storage or Storage()
         try:
             self.path, *older = find_metadata(self.storage, location)
-            files = self.storage.of(self.path)
-            size = files.size(self.path)
-            # A foreign file may be huge, so its start is looked at before it is read whole.
-            data = files.read(self.path, 0, min(size, STEP))
-            if size > len(data) and data.startswith(HEADER_MAGIC_NUMBER):
-                data += files.read(self.path, len(data), size - len(data))
-            try:
-                self.metadata = parse_metadata(data, self.path)
-            except CorruptionError as error:
-                if not older:
-                    raise
-                cause = f"{error.cause}. The checkpoint before it is {posixpath.dirname(older[0])}"
-                raise CorruptionError(error.file, error.offset, cause) from None
+            self.metadata = _read_metadata(self.storage, self.path, older).with_uids(names)
             self.locator = Locator(self.storage, self.path, self.metadata.checkpoint_id, path_map)
         except BaseException:
             self.storage.close()
@@ -80,7 +93,6 @@ class Checkpoint(Closing):
         hashed = id_of_uid(text)
         for operator in self.operators:
             if text and (operator.uid == text or operator.id == hashed):
-                operator.uid = text  # before Flink 2, this is the only way to learn it
                 return operator
         found = [operator for operator in self.operators if text and operator.name in (text, f"Source: {text}")]
         if not found and re.fullmatch(r"[0-9a-fA-F]+", text):
@@ -90,7 +102,8 @@ class Checkpoint(Closing):
         if found:
             raise UsageError(f"{text!r} names several operators; give one of the ids {', '.join(o.id for o in found)}")
         known = [word for operator in self.operators for word in (operator.uid, operator.name) if word]
-        close = [word for word in known if word.lower() == text.lower()] or difflib.get_close_matches(text, known, n=1)
+        same_but_for_case = [word for word in known if word.lower() == text.lower()]
+        close = same_but_for_case or difflib.get_close_matches(text, known, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(map(str, self.operators[:20]))}"
         raise UsageError(f"{self.path} has no operator {text!r}; {hint}")
 
@@ -120,24 +133,26 @@ class Checkpoint(Closing):
         file = self.file_of(stream)
         self._check_header(stream, file)
         # An inlined channel's size counts the stream's header too.
-        sizes = (handle.size, handle.size - 4) if stream.kind == StreamKind.INLINE else (handle.size,)
+        sizes = [handle.size]
+        if stream.kind == StreamKind.INLINE:
+            sizes.append(handle.size - len(STREAM_HEADER))
         total, most, adds_up = 0, _first_read(handle), False
         for offset, room in self._extents(handle):
-            data = self._read(stream, file, offset, min(room, most), 4)
+            data = self._read(stream, file, offset, min(room, most), CHUNK_HEAD)
             (length,) = I32.unpack_from(data)
-            if length != room - 4:
+            if length != room - CHUNK_HEAD:
                 # Room to spare is sound only if it is another channel's, which is so if this one's sizes add up.
-                adds_up = 0 <= length < room - 4 and (adds_up or self._declared_size(handle) in sizes)
+                adds_up = 0 <= length < room - CHUNK_HEAD and (adds_up or self._declared_size(handle) in sizes)
                 if not adds_up:
-                    cause = f"a chunk declares {length} bytes, where there is room for {room - 4}"
+                    cause = f"a chunk declares {length} bytes, where there is room for {room - CHUNK_HEAD}"
                     raise CorruptionError(file, stream.start + offset, cause)
-            yield Piece(data[4 : 4 + length], file, stream.start + offset + 4)
-            at, end = offset + len(data), offset + 4 + length
+            yield Piece(data[CHUNK_HEAD : CHUNK_HEAD + length], file, stream.start + offset + CHUNK_HEAD)
+            at, end = offset + len(data), offset + CHUNK_HEAD + length
             while at < end:
                 data = self._read(stream, file, at, min(STEP, end - at), 1)
                 yield Piece(data, file, stream.start + at)
                 at += len(data)
-            total += 4 + length
+            total += CHUNK_HEAD + length
         if total not in sizes:
             raise CorruptionError(self.path, handle.at, f"the channel's chunks have {total} bytes, not {handle.size}")
 
@@ -165,9 +180,9 @@ class Checkpoint(Closing):
 
     def _chunk_end(self, stream: StreamHandle, offset: int) -> int | None:
         with suppress(CorruptionError):
-            (length,) = I32.unpack(self.read(stream, offset, 4))
-            if 0 < length <= stream.size - offset - 4:
-                return int(offset + 4 + length)
+            (length,) = I32.unpack(self.read(stream, offset, CHUNK_HEAD))
+            if 0 < length <= stream.size - offset - CHUNK_HEAD:
+                return int(offset + CHUNK_HEAD + length)
         return None
 
     def expect(self, handles: Iterable[Handle]) -> None:
@@ -182,9 +197,11 @@ class Checkpoint(Closing):
     def _small_streams(self) -> list[StreamHandle] | None:
         streams, total = {}, 0
         for handle in self.handles():
-            if (stream := handle.stream).kind != StreamKind.INLINE and stream[:4] not in streams:
-                streams[stream[:4]] = stream
-                if (total := total + stream.size) > _SMALL:
+            stream = handle.stream
+            if stream.kind != StreamKind.INLINE and stream.identity not in streams:
+                streams[stream.identity] = stream
+                total += stream.size
+                if total > _SMALL:
                     return None
         return list(streams.values())
 
@@ -203,18 +220,19 @@ class Checkpoint(Closing):
                     if (file, stream.start) not in self._checked:
                         yield Range(file, stream.start, stream.start, len(STREAM_HEADER))
                     for offset, room in self._extents(handle):
-                        yield Range(file, stream.start, stream.start + offset, min(room, max(4, handle.size)))
+                        yield Range(file, stream.start, stream.start + offset, min(room, max(CHUNK_HEAD, handle.size)))
 
     def _check_header(self, stream: StreamHandle, file: str) -> None:
         if (file, stream.start) not in self._checked:
-            if (header := self.read(stream, 0, 4)) != STREAM_HEADER:
+            if (header := self.read(stream, 0, len(STREAM_HEADER))) != STREAM_HEADER:
                 cause = f"channel state starts with its format version, 0, not {I32.unpack(header)[0]}"
                 raise CorruptionError(file, stream.start, cause)
             if stream.kind != StreamKind.INLINE:
                 self._checked.add((file, stream.start))
 
     def _declared_size(self, handle: Handle) -> int:
-        return sum(4 + I32.unpack(self.read(handle.stream, offset, 4))[0] for offset in handle.offsets)
+        heads = (self.read(handle.stream, offset, CHUNK_HEAD) for offset in handle.offsets)
+        return sum(CHUNK_HEAD + I32.unpack(head)[0] for head in heads)
 
     def _extents(self, handle: Handle) -> Iterator[tuple[int, int]]:
         """Each chunk's offset, and the room from there to the next chunk of any channel."""
@@ -222,8 +240,10 @@ class Checkpoint(Closing):
         starts = handle.offsets if stream.kind == StreamKind.INLINE else self._chunk_starts[stream.path, stream.start]
         for offset in handle.offsets:
             after = bisect_right(starts, offset)
-            room = min(starts[after] if after < len(starts) else stream.size, stream.size) - offset
-            if offset < 4 or room < 4 or (after > 1 and starts[after - 2] == offset):
+            next_start = starts[after] if after < len(starts) else stream.size
+            room = min(next_start, stream.size) - offset
+            is_shared = after > 1 and starts[after - 2] == offset
+            if offset < len(STREAM_HEADER) or room < CHUNK_HEAD or is_shared:
                 cause = f"the chunk offset {offset} lies outside its stream of {stream.size} bytes, or on another chunk"
                 raise CorruptionError(self.path, handle.at, cause)
             yield offset, room

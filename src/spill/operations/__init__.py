@@ -2,18 +2,28 @@
 
 from spill.flink.graph.job_file import load_job
 from spill.operations.cat import cat
-from spill.operations.inspect.report import Inspection
-from spill.operations.inspect.survey import inspect
-from spill.operations.repair.driver import Repaired, repair
-from spill.operations.rescale.driver import rescale
+from spill.operations.inspect.operation import inspect
+from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Inspection, Load, OperatorReport
+from spill.operations.repair.operation import Repaired, repair
+from spill.operations.repair.salvage import Salvaged
+from spill.operations.rescale.operation import rescale
 from spill.operations.uploads import Upload, Uploads, uploads
 from spill.operations.verify import Verification, verify
-from spill.store.summary import Rescaled
+from spill.sources.source import UnpairedOutput
+from spill.store.summary import Rescaled, Share
 
 __all__ = [
+    "ChannelReport",
+    "GateReport",
+    "HotKey",
     "Inspection",
+    "Load",
+    "OperatorReport",
     "Repaired",
     "Rescaled",
+    "Salvaged",
+    "Share",
+    "UnpairedOutput",
     "Upload",
     "Uploads",
     "Verification",

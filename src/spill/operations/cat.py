@@ -2,11 +2,11 @@
 
 import json
 import logging
-from collections.abc import Collection, Generator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Generator, Iterator, Sequence
 from functools import partial
 from typing import Unpack
 
+from spill.arguments import as_integer
 from spill.errors import SpillError, UsageError
 from spill.files.locations import Location
 from spill.records.forms._lines import LineStream
@@ -14,12 +14,12 @@ from spill.records.forms._text import Text
 from spill.records.forms.readable import readable_text
 from spill.records.forms.search import Encodings, as_number, as_text, as_uuid, has_one_byte_varint
 from spill.records.spec import GateSpec
-from spill.scan.addresses import address_prefix, short_id
+from spill.scan.addresses import address_prefix
 from spill.scan.bundles import Channel, feed_bundle
-from spill.scan.inputs import Input
 from spill.sources.description import Description
-from spill.sources.source import Source, open_source
-from spill.sources.spills.source import SpillSet
+from spill.sources.inputs import AnyInput
+from spill.sources.opening import open_source
+from spill.sources.source import Source, warn_of_doubts
 
 log = logging.getLogger("spill")
 _ENOUGH_TEXT = 1 << 16
@@ -35,95 +35,144 @@ def cat(
     contains: str | None = None,
     **description: Unpack[Description],
 ) -> Generator[bytes, None, None]:
-    """Yield the JSON lines of a spill or a checkpoint in UTF-8, many whole lines at a time.
+    """Give one JSON line for each record in flight.
 
-    `raw` adds each element's hex, and `all` the control elements. The records before a bad one are yielded
-    before the error is raised.
+    The source stays open until the generator ends or is closed. The records before a bad one are yielded before
+    the error is raised.
+
+    Args:
+        source: A checkpoint, a spill, or a directory of `subtask-N` spills, as a path or a URL.
+        raw: Whether to add each element's bytes, in hex.
+        all: Whether to add watermarks and the other control elements.
+        subtasks: Only the records that these receiving subtasks hold.
+        channels: Only the records from these sending subtasks.
+        contains: Only the records that hold this text, number or UUID.
+        **description: `operator`, `gates`, `job`, `senders`, `path_map` and `storage_options`: see `inspect`.
+
+    Yields:
+        Many whole lines at a time, in UTF-8.
     """
     if contains == "":
         raise UsageError("the text to look for is empty")
-    style = _Style(Text(), raw, all, contains)
-    printed = False
+    wanted_subtasks, wanted_channels = _as_set(subtasks), _as_set(channels)
+    search = _Search(contains)
+    printer = _Printer(search, raw=raw, control=all)
 
     def wanted(subtask: int, channel: Channel) -> bool:
-        return (subtasks is None or subtask in subtasks) and (channels is None or channel[1] in channels)
+        if wanted_subtasks is not None and subtask not in wanted_subtasks:
+            return False
+        return wanted_channels is None or channel[1] in wanted_channels
 
-    with open_source(source, description, keyed=False) as opened:
-        inputs = opened.inputs()
-        opened.warn_of_doubts(inputs, values=True)
-        chosen = False
+    found_channel = False
+    with open_source(source, description, uses_keys=False) as opened:
+        opened.require_paired()
+        warn_of_doubts(opened, opened.inputs, uses_values=True)
+        _require_subtasks(opened.inputs, wanted_subtasks)
         try:
-            for stored in inputs:
-                if stored.parallelism and max(subtasks or [0]) >= stored.parallelism and len(inputs) == 1:
-                    raise UsageError(
-                        f"there is no subtask {max(subtasks or [0])}: the parallelism is {stored.parallelism}"
-                    )
-                operator = _short_id(opened, stored)
-                for part in stored.bundles(wanted):
-                    chosen = True
-                    for _ in feed_bundle(part, partial(style.stream, stored, operator, part.subtask)):
-                        if len(style.text) >= _ENOUGH_TEXT:
-                            printed = True
-                            yield style.text.take()
+            for operator_input in opened.inputs:
+                short_id = opened.short_id(operator_input.receiver)
+                for bundle in operator_input.channels.bundles(wanted):
+                    found_channel = True
+                    open_stream = partial(printer.open_stream, opened, operator_input, short_id, bundle.subtask)
+                    for _ in feed_bundle(bundle, open_stream):
+                        yield from printer.take(_ENOUGH_TEXT)
         except (SpillError, OSError):
-            yield from style.rest()
+            yield from printer.take()
             raise
-    if not chosen and (subtasks is not None or channels is not None):
-        log.warning("%s has nothing in flight for that --subtask and --channel", opened.path)
-    style.report_search(found=printed or bool(style.text))
-    yield from style.rest()
+    if not found_channel and (subtasks is not None or channels is not None):
+        log.warning("%s has nothing in flight for that `subtasks=` and `channels=`", opened.path)
+    search.warn(found=printer.has_printed)
+    yield from printer.take()
 
 
-def _short_id(opened: Source, stored: Input) -> str | None:
-    if opened.topology is None or stored.id is None:
+def _as_set(numbers: Collection[int] | None) -> set[int] | None:
+    """With a plain `int` for each of NumPy's."""
+    if numbers is None:
         return None
-    return short_id(stored.id, (operator.id for operator in opened.topology.checkpoint.operators))
+    return {number if (plain := as_integer(number)) is None else plain for number in numbers}
 
 
-@dataclass(frozen=True, slots=True)
-class _Style:
-    text: Text
-    raw: bool
-    control: bool
-    contains: str | None
-    tried: Encodings = field(default_factory=dict)
-    _needles: dict[bool, list[bytes]] = field(default_factory=dict)
+def _require_subtasks(inputs: Sequence[AnyInput], subtasks: set[int] | None) -> None:
+    """Among several operators, a subtask may be one that only some have."""
+    if subtasks and len(inputs) == 1:
+        parallelism = inputs[0].receiver.parallelism
+        if parallelism and max(subtasks) >= parallelism:
+            raise UsageError(f"there is no subtask {max(subtasks)}: the parallelism is {parallelism}")
 
-    def stream(self, stored: Input, operator: str | None, subtask: int, channel: Channel) -> LineStream:
-        head = f'"gate": {channel[0]}, "channel": {channel[1]}'
-        if not isinstance(stored, SpillSet) or stored.whole:
-            head = f'"subtask": {subtask}, {head}'
-        if operator:
-            head = f'"operator": {json.dumps(stored.label)}, {head}'
-        address = address_prefix(operator, subtask, *channel).encode() if operator else None
-        gate = stored.type_of(channel[0])
-        plan, needles = gate.plan if gate else None, self._needles_for(gate)
-        return LineStream(
-            self.text, plan, f"{{{head}".encode(), address, self.raw, self.control, needles, readable_text
-        )
 
-    def _needles_for(self, gate: GateSpec | None) -> list[bytes]:
+class _Search:
+    """The bytes to look for, which depend on the gate, and what the user must know of that search."""
+
+    def __init__(self, text: str | None) -> None:
+        self._text = text
+        self._tried: Encodings = {}
+        # By whether the gate has bytes that no type reads.
+        self._needles: dict[bool, list[bytes]] = {}
+
+    def needles_for(self, spec: GateSpec | None) -> list[bytes]:
         """A number that the type can read is found in the printed value, and one that it cannot by its bytes."""
-        if not self.contains:
+        if not self._text:
             return []
-        unread = gate is None or gate.has_unread_bytes
-        if unread not in self._needles:
-            encodings = as_text(self.contains) | as_uuid(self.contains) | (as_number(self.contains) if unread else {})
-            self.tried.update(encodings | ({"part of the printed value": []} if gate else {}))
-            self._needles[unread] = list({needle for needles in encodings.values() for needle in needles})
-        return self._needles[unread]
+        has_unread_bytes = spec is None or spec.has_unread_bytes
+        if has_unread_bytes not in self._needles:
+            encodings = as_text(self._text) | as_uuid(self._text)
+            if has_unread_bytes:
+                encodings |= as_number(self._text)
+            self._needles[has_unread_bytes] = list({needle for needles in encodings.values() for needle in needles})
+            self._tried |= encodings
+            if spec:
+                self._tried["part of the printed value"] = []
+        return self._needles[has_unread_bytes]
 
-    def report_search(self, *, found: bool) -> None:
-        if self.contains and self.tried and not found:
-            log.warning("no record holds %.80r. It was looked for as %s", self.contains, "; as ".join(self.tried))
-        elif self.contains and True in self._needles and as_number(self.contains):
+    def warn(self, *, found: bool) -> None:
+        if not self._text:
+            return
+        searched_unread_bytes = True in self._needles
+        if self._tried and not found:
+            log.warning("no record holds %.80r. It was looked for as %s", self._text, "; as ".join(self._tried))
+        elif searched_unread_bytes and as_number(self._text):
             log.warning("where no type says what they are, a number's bytes can match by chance: check each record")
-        if self.contains and True in self._needles and has_one_byte_varint(self.contains):
+        if searched_unread_bytes and has_one_byte_varint(self._text):
             log.warning(
                 "%s was not looked for as a varint of one byte, which nearly every record would match. "
                 "So a record of Avro, Kryo or protobuf that holds it may be missing",
-                self.contains,
+                self._text,
             )
 
-    def rest(self) -> list[bytes]:
-        return [self.text.take()] if self.text else []
+
+class _Printer:
+    """Gathers the lines of all channels."""
+
+    def __init__(self, search: _Search, *, raw: bool, control: bool) -> None:
+        self._search = search
+        self._raw = raw
+        self._control = control
+        self._text = Text()
+        self._was_taken = False
+
+    @property
+    def has_printed(self) -> bool:
+        return self._was_taken or len(self._text) > 0
+
+    def take(self, least: int = 1) -> Iterator[bytes]:
+        """The lines so far, if they have so many bytes."""
+        if len(self._text) >= least:
+            self._was_taken = True
+            yield self._text.take()
+
+    def open_stream(
+        self, source: Source, operator_input: AnyInput, short_id: str | None, subtask: int, channel: Channel
+    ) -> LineStream:
+        gate, sender = channel
+        head = f'"gate": {gate}, "channel": {sender}'
+        if source.has_all_subtasks:
+            head = f'"subtask": {subtask}, {head}'
+        address = None
+        if short_id:
+            head = f'"operator": {json.dumps(operator_input.receiver.label)}, {head}'
+            address = address_prefix(short_id, subtask, gate, sender).encode()
+        spec = operator_input.gates[gate].typed_spec
+        plan, needles = spec.plan if spec else None, self._search.needles_for(spec)
+        return LineStream(
+            self._text, plan, f"{{{head}".encode(), address, self._raw, self._control, needles, readable_text
+        )

@@ -22,10 +22,17 @@ from spill.flink.sinks.upload_state import Form, UploadState
 
 @dataclass(frozen=True, slots=True)
 class Upload:
-    """A restore resumes an upload whose `role` is "in-progress", and commits one that is "pending".
+    """One unfinished S3 upload of a file sink.
 
-    `bucket` comes from the path that the sink keeps beside the state. `reason` explains any `status` but "open"
-    and "committed".
+    Attributes:
+        operator: The uid of the operator that holds it, or its id if the uid is not known.
+        subtask: The subtask that holds it.
+        role: "in-progress" for an upload that a restore resumes, and "pending" for one that it commits.
+        form: Which of Flink's S3 file systems wrote the state.
+        bucket: The bucket, from the path that the sink keeps beside the state. It is None if that names none.
+        state: The object's key, the upload's id and its parts.
+        status: What S3 says of it, or "unknown" if S3 was not asked or did not answer.
+        reason: Why it has that status. It is None for "open" and "committed".
     """
 
     operator: str
@@ -40,9 +47,13 @@ class Upload:
 
 @dataclass(frozen=True, slots=True)
 class Uploads:
-    """`problems` has a line for state that could not be read, and for each upload that a restore may fail on.
+    """What `uploads` found.
 
-    `notes` has one for sink state that was passed over because it holds no S3 upload.
+    Attributes:
+        checkpoint: The directory that was read.
+        uploads: Each upload, sorted by bucket and key.
+        problems: A line for state that could not be read, and for each upload that a restore may fail on.
+        notes: A line for sink state that was passed over, as when it holds no S3 upload.
     """
 
     checkpoint: str
@@ -51,6 +62,7 @@ class Uploads:
     notes: list[str] = field(default_factory=list)
 
     def to_json(self) -> str:
+        """All of it as one line of JSON, as `spill uploads --json` prints it."""
         return json.dumps(asdict(self))
 
 
@@ -62,20 +74,29 @@ def uploads(
     path_map: PathMap | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Uploads:
-    """The uploads of all file sinks, or of the one that `operator` names. With `offline`, S3 is not asked about them.
+    """List the unfinished S3 uploads of a checkpoint's file sinks, and ask S3 about each. It changes nothing.
 
-    `storage_options` go to s3fs, for the checkpoint and the uploads alike.
+    Args:
+        checkpoint: A `chk-N` directory, its `_metadata`, a job directory, or a URL of one.
+        operator: Only this sink, named by its uid, its name, or its id or the start of that.
+        offline: Whether to list the uploads without asking S3.
+        path_map: For files that have moved: by the start of a path in the checkpoint, where that is now.
+        storage_options: Options for s3fs, such as credentials, for the checkpoint and the uploads alike.
+
+    Returns:
+        The uploads, and what a restore may fail on.
     """
-    with Checkpoint(checkpoint, path_map, Storage(storage_options)) as opened:
+    names = [operator] if operator else []
+    with Checkpoint(checkpoint, path_map, Storage(storage_options), names) as opened:
         found = Uploads(opened.locator.folder)
-        chosen = opened.operators if operator is None else _sink(opened, opened.operator(operator))
+        chosen = opened.operators if operator is None else _sink_operators(opened, opened.operator(operator))
         for each in chosen:
             _collect(opened, each, found)
-        if left := sum(_has_items(each) for each in opened.operators if each not in chosen):
-            found.notes.append(f"operators with sink state that were not asked for: {left}")
+        if passed_over := sum(_has_sink_state(each) for each in opened.operators if each not in chosen):
+            found.notes.append(f"operators with sink state that were not asked for: {passed_over}")
     found.uploads.sort(key=lambda upload: (upload.bucket or "", upload.state.key, upload.operator, upload.subtask))
     if found.uploads and not offline:
-        findings = _ask(found.uploads, storage_options)
+        findings = _ask_s3(found.uploads, storage_options)
         found.uploads[:] = (
             replace(upload, status=finding.status, reason=finding.reason)
             for upload, finding in zip(found.uploads, findings, strict=True)
@@ -84,7 +105,7 @@ def uploads(
     return found
 
 
-def _sink(checkpoint: Checkpoint, writer: Operator) -> list[Operator]:
+def _sink_operators(checkpoint: Checkpoint, writer: Operator) -> list[Operator]:
     """A sink is several operators. Its uid names the writer, and Flink derives the others' from that."""
     uid = writer.uid
     derived = f"Sink Committer: {uid}", f"{uid}: FileSinkCompactorCoordinator", f"{uid}: FileSinkCompactorOperator"
@@ -92,36 +113,38 @@ def _sink(checkpoint: Checkpoint, writer: Operator) -> list[Operator]:
     return [writer, *(operator for operator in checkpoint.operators if operator.id in ids)]
 
 
-def _has_items(operator: Operator) -> bool:
+def _has_sink_state(operator: Operator) -> bool:
     return any(handle.states.get(name) for handle in operator.managed_state for name in STATES)
 
 
 def _collect(checkpoint: Checkpoint, operator: Operator, found: Uploads) -> None:
     others = set()
-    for subtask, thing in _contents(checkpoint, operator):
-        if isinstance(thing, SinkFile):
-            found.uploads.append(Upload(operator.label, subtask, *thing, "unknown", "S3 was not asked"))
-        elif isinstance(thing, Other):
-            others.add(thing.what)
+    for subtask, item in _sink_items(checkpoint, operator):
+        if isinstance(item, SinkFile):
+            found.uploads.append(Upload(operator.label, subtask, *item, "unknown", "S3 was not asked"))
+        elif isinstance(item, Other):
+            others.add(item.what)
         else:
-            found.problems.append(f"{operator}, subtask {subtask}: its state could not be read: {_said(thing)}")
+            found.problems.append(f"{operator}, subtask {subtask}: its state could not be read: {_message_of(item)}")
     found.notes.extend(f"{operator} holds {what}" for what in sorted(others))
-    compacts = any(name.startswith("remaining_") for h in operator.managed_state for name in STATES.keys() & h.states)
-    if compacts and operator.inputs:
+    state_names = {name for handle in operator.managed_state for name in handle.states if name in STATES}
+    is_compactor = any(name.startswith("remaining_") for name in state_names)
+    if is_compactor and operator.inputs:
         found.problems.append(f"{operator} has files to compact in flight; their uploads are not listed")
 
 
-def _contents(checkpoint: Checkpoint, operator: Operator) -> Iterator[tuple[int, SinkFile | Other | Exception]]:
+def _sink_items(checkpoint: Checkpoint, operator: Operator) -> Iterator[tuple[int, SinkFile | Other | Exception]]:
     for handle in operator.managed_state:
         for name in sorted(STATES.keys() & handle.states):
             try:
                 for item in read_items(checkpoint, handle, name, partial(files_in, name)):
-                    yield from ((handle.subtask, thing) for thing in (item if isinstance(item, list) else [item]))
+                    for entry in item if isinstance(item, list) else [item]:
+                        yield handle.subtask, entry
             except (SpillError, OSError) as error:
                 yield handle.subtask, error
 
 
-def _ask(listed: list[Upload], storage_options: Mapping[str, Any] | None) -> list[Finding]:
+def _ask_s3(listed: list[Upload], storage_options: Mapping[str, Any] | None) -> list[Finding]:
     unreachable: set[str] = set()
 
     def ask(upload: Upload) -> Finding:
@@ -135,12 +158,12 @@ def _ask(listed: list[Upload], storage_options: Mapping[str, Any] | None) -> lis
         except (SpillError, OSError) as error:
             if isinstance(error, ConnectionError):
                 unreachable.add(upload.bucket)
-            return Finding("unknown", _said(error))
+            return Finding("unknown", _message_of(error))
 
     try:
         remote = RemoteFiles("s3", storage_options)
     except (SpillError, OSError) as error:
-        return [Finding("unknown", _said(error))] * len(listed)
+        return [Finding("unknown", _message_of(error))] * len(listed)
     with closing(remote):
         return list(remote.threads.map(ask, listed))
 
@@ -154,7 +177,7 @@ def _obstacles(listed: list[Upload]) -> Iterator[str]:
             yield f"{where}: the upload is committed, so a restored job cannot go on writing to it"
 
 
-def _said(error: Exception) -> str:
+def _message_of(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error)

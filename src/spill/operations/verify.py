@@ -1,35 +1,24 @@
-"""`spill verify`: walk every byte, and name each damaged place."""
+"""`spill verify`: read every byte, and name each damaged place."""
 
-import errno
 import logging
-import posixpath
-from collections import Counter, defaultdict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Unpack
 
-from spill.errors import CorruptionError, MismatchError, SpillError, UsageError
+from spill.errors import MismatchError, SpillError
 from spill.files.locations import Location, absolute
-from spill.files.storage import Storage
-from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.pairing import outputs_of
-from spill.flink.metadata.model import StreamKind
-from spill.flink.metadata.properties import check_properties
-from spill.flink.state_files import StateFile, check_state_files
-from spill.rescale.key_checks import explained
+from spill.rescale.key_advice import with_key_advice
 from spill.scan._tally import Tally
 from spill.scan.bundles import Bundle, Channel
-from spill.scan.inputs import Input
 from spill.scan.progress import Meter, Progress
-from spill.scan.tally import Problem, tally_for, unchecked_keys, unreadable_records, walk
+from spill.scan.tally import Problem, tally_bundle
 from spill.sources.description import Description
-from spill.sources.source import Source, open_source
-from spill.sources.spills.source import holds_spills, spill_directories
-from spill.sources.topology import Topology
-from spill.store.blocks import BlockReader
-from spill.store.state import FetchedChannelState, files_of
+from spill.sources.findings import collect_problem
+from spill.sources.inputs import AnyInput
+from spill.sources.opening import member_sources, open_source
+from spill.sources.source import doubts_of
 
 log = logging.getLogger("spill")
 
@@ -39,27 +28,40 @@ _MOST_MISMATCHES = 10
 
 @dataclass(slots=True)
 class Verification:
-    """No damage was found if `problems` is empty. A `CorruptionError` among them has `file` and `offset`.
+    """What `verify` found. The input is sound if both `problems` and `doubts` are empty.
 
-    The input is sound if `doubts` is empty too, which says what is missing or could not be checked.
+    Attributes:
+        channels: How many channels were read.
+        records: How many records they hold.
+        bytes: How many bytes were read.
+        untyped_records: How many of the records had no known type, so that only their framing was checked.
+        problems: An error for each damaged place or missing file. A `CorruptionError` has `file` and `offset`.
+        doubts: A sentence for each thing that is absent or could not be checked.
     """
 
     channels: int = 0
     records: int = 0
     bytes: int = 0
-    # Records that no type was known for, so that only their framing was checked.
     untyped_records: int = 0
     problems: list[Problem] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
 
 def verify(source: Location, *, progress: Progress | None = None, **description: Unpack[Description]) -> Verification:
-    """Check a checkpoint's channel state or a spill, and the types and keys if they are known.
+    """Check all data in flight, and its types and keys where they are known.
 
-    The files of a checkpoint's other state are looked for, but not read.
+    The files of a checkpoint's other state are looked for, but not read. Damage is returned, not raised.
+
+    Args:
+        source: A checkpoint, a spill, or a directory of `subtask-N` spills, as a path or a URL.
+        progress: Called now and then with the bytes read so far, and their total.
+        **description: `operator`, `gates`, `job`, `senders`, `path_map` and `storage_options`: see `inspect`.
+
+    Returns:
+        What was read, and each problem and doubt.
     """
     result = Verification()
-    _verify(absolute(source), description, progress, result)
+    _verify_source(absolute(source), description, progress, result)
     # One missing or cut file is the same problem for every channel in it.
     result.problems = list({str(problem): problem for problem in result.problems}.values())
     result.doubts = list(dict.fromkeys(result.doubts))
@@ -68,149 +70,71 @@ def verify(source: Location, *, progress: Progress | None = None, **description:
     return result
 
 
-def verify_in_flight(opened: Source, progress: Progress | None, result: Verification) -> None:
-    inputs = opened.inputs(paired=False)
-    result.doubts += opened.doubts(inputs)
-    meter = Meter(progress, lambda: sum(stored.size() for stored in inputs))
-    for stored in inputs:
-        mismatches, unreadable = Counter[int](), Counter[int]()
-        for part in stored.bundles():
-            unreadable += _verify_part(stored, part, mismatches, meter, result)
-        result.doubts += unchecked_keys(stored)
-        result.doubts += filter(None, map(stored.denied_key, stored.gates_in_flight()))
-        result.doubts += [unreadable_records(stored, gate, count) for gate, count in unreadable.items()]
-    if opened.topology:
-        _verify_the_rest(opened.topology, result)
-    if opened.spills and not opened.spills.bare:
-        for state in opened.spills.states.values():
-            _verify_blocks(state, result)
+def _verify_source(path: str, description: Description, progress: Progress | None, result: Verification) -> None:
+    could_open = False
+    with collect_problem(result.problems), open_source(path, description) as source:
+        could_open = True
+        result.doubts += doubts_of(source, source.inputs)
+        verify_channels(source.inputs, progress, result)
+        findings = source.check_files(damage_found=bool(result.problems))
+        result.bytes += findings.bytes_read
+        result.problems += findings.problems
+        result.doubts += findings.doubts
+        for warning in findings.warnings:
+            log.warning("%s", warning)
+    if not could_open and isinstance(result.problems[-1], SpillError):
+        with collect_problem(result.problems):
+            for member in member_sources(path, description):
+                _verify_source(member, description, None, result)
+
+
+def verify_channels(inputs: Sequence[AnyInput], progress: Progress | None, result: Verification) -> None:
+    meter = Meter(progress, lambda: sum(operator_input.channels.size() for operator_input in inputs))
+    for operator_input in inputs:
+        _InputCheck(operator_input, result).run(meter)
     meter.finish()
 
 
-def _verify(path: str, description: Description, progress: Progress | None, result: Verification) -> None:
-    could_open = False
-    with _noting(result), open_source(path, description) as opened:
-        could_open = True
-        verify_in_flight(opened, progress, result)
-        if opened.topology:
-            checkpoint = opened.topology.checkpoint
-            _verify_other_state(checkpoint, result)
-            if ignored := check_properties(checkpoint.metadata, checkpoint.path):
-                log.warning("%s ends in %d bytes that Flink does not read", checkpoint.path, ignored)
-    # A set of spills may be unsound, and each of them can still be walked.
-    if not could_open and isinstance(result.problems[-1], SpillError):
-        with _noting(result), Storage(description.get("storage_options")) as storage:
-            directories = spill_directories(storage, path) if holds_spills(storage, path) else None
-            for directory in (directories or {}).values():
-                _verify(directory, description, None, result)
+class _InputCheck:
+    """One pass over an operator's channels, which adds what it finds to `result`."""
 
+    def __init__(self, operator_input: AnyInput, result: Verification) -> None:
+        self._input = operator_input
+        self._result = result
+        # Both by gate.
+        self._mismatches: Counter[int] = Counter()
+        self._unreadable: Counter[int] = Counter()
 
-@contextmanager
-def _noting(result: Verification) -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except (SpillError, OSError) as problem:
-        result.problems.append(problem)
+    def run(self, meter: Meter) -> None:
+        for bundle in self._input.channels.bundles():
+            self._check(bundle, meter)
+        doubts, gates = self._result.doubts, self._input.gates
+        doubts += self._input.unchecked_keys()
+        doubts += [gate.key_contradiction for gate in self._input.gates_in_flight if gate.key_contradiction]
+        doubts += [gates[number].unreadable_warning(count) for number, count in self._unreadable.items() if count]
 
+    def _check(self, bundle: Bundle, meter: Meter) -> None:
+        result = self._result
+        tallies, sizes, problems = tally_bundle(bundle, partial(self._open_tally, bundle.subtask), meter)
+        result.channels += len(sizes)
+        result.bytes += sizes.total()
+        for (gate, _), tally in tallies.items():
+            result.records += tally.records
+            if self._input.gates[gate].typed_spec is None:
+                result.untyped_records += tally.records
+            self._unreadable[gate] += tally.unreadable
+        for channel, problem in problems:
+            if channel and isinstance(problem, MismatchError):
+                problem = self._count_mismatch(channel[0], problem)
+            result.problems.append(problem)
 
-def _verify_part(
-    stored: Input, part: Bundle, mismatches: Counter[int], meter: Meter, result: Verification
-) -> Counter[int]:
-    """Return, by gate, how many records its type could not read."""
-    unreadable = Counter[int]()
-    tallies, sizes, problems = walk(part, partial(_tally, stored, part, mismatches), meter)
-    result.channels += len(sizes)
-    result.bytes += sizes.total()
-    for channel, tally in tallies.items():
-        result.records += tally.records
-        result.untyped_records += 0 if stored.type_of(channel[0]) else tally.records
-        unreadable[channel[0]] += tally.unreadable
-    for where, problem in problems:
-        if where and isinstance(problem, MismatchError):
-            mismatches[where[0]] += 1
-            problem = explained(stored, problem) if mismatches[where[0]] == 1 else problem
-        result.problems.append(problem)
-    return unreadable
+    def _open_tally(self, subtask: int, channel: Channel) -> Tally | None:
+        gate = channel[0]
+        if not self._input.holds_elements(gate):
+            return None
+        return self._input.open_tally(gate, subtask) if self._mismatches[gate] < _MOST_MISMATCHES else Tally()
 
-
-def _tally(stored: Input, part: Bundle, mismatches: Counter[int], channel: Channel) -> Tally | None:
-    if not stored.holds_elements(channel[0]):
-        return None
-    gate = stored.gates.get(channel[0])
-    return tally_for(stored, gate if mismatches[channel[0]] < _MOST_MISMATCHES else None, part.subtask)
-
-
-def _verify_blocks(state: FetchedChannelState, result: Verification) -> None:
-    """Reading a spill stops at its first bad block, so if there was one, try each on its own."""
-    if not result.problems:
-        return
-    files = files_of(state).files
-    with closing(BlockReader(files, check_sizes=False)) as blocks:
-        for number, file in enumerate(files):
-            present = 0
-            with _noting(result):
-                present = file.present_size()
-                file.check_size()
-            assert file.blocks
-            for offset, end in zip(file.blocks.plain_ends, file.blocks.stored_ends[1:], strict=False):
-                if end <= present:
-                    with _noting(result):
-                        blocks.view(number, offset, 1)
-
-
-def _verify_the_rest(topology: Topology, result: Verification) -> None:
-    """What no channel's walk covers: the properties, the files' sizes, and outputs that could not be paired."""
-    checkpoint = topology.checkpoint
-    with _noting(result):
-        check_properties(checkpoint.metadata, checkpoint.path)
-    for partition in topology.open_for(topology.chosen):
-        for handle in outputs_of(partition).values():
-            with _noting(result):
-                result.bytes += sum(len(piece.data) for piece in checkpoint.pieces(handle))
-    with _noting(result):
-        topology.require_paired(topology.chosen)
-    if topology.chosen or result.problems:
-        return
-    whole_files = (StreamKind.RELATIVE, StreamKind.ABSOLUTE)
-    for stream in {
-        handle.stream[:4]: handle.stream for handle in checkpoint.handles() if handle.stream.kind in whole_files
-    }.values():
-        file = checkpoint.file_of(stream)
-        if (size := checkpoint.storage.of(file).size(file)) != stream.size:
-            cause = f"the file has {size} bytes, but the checkpoint gives it {stream.size}"
-            result.problems.append(CorruptionError(file, min(size, stream.size), cause))
-
-
-def _verify_other_state(checkpoint: Checkpoint, result: Verification) -> None:
-    """People copy a checkpoint without its large state, so a folder that lacks all of it is no problem."""
-    in_flight = {handle.stream.path for handle in checkpoint.handles()}
-    by_folder: defaultdict[str, list[StateFile]] = defaultdict(list)
-    for file in check_state_files(checkpoint):
-        by_folder[posixpath.dirname(file.path)].append(file)
-    for folder, files in by_folder.items():
-        result.problems += [file.cause for file in files if file.status == "damaged" and file.cause]
-        paths: defaultdict[str, list[str]] = defaultdict(list)
-        for file in files:
-            paths[file.status].append(file.path)
-        in_place = {*paths["present"], *paths["outside"]} - in_flight
-        if in_place or set(paths["copy"]) - in_flight:
-            cause = "This file of keyed or operator state is missing, though others in its folder are there"
-            gone = paths["missing"] + (paths["copy"] if in_place else [])
-            result.problems += [FileNotFoundError(errno.ENOENT, cause, path) for path in gone]
-        elif paths["missing"]:
-            result.doubts.append(f"{_files_in(folder, paths['missing'])} missing: Flink cannot restore this as it is")
-        if paths["unchecked"]:
-            why = next(file.cause for file in files if file.status == "unchecked")
-            result.doubts.append(f"{_files_in(folder, paths['unchecked'])} not checked: {why}")
-        if paths["copy"] and not in_place:
-            log.warning("%s here only as a copy, which Flink does not look for", _files_in(folder, paths["copy"]))
-        if paths["outside"]:
-            log.warning("%s not in this job folder, and must stay in place", _files_in(folder, paths["outside"]))
-
-
-def _files_in(folder: str, paths: list[str]) -> str:
-    if len(paths) == 1:
-        return f"{paths[0]}, a file of keyed or operator state, is"
-    return f"{len(paths):,} files of keyed or operator state in {folder}, such as {posixpath.basename(paths[0])}, are"
+    def _count_mismatch(self, gate: int, error: MismatchError) -> MismatchError:
+        """Return the error as the user gets it. Only a gate's first has advice."""
+        self._mismatches[gate] += 1
+        return with_key_advice(self._input, error) if self._mismatches[gate] == 1 else MismatchError(str(error))

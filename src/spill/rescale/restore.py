@@ -1,3 +1,5 @@
+"""One subtask's restore from a Flink checkpoint, as Flink's class of the same name does it."""
+
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -6,19 +8,22 @@ from typing import Any, Unpack
 from spill.files.disk import StrPath
 from spill.files.locations import require_outside
 from spill.files.storage import Storage
-from spill.flink.checkpoint import Checkpoint
+from spill.flink.channels import CheckpointTable
 from spill.flink.graph.edges import Edge
 from spill.flink.paths import PathMap
+from spill.records._elements import ElementStream
 from spill.records.gate import Gate, Gates
+from spill.records.spec import GateSpec
 from spill.rescale.feeding import feed, inherited_channels
 from spill.rescale.handlers import Options, SpillingNoFilteringHandler, SpillingWithFilteringHandler
-from spill.rescale.key_checks import check_input, explaining, rescale_of
+from spill.rescale.key_advice import advice_on_wrong_key
+from spill.rescale.key_checks import rescale_of, routing_specs
 from spill.rescale.ownership import Rescale
 from spill.rescale.resolved_gates import as_gates
 from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_subtask
-from spill.scan.bundles import feed_bundle
-from spill.scan.inputs import Input
-from spill.sources.topology import Topology
+from spill.scan.bundles import Channel, feed_bundle
+from spill.sources.checkpoint.inputs import open_topology, resolve_input
+from spill.sources.statement import Statement
 from spill.store.channel import ChannelInfo
 from spill.store.state import FetchedChannelState
 
@@ -28,8 +33,18 @@ log = logging.getLogger("spill")
 class SequentialChannelStateReader:
     """One subtask's restore from a Flink checkpoint.
 
-    `parallelism` is the operator's new one, by default unchanged. A rescale needs each gate's type and key, from
-    `gates` (one for all gates, or a list) or from `edges`.
+    Nothing is read until `read_input_data` is called. A rescale needs each gate's type and key, from `gates` or
+    from `edges`. Where an error asks for `job=`, give `edges`.
+
+    Args:
+        checkpoint: A `chk-N` directory, its `_metadata`, a job directory, or a URL of one. It is only read.
+        subtask: The subtask to restore, counted from 0 at the new parallelism.
+        parallelism: The operator's new parallelism. By default it stays as it was.
+        operator: The receiving operator's uid, name or id. It is needed if several have input in flight.
+        gates: One `Gate` for all the operator's gates, or a list or dict of them by gate number.
+        edges: The job's edges, as `spill.operations.load_job` returns them. They win over `gates`.
+        path_map: For files that have moved: by the start of a path in the checkpoint, where that is now.
+        storage_options: Options for the fsspec file system of each URL, such as credentials.
     """
 
     def __init__(
@@ -47,64 +62,95 @@ class SequentialChannelStateReader:
         self._location = checkpoint
         self._subtask = subtask
         self._parallelism = parallelism
-        self._described = operator, edges, gates
-        self._path_map = path_map
+        self._statement = Statement(operator, list(edges), gates, path_map=path_map)
         self._storage_options = storage_options
 
     def read_input_data(self, directory: StrPath, **options: Unpack[Options]) -> FetchedChannelState | None:
-        """Spill what the subtask must replay. None means that nothing was in flight for it."""
-        with Checkpoint(self._location, self._path_map, Storage(self._storage_options)) as checkpoint:
-            require_outside(os.fspath(directory), checkpoint.own_folders)
-            topology = Topology(checkpoint, *self._described)
+        """Write what the subtask must replay to a spill.
+
+        Args:
+            directory: Where the spill goes. It must lie outside the checkpoint.
+            **options: How the spill is written: see `SpillingNoFilteringHandler`.
+
+        Returns:
+            The spill, which the caller must close, or None if nothing was in flight for this subtask.
+
+        Raises:
+            PairingError: The checkpoint does not show which sender feeds a gate, and `edges` does not say.
+            MismatchError: A type or key does not fit the records.
+        """
+        with Storage(self._storage_options) as storage:
+            topology = open_topology(storage, self._location, self._statement)
+            require_outside(os.fspath(directory), topology.checkpoint.own_folders)
             if (operator := topology.sole_receiver()) is None:
                 return None
-            source = topology.input_of(operator)
-            rescale = rescale_of(source, self._parallelism)
+            operator_input = resolve_input(topology, operator, self._statement)
+            rescale = rescale_of(operator_input.receiver, self._parallelism)
             subtask = check_subtask("subtask", self._subtask, rescale.new)
-            for doubt in source.doubts.values():
-                log.warning("%s", doubt.text)
-            check_input(source, rescale)
-            if not source.channels(inherited_channels(source.gates, rescale, range(subtask, subtask + 1))):
+            for gate in operator_input.gates.values():
+                if gate.doubt:
+                    log.warning("%s", gate.doubt.text)
+            specs = routing_specs(operator_input, rescale)
+            channels = operator_input.channels
+            if not channels.select(inherited_channels(specs, rescale, range(subtask, subtask + 1))):
                 return None
-            rescaled = rescale.old != rescale.new or any(
-                g.senders and len(set(g.senders)) > 1 for g in source.gates.values()
-            )
-            with explaining(source):
-                state = (_filtered if rescaled else _verbatim)(source, rescale, subtask, directory, options)
+            write = _write_filtered if _is_rescaled(specs, rescale) else _write_verbatim
+            with advice_on_wrong_key(operator_input):
+                state = write(channels, specs, rescale, subtask, directory, options)
         if state.files:
             return state
         state.discard()
         return None
 
 
-def _filtered(
-    source: Input, rescale: Rescale, subtask: int, directory: StrPath, options: Options
+def _is_rescaled(specs: Mapping[int, GateSpec], rescale: Rescale) -> bool:
+    senders = [spec.senders for spec in specs.values() if spec.senders]
+    return rescale.old != rescale.new or any(old != new for old, new in senders)
+
+
+def _write_filtered(
+    channels: CheckpointTable,
+    specs: Mapping[int, GateSpec],
+    rescale: Rescale,
+    subtask: int,
+    directory: StrPath,
+    options: Options,
 ) -> FetchedChannelState:
-    keep = ChannelStateFilteringHandler(as_gates(source.gates), rescale, subtask)
     with SpillingWithFilteringHandler(
-        directory, keep, checkpoint_id=source.checkpoint_id, operator=source.id, **options
+        directory,
+        ChannelStateFilteringHandler(as_gates(specs), rescale, subtask),
+        checkpoint_id=channels.checkpoint.metadata.checkpoint_id,
+        operator=channels.operator.id,
+        **options,
     ) as handler:
-        feed(handler, source)
+        feed(handler, channels)
         return handler.finish()
 
 
-def _verbatim(
-    source: Input, rescale: Rescale, subtask: int, directory: StrPath, options: Options
+def _write_verbatim(
+    channels: CheckpointTable,
+    specs: Mapping[int, GateSpec],
+    rescale: Rescale,
+    subtask: int,
+    directory: StrPath,
+    options: Options,
 ) -> FetchedChannelState:
-    checking = Routing(source.gates, rescale)
+    routing = Routing(dict(specs), rescale)
+
+    def open_checker(channel: Channel) -> ElementStream:
+        return routing.lane(ChannelInfo(*channel), subtask)
+
     with SpillingNoFilteringHandler(
         directory,
-        gates=as_gates(source.gates),
+        gates=as_gates(specs),
         subtask=subtask,
         parallelism=rescale.new,
         max_parallelism=rescale.max_parallelism,
-        checkpoint_id=source.checkpoint_id,
-        operator=source.id,
+        checkpoint_id=channels.checkpoint.metadata.checkpoint_id,
+        operator=channels.operator.id,
         **options,
     ) as handler:
-        for part in source.bundles(lambda holder, _: holder == subtask):
-            for _ in feed_bundle(
-                part, lambda channel: checking.lane(ChannelInfo(*channel), subtask), copy_to=handler.recover
-            ):
+        for bundle in channels.bundles(lambda old_subtask, _: old_subtask == subtask):
+            for _ in feed_bundle(bundle, open_checker, copy_to=handler.recover):
                 pass
         return handler.finish()

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from spill.errors import UsageError
 
+_SHORTEST_ID = 4
 _NUMBER = r"([0-9]{1,18})"
 _ADDRESS = re.compile(rf"([0-9a-f]{{4,32}})\.{_NUMBER}\.{_NUMBER}\.{_NUMBER}\.{_NUMBER}\.([0-9a-f]{{6}})")
 
@@ -23,7 +24,8 @@ class Address(NamedTuple):
     fingerprint: int
 
     def __str__(self) -> str:
-        return f"{address_prefix(*self[:4])}{self.offset}.{self.fingerprint:06x}"
+        prefix = address_prefix(self.operator, self.subtask, self.gate, self.channel)
+        return f"{prefix}{self.offset}.{self.fingerprint:06x}"
 
 
 def address_prefix(operator: str, subtask: int, gate: int, channel: int) -> str:
@@ -31,12 +33,16 @@ def address_prefix(operator: str, subtask: int, gate: int, channel: int) -> str:
 
 
 def short_id(operator_id: str, all_ids: Iterable[str]) -> str:
+    """The shortest start of the id that no other id shares."""
     others = [other for other in all_ids if other != operator_id]
-    return next(operator_id[:n] for n in range(4, 33) if not any(other.startswith(operator_id[:n]) for other in others))
+    length = _SHORTEST_ID
+    while any(other.startswith(operator_id[:length]) for other in others):
+        length += 1
+    return operator_id[:length]
 
 
 def parse_address(text: str) -> Address:
     if not (found := _ADDRESS.fullmatch(text.strip().strip('"').lower())):
         raise UsageError(f'{text!r:.80} is no address: copy the "at" that `spill cat` prints for the record')
-    subtask, gate, channel, offset = map(int, found.groups()[1:5])
-    return Address(found[1], subtask, gate, channel, offset, int(found[6], 16))
+    operator, subtask, gate, channel, offset, fingerprint = found.groups()
+    return Address(operator, int(subtask), int(gate), int(channel), int(offset), int(fingerprint, 16))

@@ -1,13 +1,20 @@
 """Runs stored channels through kernels, and puts a file and a place on what the kernels report."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple, Protocol
 
 from spill.errors import ElementError, MismatchError, SpillError
 from spill.records._elements import ElementStream
 
+# A gate's number, and the channel's number in that gate.
 Channel = tuple[int, int]
-Stream = TypeVar("Stream", bound=ElementStream)
+
+
+class ChannelSize(NamedTuple):
+    """`unsent` is the share of `total` that the sender still held."""
+
+    total: int
+    unsent: int = 0
 
 
 class Bundle(Protocol):
@@ -24,25 +31,38 @@ class Bundle(Protocol):
     def complete(self) -> bool:
         """False where the end of a channel may lie with a sender that is not known."""
 
+    def declared_sizes(self) -> Mapping[Channel, ChannelSize]:
+        """Of those channels whose size is known without reading them."""
+
     def pieces(self) -> Iterator[tuple[Channel, bytes | memoryview]]:
         """Each is valid until the next is asked for."""
 
     def locate(self, channel: Channel, offset: int) -> tuple[str, int]:
         """The file, and the offset in it, of one of a channel's bytes."""
 
-    def describe(self, channel: Channel) -> str: ...
+    def describe(self, channel: Channel) -> str:
+        """The channel as a message names it."""
 
 
-def locate_error(part: Bundle, channel: Channel, report: ElementError) -> SpillError:
-    error = report.located(part.describe(channel), *part.locate(channel, report.offset))
-    if isinstance(error, MismatchError) and report.kind == ElementError.KEY:
-        error._wrong_key_of = channel[0]
-    return error
+class WrongKeyError(MismatchError):
+    """A record lies with a subtask that does not own its key. A user gets this as a plain `MismatchError`."""
+
+    def __init__(self, message: str, gate: int) -> None:
+        super().__init__(message)
+        self.gate = gate
+
+    def __reduce__(self) -> tuple[type["WrongKeyError"], tuple[str, int]]:
+        return WrongKeyError, (str(self), self.gate)
+
+
+def locate_error(bundle: Bundle, channel: Channel, report: ElementError) -> SpillError:
+    error = report.located(bundle.describe(channel), *bundle.locate(channel, report.offset))
+    return WrongKeyError(str(error), channel[0]) if report.kind == ElementError.KEY else error
 
 
 def feed_bundle(
-    part: Bundle,
-    open_stream: Callable[[Channel], Stream | None],
+    bundle: Bundle,
+    open_stream: Callable[[Channel], ElementStream | None],
     on_error: Callable[[Channel, SpillError], None] | None = None,
     copy_to: Callable[[Channel, bytes | memoryview], None] | None = None,
 ) -> Iterator[int]:
@@ -50,16 +70,16 @@ def feed_bundle(
 
     With `on_error`, a bad element ends only its own channel.
     """
-    streams: dict[Channel, Stream | None] = {}
+    streams: dict[Channel, ElementStream | None] = {}
 
     def fail(channel: Channel, report: ElementError) -> None:
-        error = locate_error(part, channel, report)
+        error = locate_error(bundle, channel, report)
         if on_error is None:
             raise error from None
         streams[channel] = None
         on_error(channel, error)
 
-    for channel, data in part.pieces():
+    for channel, data in bundle.pieces():
         if channel not in streams:
             streams[channel] = open_stream(channel)
         if (stream := streams[channel]) is not None:
@@ -71,7 +91,7 @@ def feed_bundle(
             copy_to(channel, data)
         yield len(data)
     for channel, stream in streams.items():
-        if stream is not None and part.complete:
+        if stream is not None and bundle.complete:
             try:
                 stream.end()
             except ElementError as report:

@@ -1,3 +1,5 @@
+"""Tells a caller how far an operation has come."""
+
 from collections.abc import Callable
 
 from spill.runtime.callbacks import require_started, require_sync

@@ -1,21 +1,20 @@
 """The keywords that every operation takes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from spill.files.locations import Location
 from spill.flink.graph.edges import Edge
+from spill.flink.graph.job_file import load_job
 from spill.flink.paths import PathMap
 from spill.records.gate import Gate, Gates
+from spill.records.keys import check_parallelism
+from spill.sources.statement import Statement
 
 
 class Description(TypedDict, total=False):
-    """What the stored data does not say. Every operation takes these.
-
-    `gates` is one `Gate` for all gates, or a list of them. `job` is the path of a `job.toml`, or its edges.
-    `senders` is the senders' new parallelism. `path_map` maps old path prefixes to where those files are now.
-    `storage_options` go to the fsspec file system of each URL.
-    """
+    """What the stored data does not say. The docstring of `inspect` describes each keyword."""
 
     operator: str | None
     gates: Gate | Gates | None
@@ -23,3 +22,16 @@ class Description(TypedDict, total=False):
     senders: int | None
     path_map: PathMap | None
     storage_options: Mapping[str, Any] | None
+
+
+def statement_of(description: Description) -> Statement:
+    if unknown := description.keys() - Description.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    job, senders = description.get("job"), description.get("senders")
+    return Statement(
+        operator=description.get("operator"),
+        edges=load_job(job) if isinstance(job, str | os.PathLike) else list(job or ()),
+        gates=description.get("gates"),
+        senders=None if senders is None else check_parallelism("senders", senders),
+        path_map=description.get("path_map"),
+    )

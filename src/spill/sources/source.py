@@ -1,112 +1,120 @@
-"""Opens what a command is pointed at: a checkpoint, a spill, or a directory of `subtask-N` spills."""
+"""What an operation may ask of the thing that it reads. A checkpoint and a set of spills both answer."""
 
 import logging
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-import xxhash
-
-from spill.files.locations import Location, absolute
+from spill.errors import SpillError
 from spill.files.storage import Storage
-from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.job_file import load_job
-from spill.records.gate import Gate, spec_of
-from spill.records.keys import check_parallelism
-from spill.scan.inputs import Input
-from spill.sources.description import Description
-from spill.sources.spills.source import SpillSet, holds_spills, open_spills
-from spill.sources.topology import Topology
-from spill.store.manifest import checksum_of
-from spill.store.state import files_of
+from spill.scan.table import ChannelTable
+from spill.sources.findings import Findings
+from spill.sources.inputs import AnyInput
+from spill.sources.operators import Receiver
 
 log = logging.getLogger("spill")
 
 
 @dataclass(frozen=True, slots=True)
-class Source:
-    path: str
-    storage: Storage
-    topology: Topology | None = None
-    spills: SpillSet | None = None
+class UnpairedOutput:
+    """A sender's output for which the checkpoint does not show the receiver.
+
+    Attributes:
+        sender: The sending operator's uid, or its id if the uid is not known.
+        partition: Which of that operator's outgoing edges this is, counted from 0.
+        bytes: The size of all its channels.
+        channels: A (sending subtask, receiving subtask, bytes) for each channel.
+        why: A sentence that names the gates that it may feed.
+    """
+
+    sender: str
+    partition: int
+    bytes: int
+    channels: list[tuple[int, int, int]]
+    why: str
+
+
+class Unpaired(NamedTuple):
+    outputs: Sequence[UnpairedOutput] = ()
+    # A `job.toml` to fill in, which settles them.
+    job_template: str | None = None
+    # Why the data gave no evidence, if a file could not be read.
+    obstacle: Exception | None = None
+
+
+class Bookmark(Protocol):
+    """Leads a worker to one operator's channels. It is pickled, and leaves nothing for the worker to infer."""
+
+    def reopen(self, storage: Storage) -> AbstractContextManager[ChannelTable]:
+        """Raises unless the source is still the same."""
+
+
+class Source(Protocol):
+    @property
+    def path(self) -> str: ...
 
     @property
-    def exact_path(self) -> str:
-        """What leads to this again, even after the job has completed another checkpoint."""
-        return self.topology.checkpoint.path if self.topology else self.path
+    def storage(self) -> Storage: ...
 
     @property
     def own_folders(self) -> list[str]:
         """Where no output may go."""
-        return self.topology.checkpoint.own_folders if self.topology else [self.path]
 
     @property
-    def fingerprint(self) -> str:
-        if self.topology:
-            return xxhash.xxh3_64_hexdigest(self.topology.checkpoint.metadata.data)
-        return checksum_of(
-            [files_of(state).manifest.identity for state in self.spills.states.values()] if self.spills else []
-        )
+    def checkpoint_id(self) -> int | None: ...
 
-    def inputs(self, *, paired: bool = True) -> list[Input]:
-        """Unless `paired` is off, this raises where some bytes of the operators in question might be missed."""
-        if self.topology is None:
-            return [self.spills] if self.spills else []
-        if paired:
-            self.topology.require_paired(self.topology.chosen)
-        return [self.topology.input_of(operator) for operator in self.topology.receivers()]
+    @property
+    def metadata_version(self) -> int | None: ...
 
-    def warn_of_doubts(self, inputs: Sequence[Input], *, values: bool = False) -> None:
-        """Say what the answer takes on trust. Each operation does so once, with `values` if it uses more than keys."""
-        for text in self.doubts(inputs, values=values):
-            log.warning("%s", text)
+    @property
+    def has_all_subtasks(self) -> bool:
+        """False for one subtask's spill."""
 
-    def doubts(self, inputs: Sequence[Input], *, values: bool = False) -> list[str]:
-        found = []
-        for stored in inputs:
-            found += [doubt.text for doubt in stored.doubts.values() if values or not doubt.past_key]
-            in_flight = set(stored.gates_in_flight())
-            if (idle := stored.gates.keys() - in_flight) and (lacking := in_flight - stored.gates.keys()):
-                found.append(
-                    f"{stored.name_of(min(idle))} is described but has nothing in flight, and gate {min(lacking)} "
-                    "has data but no description: check the gate's number"
-                )
-        if not (self.spills and self.spills.bare):
-            return found
-        bare = (
-            f"{self.path} has no manifest.json, so it is read as the files that Flink itself spills. They have no "
-            "checksums, and nothing shows that their writer had finished"
-        )
-        return [bare, *found]
+    @property
+    def inputs(self) -> Sequence[AnyInput]:
+        """That of the chosen operator, or else of each that has input in flight. They are resolved only once."""
 
-    def sole_input(self) -> Input | None:
-        if self.topology is None:
-            return self.spills
-        operator = self.topology.sole_receiver()
-        return self.topology.input_of(operator) if operator else None
+    def doubts(self) -> list[str]:
+        """What is taken on trust of the source as a whole."""
+
+    def require_paired(self) -> None:
+        """Raise if `inputs` may lack some bytes, because it is not known where an output leads."""
+
+    def require_one_receiver(self) -> None:
+        """Raise, and ask for a choice, if there are several `inputs`."""
+
+    def unpaired(self) -> Unpaired:
+        """The outputs that `require_paired` raises for."""
+
+    def idle_operators(self) -> list[Receiver]:
+        """Those with no input in flight, unless an operator was chosen."""
+
+    def short_id(self, receiver: Receiver) -> str | None:
+        """What the addresses of the operator's records start with, or None if records have no addresses here."""
+
+    def check_files(self, *, damage_found: bool) -> Findings:
+        """Check all that a pass over the channels of `inputs`, which may have found damage, does not cover."""
+
+    def input_to_rescale(self) -> AnyInput | None:
+        """Raises unless there is one whole input. None means that nothing is in flight, and no operator is named."""
+
+    def bookmark(self) -> Bookmark:
+        """For the channels of `input_to_rescale`."""
 
 
-@contextmanager
-def open_source(location: Location, description: Description, *, keyed: bool = True) -> Iterator[Source]:
-    """`keyed` says whether the operation uses keys, which differ from one operator to the next."""
-    if unknown := description.keys() - Description.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    job, gates, senders = description.get("job"), description.get("gates"), description.get("senders")
-    edges = load_job(job) if isinstance(job, str | os.PathLike) else list(job or ())
-    if senders is not None:
-        check_parallelism("senders", senders)
-    path = absolute(location)
-    with Storage(description.get("storage_options")) as storage:
-        if holds_spills(storage, path):
-            if description.get("path_map"):
-                log.warning("--path-map has no effect here: spills name no files outside their directory")
-            with open_spills(storage, path, description.get("operator"), edges, gates, senders) as spills:
-                yield Source(path, storage, spills=spills)
-            return
-        checkpoint = Checkpoint(path, description.get("path_map"), storage)
-        topology = Topology(checkpoint, description.get("operator"), edges, gates, senders)
-        has_key = gates is not None and (not isinstance(gates, Gate) or spec_of(gates).is_keyed)
-        if keyed and has_key and len(topology.receivers()) > 1:
-            topology.sole_receiver()  # raises, and asks for a choice
-        yield Source(checkpoint.locator.folder, storage, topology)
+def doubts_of(source: Source, inputs: Sequence[AnyInput], *, uses_values: bool = False) -> list[str]:
+    doubts = source.doubts()
+    for operator_input in inputs:
+        doubts += operator_input.doubts(uses_values=uses_values)
+    return doubts
+
+
+def warn_of_doubts(source: Source, inputs: Sequence[AnyInput], *, uses_values: bool = False) -> None:
+    """Say what the answer takes on trust. Each operation does so once."""
+    for doubt in doubts_of(source, inputs, uses_values=uses_values):
+        log.warning("%s", doubt)
+
+
+def source_changed(path: str) -> SpillError:
+    return SpillError(f"{path} changed during the rescale, or a worker sees another file there")

@@ -2,18 +2,31 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records.gate import Gate, parse_partitioner, spec_of
 from spill.records.keys import KeyFields, check_parallelism
 from spill.records.spec import GateSpec
 
+_MOST_ENDS = 1 << 31
+
 
 @dataclass(frozen=True, slots=True)
 class Edge:
-    """One `[[edge]]` of `job.toml`.
+    """One edge of the job, as an `[[edge]]` of `job.toml` describes it.
 
-    `sender` is the last operator of the sending chain, and `receiver` the first of the receiving one, each by uid,
-    name or id. Either may be left out where the checkpoint shows it. `senders` is the sender's new parallelism.
+    An operator is named by its uid, its name, or its id or the start of that.
+
+    Attributes:
+        sender: The last operator of the sending chain. It may be left out where the checkpoint shows it.
+        receiver: The first operator of the receiving chain. It may be left out if only one has input in flight.
+        partition: Which of the sender's outgoing edges this is, counted from 0.
+        gate: Which of the receiver's incoming edges this is, counted from 0.
+        type: The records' type, such as "tuple<long,string>".
+        key: The key's field by index or name, or several fields. It needs `type`.
+        key_as: "row" or "tuple", to hash the key as a row or a tuple of its fields.
+        partitioner: How the sender spreads the records: "hash", "rebalance" or "global".
+        senders: The sender's parallelism after the rescale, if that changes too.
     """
 
     sender: str | None = None
@@ -28,21 +41,39 @@ class Edge:
     senders: int | None = None
 
     def __post_init__(self) -> None:
-        for name, number in (("partition", self.partition), ("gate", self.gate)):
-            if isinstance(number, bool) or not isinstance(number, int) or not 0 <= number < 1 << 31:
-                raise UsageError(f"{name} is a whole number from 0 on, not {number!r:.40}")
+        # The class is frozen, so this is the only way to store the numbers as plain integers.
+        object.__setattr__(self, "partition", _end_number("partition", self.partition))
+        object.__setattr__(self, "gate", _end_number("gate", self.gate))
         if self.senders is not None:
-            check_parallelism("senders", self.senders)
-        self._described()
+            object.__setattr__(self, "senders", check_parallelism("senders", self.senders))
+        object.__setattr__(self, "key", _plain_key(self.key))
+        spec_of_edge(self)
 
-    def _described(self) -> GateSpec | None:
-        if self.type is not None:
-            return spec_of(Gate(self.type, self.key, key_as=self.key_as, partitioner=self.partitioner))
-        if self.key is not None or self.key_as is not None:
-            raise UsageError("a key needs a type, which says where it is in a record")
-        # Without a key nothing has to be found in a record, so its bytes can stay unread.
-        return (
-            None
-            if parse_partitioner(self.partitioner) == "hash"
-            else spec_of(Gate("rest", partitioner=self.partitioner))
-        )
+
+def spec_of_edge(edge: Edge) -> GateSpec | None:
+    """None if the edge says nothing of its records."""
+    if edge.type is not None:
+        return spec_of(Gate(edge.type, edge.key, key_as=edge.key_as, partitioner=edge.partitioner))
+    if edge.key is not None or edge.key_as is not None:
+        raise UsageError("a key needs a type, which says where it is in a record")
+    if parse_partitioner(edge.partitioner) == "hash":
+        return None
+    # Without a key nothing has to be found in a record, so its bytes can stay unread.
+    return spec_of(Gate("rest", partitioner=edge.partitioner))
+
+
+def _end_number(name: str, value: object) -> int:
+    number = as_integer(value)
+    if number is None or not 0 <= number < _MOST_ENDS:
+        raise UsageError(f"{name} is a whole number from 0 on, not {value!r:.40}")
+    return number
+
+
+def _plain_key(key: object) -> object:
+    """With a plain `int` for each index, since the key may be written back into a `job.toml`."""
+    if isinstance(key, list):
+        return [_plain_key(field) for field in key]
+    if isinstance(key, tuple):
+        return tuple(_plain_key(field) for field in key)
+    index = as_integer(key)
+    return key if index is None else index

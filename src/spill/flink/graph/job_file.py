@@ -36,7 +36,17 @@ _TYPOGRAPHY = str.maketrans(
 
 
 def load_job(path: str | os.PathLike[str]) -> list[Edge]:
-    """The edges of a `job.toml`."""
+    """Read the edges of a `job.toml`.
+
+    Args:
+        path: The file, on this machine.
+
+    Returns:
+        One `Edge` for each `[[edge]]`, in the file's order. An operation takes the list as its `job`.
+
+    Raises:
+        UsageError: The file is no TOML, or an edge in it is not valid.
+    """
     with Path(path).open("rb") as file:
         data = file.read(_MOST_BYTES + 1)
     try:

@@ -1,11 +1,13 @@
 """What `_metadata` says, as far as this package needs it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import NamedTuple
 
 import mmh3
+
+_FIRST_VERSION_OF_FLINK_2 = 5
 
 
 def id_of_uid(uid: str) -> str:
@@ -32,6 +34,11 @@ class StreamHandle(NamedTuple):
     start: int
     size: int
     path_at: int
+
+    @property
+    def identity(self) -> tuple[StreamKind, str, int, int]:
+        """Equal for all handles of the same bytes."""
+        return self.kind, self.path, self.start, self.size
 
 
 class Handle(NamedTuple):
@@ -98,3 +105,13 @@ class Metadata:
     uses_changelog: bool = False
     # Where the last operator ends. From version 4 on, the properties follow.
     properties_at: int = 0
+
+    @property
+    def is_of_flink_2(self) -> bool:
+        return self.version >= _FIRST_VERSION_OF_FLINK_2
+
+    def with_uids(self, names: Iterable[str]) -> "Metadata":
+        """A copy in which each operator whose id is the hash of one of `names` has that name as its uid."""
+        uids = {id_of_uid(name): name for name in names}
+        operators = [replace(operator, uid=uids.get(operator.id, operator.uid)) for operator in self.operators]
+        return replace(self, operators=operators)

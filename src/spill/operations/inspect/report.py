@@ -4,10 +4,24 @@ import json
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
+from spill.sources.source import UnpairedOutput
+
 
 @dataclass(frozen=True, slots=True)
 class ChannelReport:
-    """`unsent_bytes` is the share of `bytes` that the sender still held. Counts are None for bytes of no records."""
+    """What is in flight on one channel.
+
+    Attributes:
+        subtask: The receiving subtask.
+        gate: The gate's number.
+        channel: The sending subtask.
+        bytes: The size of all its elements, with their length fields.
+        unsent_bytes: The share of `bytes` that the sender still held.
+        records: How many records it holds, or None if its bytes are no elements.
+        watermarks: How many watermarks it holds, or None if its bytes are no elements.
+        oldest: The earliest timestamp of a record in milliseconds, or None if no record has one.
+        newest: The latest such timestamp.
+    """
 
     subtask: int
     gate: int
@@ -22,12 +36,18 @@ class ChannelReport:
 
 @dataclass(frozen=True, slots=True)
 class HotKey:
-    """`records` is exact up to 100,000 different keys, and beyond that too low by at most `undercount`."""
+    """A key that many records have. As a `str`, it is the key in JSON as `cat` prints it.
+
+    Attributes:
+        key: The key's value.
+        records: How many records have it. The count is exact up to 100,000 different keys.
+        undercount: By how many `records` may be too low, where there are more keys than that.
+    """
 
     key: Any
     records: int
     undercount: int
-    # The key as `cat` prints it, which takes its type: a float and a double with one value differ.
+    # Printing takes the key's type: a float and a double with one value differ.
     _printed: str = field(default="null", compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -36,6 +56,17 @@ class HotKey:
 
 @dataclass(frozen=True, slots=True)
 class GateReport:
+    """One input of an operator. Whatever is not known is None.
+
+    Attributes:
+        gate: The gate's number.
+        sender: The sending operator's uid, or its id if the uid is not known.
+        partition: Which of the sender's outgoing edges feeds this gate.
+        type: The records' type.
+        key: The key's fields, as text.
+        hottest_keys: The ten keys with the most records, the hottest first. It is empty if the key is not known.
+    """
+
     gate: int
     sender: str | None
     partition: int | None
@@ -46,7 +77,13 @@ class GateReport:
 
 @dataclass(frozen=True, slots=True)
 class Load:
-    """The records that a subtask would get, without control elements."""
+    """What one subtask would get in a rescale, without control elements.
+
+    Attributes:
+        subtask: The new subtask.
+        records: How many records it would get.
+        bytes: Their size.
+    """
 
     subtask: int
     records: int
@@ -55,6 +92,24 @@ class Load:
 
 @dataclass(frozen=True, slots=True)
 class OperatorReport:
+    """What is in flight to one operator. Whatever the source does not say is None.
+
+    Attributes:
+        operator: Its uid, or its id if the uid is not known.
+        id: Its id.
+        name: Its name, which a checkpoint holds from Flink 2 on.
+        parallelism: How many subtasks it had.
+        max_parallelism: How many key groups it has.
+        bytes: The size of all its channels.
+        records: How many records they hold.
+        watermarks: How many watermarks they hold.
+        oldest: The earliest timestamp of a record, in milliseconds.
+        newest: The latest such timestamp.
+        gates: Each gate that has data.
+        channels: Each channel that has data, by subtask.
+        after_rescale: The load of each new subtask, if `inspect` was given a parallelism.
+    """
+
     operator: str | None
     id: str | None
     name: str | None
@@ -71,19 +126,19 @@ class OperatorReport:
 
 
 @dataclass(frozen=True, slots=True)
-class UnpairedOutput:
-    """A sender's output whose receiver the checkpoint leaves open. `channels` has (sender, receiver, bytes)."""
-
-    sender: str
-    partition: int
-    bytes: int
-    channels: list[tuple[int, int, int]]
-    why: str
-
-
-@dataclass(frozen=True, slots=True)
 class Inspection:
-    """`operators` have input in flight, and `other_operators` have none. `metadata_version` is None for spills."""
+    """What `inspect` found.
+
+    Attributes:
+        path: The directory that was read.
+        checkpoint_id: The checkpoint's number, or None for a spill that does not say it.
+        metadata_version: The version of the checkpoint's `_metadata`, or None for spills.
+        operators: The operator that was asked for, or else all that have input in flight.
+        other_operators: Those that have none, unless one operator was asked for.
+        unpaired: The outputs for which the checkpoint does not show the receiver.
+        job_template: A `job.toml` to fill in, which settles `unpaired`. It is None if there are none.
+        problems: A message for each damaged place or file that could not be read.
+    """
 
     path: str
     checkpoint_id: int | None
@@ -95,13 +150,13 @@ class Inspection:
     problems: list[str]
 
     def to_json(self) -> str:
-        return json.dumps(self, default=_plain, allow_nan=False)
+        """The whole report as one line of JSON, as `spill inspect --json` prints it."""
+        return json.dumps(self, default=_as_dict, allow_nan=False)
 
 
-def _plain(report: object) -> dict[str, Any]:
+def _as_dict(report: object) -> dict[str, Any]:
+    if isinstance(report, HotKey):
+        return {"key": json.loads(str(report)), "records": report.records, "undercount": report.undercount}
     if not is_dataclass(report):
         raise TypeError(f"{report!r} has no JSON form")
-    plain = {item.name: getattr(report, item.name) for item in fields(report)}
-    if isinstance(report, HotKey):
-        plain["key"] = json.loads(plain.pop("_printed"))
-    return plain
+    return {item.name: getattr(report, item.name) for item in fields(report)}

@@ -6,7 +6,7 @@ from spill.quoting import shell_word
 
 def restore_command(location: str, metadata: Metadata, *, shares_files: bool) -> str:
     # Only 1.20 on know the newer flag, and version 4 may be older.
-    flag = "-claimMode" if metadata.version >= 5 else "-restoreMode"
+    flag = "-claimMode" if metadata.is_of_flink_2 else "-restoreMode"
     return f"flink run -s {shell_word(location)} {flag} {_mode(metadata, shares_files=shares_files)} JOB.jar"
 
 
@@ -18,7 +18,7 @@ def restore_note(metadata: Metadata, *, shares_files: bool) -> str | None:
     if shares_files:
         return (
             f"{why}. With LEGACY, Flink deletes nothing, but its new checkpoints go on using the new checkpoint's "
-            "files and the listed folders for as long as it likes: keep them, or repair with --self-contained"
+            "files and the listed folders for as long as it likes: keep them, or repair with `self_contained=True`"
         )
     return f"{why}. With CLAIM, Flink takes the new checkpoint over and deletes it in time: copy its dropped.jsonl"
 

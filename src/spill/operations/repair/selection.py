@@ -1,14 +1,18 @@
 """Which records the user asked to drop, and the proof that each request matched one."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from spill.arguments import argument
 from spill.errors import ElementError, MismatchError, NoMatchError, UsageError
-from spill.flink.channels import OperatorInput, StoredChannel
+from spill.flink.channels import ChannelBundle
+from spill.flink.graph.ends import End
+from spill.flink.graph.topology import Topology
 from spill.flink.metadata.model import Operator
 from spill.operations.repair.conditions import Condition, Test
-from spill.records._elements import ElementStream
 from spill.records.decoder import Record
 from spill.records.forms._lines import fingerprint
 from spill.records.forms._objects import ValueStream
@@ -16,14 +20,26 @@ from spill.records.spec import UNTYPED
 from spill.runtime.callbacks import sync_result
 from spill.scan._tally import Tally
 from spill.scan.addresses import Address, parse_address
-from spill.scan.tally import unreadable_records
-from spill.sources.topology import Topology
+from spill.sources.checkpoint.inputs import CheckpointInput
+from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
-
-# Takes an element's offset in its channel, and the element with its length field.
-Judge = Callable[[int, bytes], bool]
 _PREDICATE = "the predicate"
+
+
+class _Search(NamedTuple):
+    # The request, as a message names it.
+    request: str
+    test: Test
+
+
+@dataclass(slots=True)
+class _Outcome:
+    """What the matchers of all channels have found."""
+
+    matched: set[str] = field(default_factory=set)
+    # By gate, how many records its type could not read.
+    unreadable: Counter[End] = field(default_factory=Counter)
 
 
 class Selection:
@@ -33,109 +49,143 @@ class Selection:
         self._topology = topology
         self._predicate: Test | None = predicate and (lambda record: sync_result(_PREDICATE, predicate(record)))
         self._conditions = [Condition(text) for text in drop]
-        self._addresses: dict[tuple[Operator, int, int, int], list[Address]] = {}
-        self._tests: dict[tuple[Operator, int], list[tuple[str, Test]]] = {}
-        self._unreadable: Counter[tuple[OperatorInput, int]] = Counter()
-        self._unmatched = dict.fromkeys([f"--drop {text}" for text in drop] + ([_PREDICATE] if predicate else []))
+        self._requests = [_condition_request(condition) for condition in self._conditions]
+        if predicate:
+            self._requests.append(_PREDICATE)
+        # By operator, subtask, gate and channel.
+        self._addresses: defaultdict[tuple[Operator, int, int, int], list[Address]] = defaultdict(list)
         for address in map(parse_address, drop_at):
             operator = topology.checkpoint.operator(address.operator)
             if topology.chosen not in (None, operator):
                 raise UsageError(f"{address} is a record of {operator}, not of {topology.chosen}")
-            self._addresses.setdefault((operator, *address[1:4]), []).append(address)
-            self._unmatched[f"--drop-at {address}"] = None
+            self._addresses[operator, address.subtask, address.gate, address.channel].append(address)
+            self._requests.append(_address_request(address))
+        self._gates: dict[End, ResolvedGate] = {}
+        self._searches: defaultdict[End, list[_Search]] = defaultdict(list)
+        self._outcome = _Outcome()
 
-    def prepare(self, inputs: list[OperatorInput]) -> None:
+    def prepare(self, inputs: Sequence[CheckpointInput]) -> None:
         """Work out the tests for each gate. A condition that suits none is wrong usage."""
         if not (self._conditions or self._predicate):
             return
-        gates = [(stored, number) for stored in inputs for number in stored.gates_in_flight()]
+        for operator_input in inputs:
+            for gate in operator_input.gates_in_flight:
+                self._gates[End(operator_input.channels.operator, gate.number)] = gate
         for condition in self._conditions:
-            refusals = []
-            for stored, number in gates:
-                try:
-                    test = condition.test_for(stored.gates.get(number))
-                except UsageError as refusal:
-                    refusals.append((stored, number, refusal))
-                else:
-                    self._search(stored, number, f"--drop {condition.text}", test)
-            if gates and len(refusals) == len(gates):
-                raise refusals[0][2]
-            for stored, number, why in refusals:
-                log.warning("gate %d of %s is not searched: %s", number, stored.operator, why)
+            self._add_condition(condition)
         if self._predicate:
-            if gates and not any(number in stored.gates for stored, number in gates):
-                raise UsageError("a predicate needs the records' type: give `gates` or `job`")
-            for stored, number in gates:
-                if number in stored.gates:
-                    self._search(stored, number, _PREDICATE, self._predicate)
-                else:
-                    log.warning("gate %d of %s is not searched: its type is not known", number, stored.operator)
+            self._add_predicate(self._predicate)
         # A search must see all of an operator's records.
-        for operator, _ in self._tests:
-            self._topology.require_paired(operator)
-        if not self._tests:
+        for end in self._searches:
+            self._topology.require_paired(end.operator)
+        if not self._searches:
             self._topology.require_paired(self._topology.chosen)
-        for partition in self._topology.open_for(self._topology.chosen):
-            log.warning(
-                "partition %d of %s is not searched: say which gate it feeds with --job",
-                partition.number,
-                partition.operator,
-            )
+        for sender, partition in self._topology.unpaired_for(self._topology.chosen):
+            log.warning("partition %d of %s is not searched: say which gate it feeds with `job=`", partition, sender)
 
-    def _search(self, stored: OperatorInput, gate: int, name: str, test: Test) -> None:
-        if gate in stored.doubts and stored.doubts[gate].refuted:
+    def _add_condition(self, condition: Condition) -> None:
+        refusals = {}
+        for end, gate in self._gates.items():
+            try:
+                test = condition.test_for(gate.spec)
+            except UsageError as refusal:
+                refusals[end] = refusal
+            else:
+                self._add_search(end, _Search(_condition_request(condition), test))
+        if refusals and len(refusals) == len(self._gates):
+            raise next(iter(refusals.values()))
+        for end, why in refusals.items():
+            log.warning("gate %d of %s is not searched: %s", end.number, end.operator, why)
+
+    def _add_predicate(self, predicate: Test) -> None:
+        if self._gates and not any(gate.spec for gate in self._gates.values()):
+            raise UsageError("a predicate needs the records' type: give `gates` or `job`")
+        for end, gate in self._gates.items():
+            if gate.spec:
+                self._add_search(end, _Search(_PREDICATE, predicate))
+            else:
+                log.warning("gate %d of %s is not searched: its type is not known", end.number, end.operator)
+
+    def _add_search(self, end: End, search: _Search) -> None:
+        gate = self._gates[end]
+        if gate.doubt and gate.doubt.refuted:
             raise MismatchError(
-                f"{stored.name_of(gate)}: the records do not fit the type and key as they stand, so {name} could "
-                "take the wrong ones. Correct the type or the key, or use --drop-at"
+                f"{gate.title}: the records do not fit the type and key as they stand, so {search.request} could "
+                "take the wrong ones. Correct the type or the key, or use `drop_at=`"
             )
-        self._tests.setdefault((stored.operator, gate), []).append((name, test))
+        self._searches[end].append(search)
 
-    def judge_for(self, stored: OperatorInput, part: StoredChannel) -> Judge | None:
+    def matcher_for(self, bundle: ChannelBundle, gate: ResolvedGate) -> "ChannelMatcher | None":
         """None if nothing in this channel can match."""
-        addresses = self._addresses.get((part.operator, part.subtask, *part.channel), [])
-        tests = self._tests.get((part.operator, part.channel.gate), [])
-        if not (addresses or tests):
-            return None
-        found: list[Record] = []
-        plan = stored.gates.get(part.channel.gate, UNTYPED).plan
+        addresses = self._addresses.get((bundle.operator, bundle.subtask, *bundle.channel), [])
+        searches = self._searches.get(End(bundle.operator, gate.number), [])
+        return ChannelMatcher(bundle, gate, addresses, searches, self._outcome) if addresses or searches else None
 
-        def open_decoder() -> ElementStream:
-            return ValueStream(plan, found, *part.channel, Record, None, None)
+    def require_all_matched(self) -> None:
+        for end, count in self._outcome.unreadable.items():
+            log.warning(
+                "%s. No condition can match them, but `drop_at=` can", self._gates[end].unreadable_warning(count)
+            )
+        unmatched = [request for request in dict.fromkeys(self._requests) if request not in self._outcome.matched]
+        if unmatched:
+            for operator, *_ in self._addresses:
+                self._topology.require_paired(operator)
+            raise NoMatchError(f"no record matches {', or '.join(unmatched)}; nothing was written")
 
-        decoder = open_decoder()
 
-        def judge(offset: int, element: bytes) -> bool:
-            nonlocal decoder
-            matched = [
-                f"--drop-at {a}" for a in addresses if a.offset == offset and a.fingerprint == fingerprint(element)
-            ]
-            if tests:
-                try:
-                    decoder.feed(element)
-                except ElementError as report:
-                    if not matched:  # an address reaches even a record that does not fit its type
-                        self._pass_over(stored, part, element, ElementError(report.kind, offset, report.cause))
-                    decoder = open_decoder()
-                matched += [name for record in found for name, test in tests if test(record)]
-                found.clear()
-            for name in matched:
-                self._unmatched.pop(name, None)
-            return bool(matched)
+class ChannelMatcher:
+    """Tries the requests that concern one channel on each of its records."""
 
-        return judge
+    def __init__(
+        self,
+        bundle: ChannelBundle,
+        gate: ResolvedGate,
+        addresses: list[Address],
+        searches: list[_Search],
+        outcome: _Outcome,
+    ) -> None:
+        self._bundle = bundle
+        self._plan = (gate.spec or UNTYPED).plan
+        self._addresses = addresses
+        self._searches = searches
+        self._outcome = outcome
+        self._decoded: list[Record] = []
+        self._decoder = self._open_decoder()
 
-    def _pass_over(self, stored: OperatorInput, part: StoredChannel, element: bytes, misfit: ElementError) -> None:
+    def _open_decoder(self) -> ValueStream:
+        return ValueStream(self._plan, self._decoded, *self._bundle.channel, Record, None, None)
+
+    def matches(self, offset: int, element: bytes) -> bool:
+        """Takes a record's offset in the channel, and its element with the length field."""
+        matched = [
+            _address_request(address)
+            for address in self._addresses
+            if address.offset == offset and address.fingerprint == fingerprint(element)
+        ]
+        if self._searches:
+            try:
+                self._decoder.feed(element)
+            except ElementError as report:
+                if not matched:  # an address reaches even a record that does not fit its type
+                    self._pass_over(element, ElementError(report.kind, offset, report.cause))
+                self._decoder = self._open_decoder()
+            matched += [request for record in self._decoded for request, test in self._searches if test(record)]
+            self._decoded.clear()
+        self._outcome.matched.update(matched)
+        return bool(matched)
+
+    def _pass_over(self, element: bytes, misfit: ElementError) -> None:
         """Raise `misfit`, unless the record is only of a kind that the type does not describe."""
-        tally = Tally(stored.gates[part.channel.gate].plan)
+        tally = Tally(self._plan)
         tally.feed(element)
         if not tally.unreadable:
             raise misfit from None
-        self._unreadable[stored, part.channel.gate] += 1
+        self._outcome.unreadable[End(self._bundle.operator, self._bundle.channel.gate)] += 1
 
-    def require_all_matched(self) -> None:
-        for (stored, gate), count in self._unreadable.items():
-            log.warning("%s. No condition can match them, but --drop-at can", unreadable_records(stored, gate, count))
-        if self._unmatched:
-            for operator, *_ in self._addresses:
-                self._topology.require_paired(operator)
-            raise NoMatchError(f"no record matches {', or '.join(self._unmatched)}; nothing was written")
+
+def _condition_request(condition: Condition) -> str:
+    return argument("drop", [condition.text])
+
+
+def _address_request(address: Address) -> str:
+    return argument("drop_at", [str(address)])

@@ -5,15 +5,16 @@ of its own. On a disk the first rename wins; in an object store the second uploa
 """
 
 import errno
+import math
 import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spill.errors import SpillError
 from spill.files import disk
@@ -25,9 +26,8 @@ from spill.rescale.feeding import feed
 from spill.rescale.handlers import WIDEST_PASS, SpillingFanOutHandler
 from spill.rescale.ownership import Rescale
 from spill.rescale.resolved_gates import as_gates
-from spill.scan.inputs import Input
-from spill.sources.description import Description
-from spill.sources.source import open_source
+from spill.scan.table import ChannelTable
+from spill.sources.source import Bookmark
 from spill.sources.spills.channels import SpillBundle
 from spill.store.directory import subtask_name
 from spill.store.manifest import MANIFEST
@@ -37,11 +37,22 @@ from spill.store.summary import Share
 
 def split(parallelism: int, count: int) -> list[range]:
     """At least `count` even ranges if there are that many subtasks, none wider than one pass can write."""
-    count = min(parallelism, max(count, -(-parallelism // WIDEST_PASS)))
+    passes_needed = math.ceil(parallelism / WIDEST_PASS)
+    count = min(parallelism, max(count, passes_needed))
     return [range(n * parallelism // count, (n + 1) * parallelism // count) for n in range(count)]
 
 
-class Written(NamedTuple):
+class UnitPlan(NamedTuple):
+    """All that decides the bytes of the spills, beside the records."""
+
+    specs: dict[int, GateSpec]
+    rescale: Rescale
+    checkpoint_id: int | None
+    operator: str | None
+    compression: str | None
+
+
+class UnitResult(NamedTuple):
     """`uploaded` names each object, as `subtask-N/FILE`."""
 
     shares: list[Share]
@@ -49,72 +60,74 @@ class Written(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
-    """What all units share. It is pickled to other processes, and leaves nothing for them to infer.
+class UnitWriter:
+    """`target` gets the `subtask-N` directories.
 
-    `target` gets the `subtask-N` directories. Units build in `scratch`, which is on its disk unless it is a URL.
-    With None, each builds in its own machine's temporary directory.
+    Units build in `work_directory`, which is on the target's disk unless that is a URL. With None, each builds in
+    its own machine's temporary directory.
     """
 
-    source: str
-    fingerprint: str
-    description: Description = field(repr=False)  # it has the credentials, and an executor may log its tasks
-    gates: dict[int, GateSpec]
-    change: Rescale
-    compression: str | None
+    plan: UnitPlan
     target: str
-    scratch: Path | None
-
-    def run(self, subtasks: range) -> Written:
-        """In a worker, which opens the source for itself."""
-        with open_source(self.source, self.description) as opened:
-            if opened.fingerprint != self.fingerprint or (stored := opened.sole_input()) is None:
-                raise SpillError(f"{self.source} changed during the rescale, or a worker sees another file there")
-            stored.gates = self.gates
-            return self.write(stored, opened.storage, subtasks)
+    work_directory: Path | None
 
     def write(
-        self, stored: Input, storage: Storage, subtasks: range, advance: Callable[[int], None] | None = None
-    ) -> Written:
+        self, channels: ChannelTable, storage: Storage, subtasks: range, advance: Callable[[int], None] | None = None
+    ) -> UnitResult:
         uploaded = []
-        with self._private() as private:
+        with self._unit_directory() as directory:
             with SpillingFanOutHandler(
-                private,
-                as_gates(stored.gates),
-                self.change,
+                directory,
+                as_gates(self.plan.specs),
+                self.plan.rescale,
                 subtasks=subtasks,
-                checkpoint_id=stored.checkpoint_id,
-                operator=stored.id,
+                checkpoint_id=self.plan.checkpoint_id,
+                operator=self.plan.operator,
                 durable=True,
-                compression=self.compression,
+                compression=self.plan.compression,
             ) as handler:
-                records = feed(handler, stored, advance)
+                records = feed(handler, channels, advance)
                 states = handler.finish()
             if is_url(self.target):
-                upload_tree(storage, private, self.target, last=MANIFEST)
-                uploaded = sorted(str(path.relative_to(private)) for path in private.glob("*/*"))
+                upload_tree(storage, directory, self.target, last=MANIFEST)
+                uploaded = sorted(str(path.relative_to(directory)) for path in directory.glob("*/*"))
             else:
                 for subtask in subtasks:
-                    _put_in_place(private / subtask_name(subtask), Path(self.target, subtask_name(subtask)))
+                    _put_in_place(directory / subtask_name(subtask), Path(self.target, subtask_name(subtask)))
         shares = [share_of(subtask, count, states[subtask]) for subtask, count in zip(subtasks, records, strict=True)]
-        return Written(shares, uploaded)
+        return UnitResult(shares, uploaded)
 
     @contextmanager
-    def _private(self) -> Iterator[Path]:
-        private = (self.scratch or Path(tempfile.gettempdir())) / f"spill-unit-{secrets.token_hex(6)}"
+    def _unit_directory(self) -> Iterator[Path]:
+        parent = self.work_directory or Path(tempfile.gettempdir())
+        directory = parent / f"spill-unit-{secrets.token_hex(6)}"
         try:
-            os.mkdir(private, 0o777 if self.scratch else 0o700)
+            os.mkdir(directory, 0o777 if self.work_directory else 0o700)
         except FileNotFoundError:
             raise SpillError(
-                f"a worker cannot see {private.parent}: the rescale has ended, or the output's disk is not shared"
+                f"a worker cannot see {parent}: the rescale has ended, or the output's disk is not shared"
             ) from None
         try:
-            yield private
+            yield directory
         finally:
             try:
-                os.rmdir(private)
+                os.rmdir(directory)
             except OSError:  # it failed, was uploaded, or came second
-                shutil.rmtree(private, ignore_errors=True)
+                shutil.rmtree(directory, ignore_errors=True)
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerTask:
+    """It is pickled to other processes, which open the source for themselves."""
+
+    writer: UnitWriter
+    bookmark: Bookmark
+    # These have the credentials, and an executor may log its tasks.
+    storage_options: Mapping[str, Any] | None = field(repr=False)
+
+    def run(self, subtasks: range) -> UnitResult:
+        with Storage(self.storage_options) as storage, self.bookmark.reopen(storage) as channels:
+            return self.writer.write(channels, storage, subtasks)
 
 
 def _put_in_place(built: Path, target: Path) -> None:

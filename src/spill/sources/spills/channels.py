@@ -1,24 +1,33 @@
 """Spills as the kernels' input."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from spill.scan.bundles import Channel
+from spill.scan.bundles import Channel, ChannelSize
+from spill.scan.table import ChannelFilter
 from spill.store.channel import ChannelInfo
 from spill.store.channel_bytes import channel_pieces, locate_byte
+from spill.store.manifest import Manifest
 from spill.store.state import FetchedChannelState, files_of
 
 
-@dataclass(frozen=True, slots=True)
-class SpillBundle:
+class SpillBundle(NamedTuple):
+    """All channels of a spill, or only `channels`."""
+
     state: FetchedChannelState
     subtask: int = 0
     channels: list[ChannelInfo] | None = None
-    complete = True
 
     @property
     def size(self) -> int:
         return sum(file.size for file in files_of(self.state).files)
+
+    @property
+    def complete(self) -> bool:
+        return True
+
+    def declared_sizes(self) -> dict[Channel, ChannelSize]:
+        return {}
 
     def pieces(self) -> Iterator[tuple[Channel, memoryview]]:
         return channel_pieces(self.state, self.channels)
@@ -28,3 +37,29 @@ class SpillBundle:
 
     def describe(self, channel: Channel) -> str:
         return str(ChannelInfo(*channel))
+
+
+class SpillTable(NamedTuple):
+    """The `ChannelTable` of one operator's spills."""
+
+    # By subtask.
+    states: Mapping[int, FetchedChannelState]
+    # Whether these are Flink's own files, which have no manifest.
+    bare: bool = False
+
+    def manifests(self) -> list[Manifest]:
+        return [files_of(state).manifest for state in self.states.values()]
+
+    def gates_in_flight(self) -> list[int]:
+        return sorted({gate for manifest in self.manifests() for gate, _ in manifest.channels})
+
+    def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[SpillBundle]:
+        # In bare files damage may hide even the first channel, and must still be met.
+        must_be_read = self.bare and not self.gates_in_flight()
+        for subtask, state in self.states.items():
+            channels = [channel for channel in state.channels if wanted is None or wanted(subtask, channel)]
+            if channels or must_be_read:
+                yield SpillBundle(state, subtask, channels)
+
+    def size(self) -> int:
+        return sum(SpillBundle(state).size for state in self.states.values())

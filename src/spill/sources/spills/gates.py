@@ -1,86 +1,120 @@
-"""A spill as the kernels' input."""
+"""What spills say of their gates, resolved together with what the user stated."""
 
 import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
 
-from spill.errors import UnsupportedError, UsageError
-from spill.records.gate import Gate, Gates, gates_by_number, spec_of
+from spill.errors import UsageError
+from spill.flink.graph.edges import Edge
+from spill.records.gate import Gate, Gates, spec_of
 from spill.records.spec import GateSpec
-from spill.scan.inputs import Input, Wanted
-from spill.sources.layouts import prove_layouts
-from spill.sources.spills.channels import SpillBundle
+from spill.sources.claims import Claim, FactOrigin
+from spill.sources.null_flags import NullFlags
+from spill.sources.operators import Receiver
+from spill.sources.resolve import resolve_gates
+from spill.sources.resolved import ResolvedGate, specs_of
+from spill.sources.spills.channels import SpillTable
+from spill.sources.statement import Statement
 from spill.store.manifest import MANIFEST, GateEntry
 from spill.store.state import FetchedChannelState, files_of
 
 log = logging.getLogger("spill")
+# With `unnamed_key`, this entry is there only to say that the gate has a key.
+_BLANK_ENTRY = GateEntry("rest", None, None, "hash", None)
 
 
-@dataclass(eq=False)
-class StoredSpills(Input):
-    """One operator's spills, by subtask."""
-
-    states: dict[int, FetchedChannelState] = field(kw_only=True)
-
-    @property
-    def ownerless(self) -> bool:
-        return all(files_of(state).manifest.origin.subtask is None for state in self.states.values())
-
-    def why_keyed(self, gate: int) -> str | None:
-        for state in self.states.values():
-            if (entry := files_of(state).manifest.gates.get(gate)) and (entry.key or entry.unnamed_key):
-                return f"its manifest has the key {entry.key}" if entry.key else "its manifest says that it has a key"
-        return None
-
-    def bundles(self, wanted: Wanted | None = None) -> Iterator[SpillBundle]:
-        for subtask, state in self.states.items():
-            if channels := [channel for channel in state.channels if wanted is None or wanted(subtask, channel)]:
-                yield SpillBundle(state, subtask, channels)
-
-    def gates_in_flight(self) -> list[int]:
-        return sorted({gate for state in self.states.values() for gate, _ in files_of(state).manifest.channels})
-
-    def size(self) -> int:
-        return sum(SpillBundle(state).size for state in self.states.values())
+def resolve_set_gates(
+    channels: SpillTable, receiver: Receiver, statement: Statement, own_edges: Sequence[Edge]
+) -> Mapping[int, ResolvedGate]:
+    """For an operation. `own_edges` are those of the statement that lead to these spills."""
+    if len({edge.gate for edge in own_edges}) < len(own_edges):
+        raise UsageError("two edges lead to one gate: give each its own `gate`")
+    known_gates = {*channels.gates_in_flight(), *_entries(channels)}
+    claims = [
+        *statement.claims(own_edges, known_gates),
+        *_description_claims(channels),
+        *_key_claims(channels),
+        *_sender_claims(channels),
+    ]
+    # A manifest has the layout that its writer settled on.
+    is_stated = statement.gates is not None or bool(own_edges)
+    null_flags = NullFlags.PREFER_PLAIN if is_stated else NullFlags.AS_STATED
+    gates, warnings = resolve_gates(claims, receiver, channels, null_flags)
+    for number, gate in gates.items():
+        if gate.origins.partitioner is FactOrigin.JOB and number not in known_gates:
+            log.warning("the job describes gate %d, which these spills do not have", number)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return gates
 
 
-def resolve_spill_gates(state: FetchedChannelState, given: Gates | None) -> dict[int, GateSpec]:
-    """As `gates_of`, with the layouts that the records bear out, and a warning for each that stays open."""
+def resolve_spill_gates(state: FetchedChannelState, stated: Gate | Gates | None) -> dict[int, GateSpec]:
+    """For reading one spill's records, to which its senders do not matter. It warns of each layout in doubt."""
     origin = files_of(state).manifest.origin
-    states, gates = {origin.subtask or 0: state}, gates_of(state, given)
-    spills = StoredSpills(None, None, origin.parallelism, origin.max_parallelism, None, gates, states=states)
-    prove_layouts(spills)
-    for doubt in spills.doubts.values():
-        log.warning("%s", doubt.text)
-    return spills.gates
+    channels = SpillTable({origin.subtask or 0: state})
+    receiver = Receiver(
+        parallelism=origin.parallelism, max_parallelism=origin.max_parallelism, ownerless=origin.subtask is None
+    )
+    claims = [*Statement(gates=stated).claims((), _all_gates(state)), *_description_claims(channels)]
+    gates = resolve_gates(claims, receiver, channels).gates
+    for gate in gates.values():
+        if gate.doubt:
+            log.warning("%s", gate.doubt.text)
+    return specs_of(gates)
 
 
-def gates_of(
-    state: FetchedChannelState, given: Gate | Gates | dict[int, GateSpec] | None = None
-) -> dict[int, GateSpec]:
-    """The gates of the manifest, with those that the caller gave in their place. One `Gate` stands for all."""
-    if isinstance(given, Gate):
-        return dict.fromkeys(
-            [*files_of(state).manifest.gates, *(channel.gate for channel in state.channels)], spec_of(given)
-        )
-    stated = gates_by_number(given)
-    entries = {n: entry for n, entry in files_of(state).manifest.gates.items() if n not in stated and _describes(entry)}
-    return {number: _gate_of(state, number, entry) for number, entry in entries.items()} | stated
+def _all_gates(state: FetchedChannelState) -> Iterator[int]:
+    """Lazy, because bare files must be read to list their channels."""
+    yield from files_of(state).manifest.gates
+    yield from (channel.gate for channel in state.channels)
 
 
-def _describes(entry: GateEntry) -> bool:
-    """An entry may be there only to say that the gate has a key."""
-    return not entry.unnamed_key or entry != GateEntry("rest", None, None, "hash", None)
+def _entries(channels: SpillTable) -> dict[int, tuple[FetchedChannelState, GateEntry]]:
+    """Each gate's first entry. The spills of a set agree, and compiling a gate for each of thousands is slow."""
+    entries: dict[int, tuple[FetchedChannelState, GateEntry]] = {}
+    for state in channels.states.values():
+        for number, entry in files_of(state).manifest.gates.items():
+            entries.setdefault(number, (state, entry))
+    return entries
 
 
-def _gate_of(state: FetchedChannelState, number: int, entry: GateEntry) -> GateSpec:
-    senders = None if entry.senders is None else (entry.senders, entry.senders)
-    try:
-        return spec_of(Gate(entry.type, entry.key, key_as=entry.key_as, partitioner=entry.partitioner, senders=senders))
-    except UsageError as error:
-        # The manifest matches its checksum, so the name is no slip, and a similar one would be the wrong one.
-        cause, _, _suggestion = str(error).partition("; ")
-        raise UnsupportedError(
-            f"{files_of(state).location}/{MANIFEST}: this release cannot read the description of gate {number}, "
-            f"which a later one may have written: {cause}. Use that release, or state the gate's type"
-        ) from None
+def _description_claims(channels: SpillTable) -> Iterator[Claim]:
+    for number, (state, entry) in _entries(channels).items():
+        if entry.unnamed_key and entry == _BLANK_ENTRY:
+            continue
+        try:
+            gate = Gate(entry.type, entry.key, key_as=entry.key_as, partitioner=entry.partitioner)
+        except UsageError as error:
+            yield Claim(FactOrigin.MANIFEST, number, unsupported=_from_later_release(state, number, error))
+        else:
+            yield Claim(FactOrigin.MANIFEST, number, spec_of(gate))
+
+
+def _from_later_release(state: FetchedChannelState, gate: int, error: UsageError) -> str:
+    # The manifest matches its checksum, so the name is no slip, and a similar one would be the wrong one.
+    cause, _, _suggestion = str(error).partition("; ")
+    return (
+        f"{files_of(state).location}/{MANIFEST}: this release cannot read the description of gate {gate}, "
+        f"which a later one may have written: {cause}. Use that release, or state the gate's type"
+    )
+
+
+def _key_claims(channels: SpillTable) -> Iterator[Claim]:
+    reasons: dict[int, str] = {}
+    for manifest in channels.manifests():
+        for number, entry in manifest.gates.items():
+            if entry.key:
+                reasons.setdefault(number, f"its manifest has the key {entry.key}")
+            elif entry.unnamed_key:
+                reasons.setdefault(number, "its manifest says that it has a key")
+    return (Claim(FactOrigin.MANIFEST, number, why_keyed=reason) for number, reason in reasons.items())
+
+
+def _sender_claims(channels: SpillTable) -> Iterator[Claim]:
+    for number, (_, entry) in _entries(channels).items():
+        yield Claim(FactOrigin.MANIFEST, number, old_senders=entry.senders)
+    highest: dict[int, int] = {}
+    for manifest in channels.manifests():
+        for number, channel in manifest.channels:
+            highest[number] = max(channel, highest.get(number, 0))
+    for number, channel in highest.items():
+        yield Claim(FactOrigin.DATA, number, old_senders=channel + 1)

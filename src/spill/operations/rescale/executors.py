@@ -42,7 +42,7 @@ def local_processes(count: int) -> Iterator[Executor]:
             yield pool
     except BaseException:
         # A pool has no public way to stop work that has begun before Python 3.14.
-        for process in list((pool._processes or {}).values()):
+        for process in list((pool._processes or {}).values()):  # noqa: SLF001
             process.kill()
         raise
     finally:

@@ -1,0 +1,125 @@
+"""One pass over an operator's channels, which counts their elements and keys."""
+
+import heapq
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from spill.errors import MismatchError
+from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Load, OperatorReport
+from spill.records.keys import owner_of
+from spill.records.spec import GateSpec
+from spill.rescale.key_advice import with_key_advice
+from spill.rescale.key_checks import rescale_of, routing_specs
+from spill.rescale.ownership import Rescale, new_subtasks_of
+from spill.scan._tally import KeyCounts, Tally
+from spill.scan.bundles import Bundle, Channel, ChannelSize
+from spill.scan.progress import Meter
+from spill.scan.tally import tally_bundle
+from spill.sources.inputs import AnyInput
+from spill.sources.operators import Receiver
+from spill.sources.resolved import ResolvedGate, specs_of
+
+log = logging.getLogger("spill")
+_HOTTEST = 10
+
+
+def empty_report(operator: Receiver) -> OperatorReport:
+    return OperatorReport(operator.label, operator.id, operator.name, operator.parallelism, operator.max_parallelism)
+
+
+class InputCounter:
+    """With a `parallelism`, it also counts each subtask's load after a rescale to it."""
+
+    def __init__(self, operator_input: AnyInput, parallelism: int | None) -> None:
+        self.problems: list[str] = []
+        self._input = operator_input
+        self._rescale: Rescale | None = None
+        self._specs: Mapping[int, GateSpec] = specs_of(operator_input.gates)
+        if parallelism is not None:
+            self._rescale = rescale_of(operator_input.receiver, parallelism)
+            self._specs = routing_specs(operator_input, self._rescale)
+        groups = operator_input.receiver.max_parallelism
+        self._keys = {number: KeyCounts(groups) for number, spec in self._specs.items() if spec.is_keyed and groups}
+        self._channels: list[ChannelReport] = []
+        self._unreadable_by_gate: Counter[int] = Counter()
+        # By new subtask.
+        self._new_records: Counter[int] = Counter()
+        self._new_bytes: Counter[int] = Counter()
+
+    def count(self, meter: Meter) -> OperatorReport:
+        for bundle in self._input.channels.bundles():
+            self._count_bundle(bundle, meter)
+        for warning in self._input.unchecked_keys():
+            log.warning("%s", warning)
+        for gate, count in self._unreadable_by_gate.items():
+            if count:
+                log.warning("%s", self._input.gates[gate].unreadable_warning(count))
+        channels = self._channels
+        return replace(
+            empty_report(self._input.receiver),
+            bytes=sum(channel.bytes for channel in channels),
+            records=sum(channel.records or 0 for channel in channels),
+            watermarks=sum(channel.watermarks or 0 for channel in channels),
+            oldest=min((channel.oldest for channel in channels if channel.oldest is not None), default=None),
+            newest=max((channel.newest for channel in channels if channel.newest is not None), default=None),
+            gates=[self._gate_report(gate) for gate in self._input.gates_in_flight],
+            channels=channels,
+            after_rescale=self._loads(self._rescale) if self._rescale else None,
+        )
+
+    def _open_tally(self, subtask: int, channel: Channel) -> Tally:
+        return self._input.open_tally(channel[0], subtask, self._keys.get(channel[0]))
+
+    def _count_bundle(self, bundle: Bundle, meter: Meter) -> None:
+        tallies, sizes_read, problems = tally_bundle(bundle, partial(self._open_tally, bundle.subtask), meter)
+        for channel, problem in problems:
+            if isinstance(problem, MismatchError):
+                raise with_key_advice(self._input, problem)
+            if channel is None or self._input.holds_elements(channel[0]):
+                self.problems.append(str(problem))
+            else:  # a spill with no types may hold any bytes
+                tallies.pop(channel, None)
+        # A damaged channel is not read to its end, so the size that is declared counts first.
+        sizes = {channel: ChannelSize(size) for channel, size in sizes_read.items()}
+        sizes.update(bundle.declared_sizes())
+        for channel, size in sorted(sizes.items()):
+            self._add_channel(bundle.subtask, channel, size, tallies.get(channel))
+
+    def _add_channel(self, subtask: int, channel: Channel, size: ChannelSize, tally: Tally | None) -> None:
+        if tally is None:
+            self._channels.append(ChannelReport(subtask, *channel, *size, None, None, None, None))
+            return
+        self._channels.append(ChannelReport(subtask, *channel, *size, tally.records, tally.watermarks, *tally.times))
+        gate = channel[0]
+        self._unreadable_by_gate[gate] += tally.unreadable
+        if self._rescale and gate not in self._keys:
+            new_subtask = new_subtasks_of(self._rescale, self._input.gates[gate].partitioner, subtask)[0]
+            self._new_records[new_subtask] += tally.records
+            self._new_bytes[new_subtask] += tally.record_bytes
+
+    def _gate_report(self, gate: ResolvedGate) -> GateReport:
+        spec, keys = self._specs.get(gate.number), self._keys.get(gate.number)
+        return GateReport(
+            gate=gate.number,
+            sender=gate.sender.label if gate.sender else None,
+            partition=gate.sender.partition if gate.sender else None,
+            type=spec.type if spec else None,
+            key=spec.key if spec else None,
+            hottest_keys=_hottest(keys) if keys else [],
+        )
+
+    def _loads(self, rescale: Rescale) -> list[Load]:
+        for keys in self._keys.values():
+            for group, (records, size) in enumerate(zip(keys.records, keys.bytes, strict=True)):
+                owner = owner_of(group, rescale.new, rescale.max_parallelism)
+                self._new_records[owner] += records
+                self._new_bytes[owner] += size
+        return [Load(subtask, self._new_records[subtask], self._new_bytes[subtask]) for subtask in range(rescale.new)]
+
+
+def _hottest(counts: KeyCounts) -> list[HotKey]:
+    texts = heapq.nlargest(_HOTTEST, counts.keys, key=counts.keys.__getitem__)
+    return [HotKey(counts.values[text], counts.keys[text], counts.undercount, text.decode()) for text in texts]

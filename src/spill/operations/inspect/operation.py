@@ -1,0 +1,68 @@
+"""`spill inspect`: what is in flight, and where."""
+
+from typing import Unpack
+
+from spill.files.locations import Location
+from spill.operations.inspect.counting import InputCounter, empty_report
+from spill.operations.inspect.report import Inspection
+from spill.scan.progress import Meter, Progress
+from spill.sources.description import Description
+from spill.sources.opening import open_source
+from spill.sources.source import warn_of_doubts
+
+
+def inspect(
+    source: Location,
+    *,
+    parallelism: int | None = None,
+    progress: Progress | None = None,
+    **description: Unpack[Description],
+) -> Inspection:
+    """Count what is in flight, by operator and channel.
+
+    It needs no type. With types and keys it adds the hottest keys. The keywords from `operator` on say what the
+    stored data does not, and `cat`, `verify`, `rescale` and `repair` take them too.
+
+    Args:
+        source: A checkpoint, a spill, or a directory of `subtask-N` spills, as a path or a URL. A checkpoint is a
+            `chk-N` directory, its `_metadata`, or a job directory, which stands for its newest checkpoint.
+        parallelism: A new parallelism, to add each subtask's load after a rescale to it.
+        progress: Called now and then with the bytes read so far, and their total.
+        **description: The keywords below.
+        operator: Only the input of this operator, named by its uid, its name, or its id or the start of that.
+        gates: The records' types and keys: one `Gate` for all gates, or a list or dict of them by gate number.
+            They win over what a spill's manifest says.
+        job: The job's edges, as the path of a `job.toml` or a list of `Edge`. They win over `gates` and `senders`.
+        senders: The senders' parallelism after a rescale, if that changes too.
+        path_map: For files that have moved: by the start of a path in the checkpoint, where that is now.
+        storage_options: Options for the fsspec file system of each URL, such as credentials.
+
+    Returns:
+        The counts. Damage is listed in its `problems`, and not raised.
+
+    Raises:
+        MismatchError: A type or key does not fit the records.
+    """
+    with open_source(source, description) as opened:
+        inputs = opened.inputs
+        warn_of_doubts(opened, inputs)
+        meter = Meter(progress, lambda: sum(operator_input.channels.size() for operator_input in inputs))
+        reports, problems = [], []
+        for operator_input in inputs:
+            counter = InputCounter(operator_input, parallelism)
+            reports.append(counter.count(meter))
+            problems += counter.problems
+        meter.finish()
+        unpaired = opened.unpaired()
+        if unpaired.obstacle:
+            problems.append(str(unpaired.obstacle))
+        return Inspection(
+            path=opened.path,
+            checkpoint_id=opened.checkpoint_id,
+            metadata_version=opened.metadata_version,
+            operators=reports,
+            other_operators=[empty_report(operator) for operator in opened.idle_operators()],
+            unpaired=list(unpaired.outputs),
+            job_template=unpaired.job_template,
+            problems=list(dict.fromkeys(problems)),
+        )

@@ -1,0 +1,79 @@
+"""`dropped.jsonl`: a line for all that a repair leaves out, from which the original can be rebuilt."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+
+from spill.errors import CorruptionError, ElementError
+from spill.flink.channels import ChannelBundle, short_id_in
+from spill.flink.checkpoint import CHUNK_HEAD
+from spill.operations.repair.updates import Updates, row_kind_of
+from spill.records._plan import Plan
+from spill.records.forms._lines import LineStream, fingerprint
+from spill.records.forms._text import Text
+from spill.records.forms.readable import readable_text
+from spill.runtime.callbacks import require_started
+from spill.scan.addresses import Address
+from spill.sources.resolved import ResolvedGate
+
+DROPPED = "dropped.jsonl"
+
+
+class DroppedLog:
+    """Each of `writers` gets every line. `updates` follows the records, to notice half an update going alone."""
+
+    def __init__(self, writers: list[Callable[[bytes], object]]) -> None:
+        self.updates = Updates()
+        self._writers = writers
+
+    def write_record(self, bundle: ChannelBundle, gate: ResolvedGate, offset: int, element: bytes) -> None:
+        """As the line of `spill cat --raw`."""
+        address = address_of(bundle, offset, element)
+        self.updates.dropped(row_kind_of(gate.typed_spec, element), address)
+        head = json.dumps({**_place_of(bundle), "at": address}).removesuffix("}").encode()
+        try:
+            line = _record_line(head, gate.spec.plan if gate.spec else None, element)
+        except ElementError:  # an address reaches even a record that does not fit its type
+            line = _record_line(head, None, element)
+        self._write(line)
+
+    def write_given_up(self, bundle: ChannelBundle, start: int, cause: str) -> None:
+        """A damaged channel's bytes from `start` on."""
+
+        def write(**fields: object) -> None:
+            self._write(json.dumps({**_place_of(bundle), **fields, "damage": cause}).encode() + b"\n")
+
+        offset, placed = 0, set()
+        with suppress(CorruptionError):
+            for piece in bundle.located_pieces():
+                placed.add((piece.file, piece.offset))
+                if offset + len(piece.data) > start:
+                    write(offset=max(offset, start), bytes=piece.data[max(0, start - offset) :].hex())
+                offset += len(piece.data)
+            return
+        # From here on the chunks cannot be placed in the channel, so they are kept as they are stored.
+        write(offset=offset, bytes="")
+        for handle in bundle.handles:
+            for piece in bundle.checkpoint.stored_chunks(handle):
+                if (piece.file, piece.offset + CHUNK_HEAD) not in placed:
+                    write(file=piece.file, file_offset=piece.offset, stored=piece.data.hex())
+
+    def _write(self, line: bytes) -> None:
+        for write in self._writers:
+            require_started("on_dropped", write(line))
+
+
+def address_of(bundle: ChannelBundle, offset: int, element: bytes) -> str:
+    operator = short_id_in(bundle.checkpoint, bundle.operator.id)
+    return str(Address(operator, bundle.subtask, *bundle.channel, offset, fingerprint(element)))
+
+
+def _record_line(head: bytes, plan: Plan | None, element: bytes) -> bytes:
+    text = Text()
+    LineStream(text, plan, head, None, True, False, (), readable_text).feed(element)
+    return text.take()
+
+
+def _place_of(bundle: ChannelBundle) -> dict[str, object]:
+    gate, channel = bundle.channel
+    return {"operator": bundle.operator.label, "subtask": bundle.subtask, "gate": gate, "channel": channel}

@@ -1,0 +1,179 @@
+"""`spill repair`: a new checkpoint without the chosen records, and with all else as it was."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Unpack
+
+from spill.errors import CorruptionError, UsageError
+from spill.files.locations import Location, absolute
+from spill.files.outputs import open_output
+from spill.files.storage import Storage
+from spill.flink.paths import METADATA
+from spill.operations.repair.dropped_log import DROPPED, DroppedLog
+from spill.operations.repair.dropping import drop_matches
+from spill.operations.repair.removals import Removals
+from spill.operations.repair.restore_command import restore_command, restore_note
+from spill.operations.repair.salvage import Salvaged, Salvager, require_sound_where_unpaired
+from spill.operations.repair.selection import Selection
+from spill.operations.repair.state_files import plan_state_files
+from spill.operations.repair.writing import verify_written, write_checkpoint
+from spill.records.decoder import Record
+from spill.runtime.callbacks import require_sync
+from spill.scan.progress import Meter, Progress
+from spill.sources.checkpoint.source import CheckpointSource
+from spill.sources.description import Description, statement_of
+from spill.sources.source import warn_of_doubts
+from spill.sources.spills.directories import holds_spills
+
+log = logging.getLogger("spill")
+
+
+@dataclass(frozen=True, slots=True)
+class Repaired:
+    """What `repair` did, or would do in a dry run.
+
+    Attributes:
+        dropped_records: How many records matched, and were left out.
+        dropped_bytes: Their size.
+        salvaged: Each damaged channel that was cut short.
+        must_survive: The folders outside the new checkpoint that it needs.
+        restore_command: The `flink run` line that restores the new checkpoint, or None after a dry run.
+    """
+
+    dropped_records: int
+    dropped_bytes: int
+    salvaged: list[Salvaged]
+    must_survive: list[str]
+    restore_command: str | None
+
+
+def repair(
+    checkpoint: Location,
+    out: Location | None,
+    predicate: Callable[[Record], bool] | None = None,
+    *,
+    drop: Sequence[str] = (),
+    drop_at: Sequence[str] = (),
+    salvage: bool = False,
+    self_contained: bool = False,
+    dry_run: bool = False,
+    on_dropped: Callable[[bytes], object] | None = None,
+    progress: Progress | None = None,
+    **description: Unpack[Description],
+) -> Repaired:
+    """Write a new Flink checkpoint without some of the records in flight.
+
+    The original is only read. The new one is verified before it appears, and its `dropped.jsonl` has all that went.
+
+    Args:
+        checkpoint: A `chk-N` directory, its `_metadata`, a job directory, or a URL of one.
+        out: The directory or URL for the new checkpoint. It must be new or empty, and may be None in a dry run.
+        predicate: Drop each `Record` for which this returns true. It needs the records' type.
+        drop: Drop the records that match any of these conditions, each written as "FIELD=VALUE".
+        drop_at: Drop the records at these addresses, which `cat` gives as "at".
+        salvage: Whether to keep a damaged channel's whole records up to the damage, and give up the rest.
+        self_contained: Whether to also bring along the files of other state that absolute paths name.
+        dry_run: Whether to only find what would go, and write nothing.
+        on_dropped: Called with each line of `dropped.jsonl`, also in a dry run.
+        progress: Called now and then with the bytes read so far, and their total.
+        **description: `operator`, `gates`, `job`, `senders`, `path_map` and `storage_options`: see `inspect`.
+
+    Returns:
+        What went, and how to restore the new checkpoint.
+
+    Raises:
+        NoMatchError: The predicate, a condition or an address matches no record.
+        OutputExistsError: `out` already holds something.
+        CorruptionError: A channel is damaged, and `salvage` is off.
+    """
+    if not (predicate or drop or drop_at or salvage or self_contained):
+        raise UsageError("say what to repair: `drop=`, `drop_at=`, `salvage=True` or `self_contained=True`")
+    if out is None and not dry_run:
+        raise UsageError("a repair needs `out=`, or `dry_run=True`")
+    for name, callback in (("the predicate", predicate), ("on_dropped", on_dropped)):
+        if callback is not None:
+            require_sync(name, callback)
+
+    with ExitStack() as stack:
+        source = stack.enter_context(_open_checkpoint(checkpoint, description))
+        selection = Selection(source.topology, predicate, drop, drop_at)
+        if description.get("gates") is not None:
+            source.require_one_receiver()  # one type does not describe several operators
+        warn_of_doubts(source, source.inputs, uses_values=True)
+        selection.prepare(source.inputs)
+        state_files = plan_state_files(source.checkpoint, self_contained=self_contained)
+
+        writers = [on_dropped] if on_dropped else []
+        output = None
+        if out is not None and not dry_run:
+            output = stack.enter_context(open_output(source.storage, out, *source.own_folders, last=METADATA))
+            log_file = stack.enter_context(output.create(state_files.free_name(DROPPED)))
+            writers.append(log_file.write)
+        passes = sum([bool(predicate or drop), bool(salvage), output is not None])
+        meter = Meter(progress, lambda: passes * sum(each.channels.size() for each in source.inputs))
+
+        removals = Removals(source.checkpoint)
+        with _advice_on_damage(salvage=salvage):
+            salvaged = _find_removals(source, selection, removals, DroppedLog(writers), meter, salvage=salvage)
+            if output:
+                write_checkpoint(source.checkpoint, removals, state_files, output, meter)
+                verify_written(source.topology, removals, output, salvage=salvage)
+        meter.finish()
+
+    command = None
+    if output:
+        metadata, shares_files = source.checkpoint.metadata, bool(state_files.must_survive)
+        command = restore_command(output.given_location, metadata, shares_files=shares_files)
+        if note := restore_note(metadata, shares_files=shares_files):
+            log.warning("%s", note)
+    return Repaired(removals.records, removals.record_bytes, salvaged, sorted(state_files.must_survive), command)
+
+
+@contextmanager
+def _open_checkpoint(location: Location, description: Description) -> Iterator[CheckpointSource]:
+    statement, path = statement_of(description), absolute(location)
+    with Storage(description.get("storage_options")) as storage:
+        if holds_spills(storage, path):
+            raise UsageError(f"{path} is a spill, and only a Flink checkpoint can be repaired")
+        yield CheckpointSource(storage, path, statement)
+
+
+@contextmanager
+def _advice_on_damage(*, salvage: bool) -> Iterator[None]:
+    try:
+        yield
+    except CorruptionError as error:
+        if not salvage:
+            error.add_note(
+                "If this is a copy, check it against the original first. `salvage=True` keeps a damaged channel's "
+                "whole records up to the damage, and gives up the rest."
+            )
+        raise
+
+
+def _find_removals(
+    source: CheckpointSource,
+    selection: Selection,
+    removals: Removals,
+    dropped_log: DroppedLog,
+    meter: Meter,
+    *,
+    salvage: bool,
+) -> list[Salvaged]:
+    require_sound_where_unpaired(source.topology, salvage=salvage)
+    salvager = Salvager(source.topology, removals, dropped_log)
+    for operator_input in source.inputs:
+        if salvage:
+            salvager.salvage(operator_input, meter)
+        for bundle in operator_input.channels.select():
+            gate = operator_input.gates[bundle.channel.gate]
+            if matcher := selection.matcher_for(bundle, gate):
+                source.checkpoint.expect(bundle.handles)
+                drop_matches(bundle, gate, matcher, removals, dropped_log, meter)
+    selection.require_all_matched()
+    dropped_log.updates.warn()
+    if salvage and not salvager.found_damage:
+        log.warning("`salvage=True` found no damage")
+    return salvager.salvaged

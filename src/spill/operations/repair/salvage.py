@@ -1,0 +1,219 @@
+"""Ends each damaged channel at its first damage, and tells damage from a wrong type."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+from spill.errors import CorruptionError, ElementError, MismatchError, PairingError, SpillError, UnsupportedError
+from spill.flink.channels import ChannelBundle
+from spill.flink.graph.ends import outputs_of
+from spill.flink.graph.topology import Topology
+from spill.operations.repair.dropped_log import DroppedLog, address_of
+from spill.operations.repair.dropping import records_of
+from spill.operations.repair.removals import Removals, first_bytes
+from spill.operations.repair.updates import row_kind_of
+from spill.records._elements import MAX_ELEMENT_SIZE, ElementStream
+from spill.records.spec import GateSpec
+from spill.scan._tally import Tally
+from spill.scan.bundles import locate_error
+from spill.scan.elements import LENGTH_SIZE
+from spill.sources.checkpoint.inputs import CheckpointInput
+from spill.sources.resolved import ResolvedGate
+
+log = logging.getLogger("spill")
+# More values than this that do not fit, in one channel or in a gate's otherwise sound ones, show a wrong type.
+_MOST_MISFITS = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Salvaged:
+    """A damaged channel that a repair cut short.
+
+    Attributes:
+        operator: The receiving operator's uid, or its id if the uid is not known.
+        subtask: The receiving subtask.
+        gate: The gate's number.
+        channel: The sending subtask.
+        kept_bytes: The size of the whole elements before the damage.
+        lost_bytes: The size of all from the damage on.
+        cause: A message that says where the damage is, and what it is.
+    """
+
+    operator: str
+    subtask: int
+    gate: int
+    channel: int
+    kept_bytes: int
+    lost_bytes: int
+    cause: str
+
+
+class _Damage(NamedTuple):
+    """The channel is sound up to `offset`."""
+
+    offset: int
+    error: SpillError
+
+
+class Salvager:
+    def __init__(self, topology: Topology, removals: Removals, dropped_log: DroppedLog) -> None:
+        self.salvaged: list[Salvaged] = []
+        self.found_damage = False
+        self._topology = topology
+        self._removals = removals
+        self._log = dropped_log
+        self._first_stray_chunk = cache(topology.checkpoint.first_stray_chunk)
+
+    def salvage(self, operator_input: CheckpointInput, advance: Callable[[int], None]) -> None:
+        """A file that is missing or denied is no damage, and raises."""
+        # All by gate. A misfit is unexplained if its channel has no other kind of damage.
+        fitting, misfitting, unexplained = Counter[int](), Counter[int](), Counter[int]()
+        damaged = []
+        for bundle in operator_input.channels.bundles():
+            gate = operator_input.gates[bundle.channel.gate]
+            if gate.spec and gate.doubt:
+                self._warn_of_kept_misfits(bundle, gate.spec)
+            tally = Tally(gate.spec.plan if gate.spec and not gate.doubt else None)
+            damages = _find_damage(bundle, tally, advance)
+            misfits = _misfits(damages)
+            fitting[gate.number] += tally.records - tally.unreadable - len(misfits)
+            misfitting[gate.number] += len(misfits)
+            if len(misfits) == len(damages):
+                unexplained[gate.number] += len(misfits)
+            if max(len(misfits), unexplained[gate.number]) > _MOST_MISFITS:
+                raise _wrong_type(misfits[0])
+            if damages:
+                damaged.append((bundle, gate, damages[0]))
+        for bundle, gate, damage in damaged:
+            if isinstance(damage.error, MismatchError) and misfitting[gate.number] >= fitting[gate.number]:
+                raise _wrong_type(damage.error)
+            self._cut_short(bundle, gate, damage)
+
+    def _warn_of_kept_misfits(self, bundle: ChannelBundle, spec: GateSpec) -> None:
+        """Under a layout that is not proved, a sound value may not fit."""
+        if misfits := _misfits(_find_damage(bundle, Tally(spec.plan))):
+            self.found_damage = True
+            log.warning(
+                "%s. That may be damage, but is kept, since the layout is unproved: settle that, and salvage again",
+                misfits[0],
+            )
+
+    def _cut_short(self, bundle: ChannelBundle, gate: ResolvedGate, damage: _Damage) -> None:
+        _require_within_limit(bundle, damage.offset)
+        if not bundle.complete:
+            self._topology.require_paired(bundle.operator)
+        kept, cause = self._end_before_any_gap(bundle, damage.offset), str(damage.error)
+        lost = max(0, bundle.size - kept)
+        self._removals.give_up_from(bundle, kept)
+        self.found_damage = True
+        self.salvaged.append(Salvaged(bundle.operator.label, bundle.subtask, *bundle.channel, kept, lost, cause))
+        self._log.write_given_up(bundle, kept, cause)
+        if kept:
+            self._examine_last_kept(bundle, gate.typed_spec, kept)
+
+    def _end_before_any_gap(self, bundle: ChannelBundle, end: int) -> int:
+        """Where an offset is damaged, its chunk is skipped, and those around it may join into plausible records."""
+        checkpoint, size = bundle.checkpoint, 0
+        for handle in bundle.handles:
+            try:
+                size += sum(len(piece.data) for piece in checkpoint.pieces(handle))
+            except CorruptionError:
+                if (stray := self._first_stray_chunk(handle.stream)) is None:
+                    return end
+                with suppress(CorruptionError):
+                    for piece in checkpoint.pieces(handle):
+                        if piece.offset < stray:
+                            size += len(piece.data)
+                return _end_of_whole_elements(bundle, min(size, end))
+        return end
+
+    def _examine_last_kept(self, bundle: ChannelBundle, spec: GateSpec | None, end: int) -> None:
+        for offset, element in deque(records_of(bundle, end), maxlen=1):
+            self._log.updates.given_up_after(row_kind_of(spec, element), address_of(bundle, offset, element))
+        if spec is None or spec.has_unread_bytes:
+            log.warning(
+                "%s: the last record kept may be damaged too, which only its whole type can show: "
+                "give `gates=` or `job=`",
+                bundle.describe(bundle.channel),
+            )
+
+
+def require_sound_where_unpaired(topology: Topology, *, salvage: bool) -> None:
+    """An output that is not paired is only copied, and no pass over a channel would find damage in it."""
+    if topology.pairing.has_damage or (salvage and not _can_read_unpaired(topology)):
+        try:
+            topology.require_paired(None)
+        except PairingError as error:
+            error.add_note("Some of these bytes are damaged. `salvage=True` needs their edges stated.")
+            raise
+
+
+def _can_read_unpaired(topology: Topology) -> bool:
+    try:
+        for partition in topology.pairing.unpaired:
+            for handle in outputs_of(partition).values():
+                for _ in topology.checkpoint.pieces(handle):
+                    pass
+    except CorruptionError:
+        return False
+    return True
+
+
+def _find_damage(bundle: ChannelBundle, tally: Tally, advance: Callable[[int], None] | None = None) -> list[_Damage]:
+    """In the channel's order: each value that does not fit, and then whatever ended the reading."""
+    fatal = []
+    try:
+        for piece in bundle.located_pieces():
+            tally.feed(piece.data)
+            if advance:
+                advance(len(piece.data))
+        if bundle.complete:
+            tally.end()
+    except ElementError as report:
+        fatal.append(_located(bundle, report))
+    except CorruptionError as error:
+        for handle in bundle.handles:  # a path that leads nowhere is no damage to the channel, and raises here
+            bundle.checkpoint.file_of(handle.stream)
+        fatal.append(_Damage(tally.offset, error))
+    return [_located(bundle, report) for report in tally.reports] + fatal
+
+
+def _located(bundle: ChannelBundle, report: ElementError) -> _Damage:
+    return _Damage(report.offset, locate_error(bundle, bundle.channel, report))
+
+
+def _misfits(damages: list[_Damage]) -> list[MismatchError]:
+    return [damage.error for damage in damages if isinstance(damage.error, MismatchError)]
+
+
+def _wrong_type(error: SpillError) -> MismatchError:
+    return MismatchError(f"{error}. Too many records fail so for that to be damage: check the type, or leave it out")
+
+
+def _end_of_whole_elements(bundle: ChannelBundle, size: int) -> int:
+    elements = ElementStream()
+    for data in first_bytes(bundle.located_pieces(), size):
+        elements.feed(data)
+    return elements.offset
+
+
+def _require_within_limit(bundle: ChannelBundle, offset: int) -> None:
+    """An element that is too large to be read here, but is all there, is no damage."""
+    room = bundle.size - offset - LENGTH_SIZE
+    if room <= MAX_ELEMENT_SIZE:
+        return
+    length_field, at = b"", 0
+    with suppress(CorruptionError):
+        for data in first_bytes(bundle.located_pieces(), offset + LENGTH_SIZE):
+            length_field += data[max(0, offset - at) :]
+            at += len(data)
+    length = int.from_bytes(length_field, signed=True)
+    if MAX_ELEMENT_SIZE < length <= room:
+        raise UnsupportedError(
+            f"{bundle.describe(bundle.channel)}, offset {offset} of the channel: an element of {length} bytes is "
+            f"past the limit of {MAX_ELEMENT_SIZE}. It may be sound, so nothing was given up"
+        )

@@ -1,0 +1,69 @@
+"""Writes the repaired checkpoint, and reads it back before it appears."""
+
+from collections.abc import Iterator
+
+from spill.errors import PairingError, SpillError
+from spill.files.outputs import Output
+from spill.files.storage import Storage
+from spill.flink.channels import payload_size
+from spill.flink.checkpoint import Checkpoint
+from spill.flink.graph.topology import Topology
+from spill.flink.metadata.model import Handle
+from spill.flink.metadata.splicing import NewChannelState
+from spill.flink.paths import METADATA
+from spill.operations.repair.removals import Removals
+from spill.operations.repair.state_files import StateFilePlan
+from spill.operations.verify import Verification, verify_channels
+from spill.scan.progress import Meter
+from spill.sources.checkpoint.checks import check_channel_state
+from spill.sources.checkpoint.source import CheckpointSource
+from spill.sources.findings import Findings
+from spill.sources.statement import Statement
+
+
+def write_checkpoint(
+    original: Checkpoint, removals: Removals, state_files: StateFilePlan, output: Output, meter: Meter
+) -> None:
+    def chunks_of(handle: Handle) -> Iterator[bytes]:
+        for chunk in removals.remaining(handle):
+            meter(len(chunk))
+            yield chunk
+
+    name = state_files.free_name("channel-state")
+    original.expect(original.handles())
+    with output.create(name) as file:
+        channel_state = NewChannelState(original.metadata, file, chunks_of)
+    if not channel_state:
+        (output.stage / name).unlink()
+    for folder in sorted(state_files.folders):
+        output.make_folder(folder)
+    for target, copy in state_files.copies.items():
+        output.copy_in(original.storage, copy.source, target, link=copy.may_link)
+    new_paths = {at: f"{output.uri}/{target}" for at, target in state_files.new_names.items()}
+    with output.create(METADATA) as file:
+        file.writelines(channel_state.metadata(name, new_paths))
+
+
+def verify_written(original: Topology, removals: Removals, output: Output, *, salvage: bool) -> None:
+    """Read the result as a stranger would, but with the same pairs: a dropped record may have been the evidence."""
+    channels, rest = Verification(), Findings()
+    with Storage() as storage:
+        written = CheckpointSource(storage, str(output.stage), Statement(edges=original.paired_edges()))
+        verify_channels(written.inputs, None, channels)
+        check_channel_state(written.topology, rest, damage_found=bool(channels.problems))
+    for problem in channels.problems + rest.problems:
+        if not isinstance(problem, PairingError):  # channels that were only copied need no pairing
+            cause = str(problem).replace(str(output.stage), output.location)
+            advice = _advice(original, salvage=salvage)
+            raise SpillError(f"the repaired checkpoint would not restore, so nothing was written{advice}: {cause}")
+
+    original_size = sum(map(payload_size, original.checkpoint.handles()))
+    expected = original_size - removals.record_bytes - removals.given_up_bytes
+    if (found := channels.bytes + rest.bytes_read) != expected:
+        raise SpillError(f"the repaired checkpoint has {found} bytes in flight, not {expected}; nothing was written")
+
+
+def _advice(original: Topology, *, salvage: bool) -> str:
+    if not salvage:
+        return "; try `salvage=True`"
+    return "; leave out `operator=`" if original.chosen else ""

@@ -1,0 +1,146 @@
+"""`spill rescale`: one durable spill for each new subtask."""
+
+from concurrent.futures import Executor
+from functools import partial
+from typing import Unpack
+
+from spill.errors import SpillError, UsageError
+from spill.files import disk
+from spill.files.locations import Location, is_url
+from spill.files.outputs import Output, open_output
+from spill.files.storage import Storage
+from spill.operations.rescale.scheduling import Workers, run_units
+from spill.operations.rescale.units import UnitPlan, UnitWriter, share_of
+from spill.records.keys import MAX_PARALLELISM, check_parallelism
+from spill.rescale.handlers import SpillingNoFilteringHandler
+from spill.rescale.key_advice import advice_on_wrong_key
+from spill.rescale.key_checks import rescale_of, routing_specs
+from spill.scan.progress import Progress
+from spill.scan.table import ChannelTable
+from spill.sources.description import Description
+from spill.sources.opening import open_source
+from spill.sources.source import Source, warn_of_doubts
+from spill.sources.spills.directories import is_spill_file
+from spill.store.directory import SUBTASK_NAME, subtask_name
+from spill.store.summary import SUMMARY, Rescaled, Share, encode_summary
+from spill.store.writer import WriteOptions
+
+
+def rescale(
+    source: Location,
+    out: Location,
+    parallelism: int,
+    *,
+    compression: str | None = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    scheduler: str | None = None,
+    progress: Progress | None = None,
+    **description: Unpack[Description],
+) -> Rescaled:
+    """Route one operator's records in flight to their new subtasks, and write a spill for each.
+
+    On a disk, `out` appears whole or not at all. At a URL, its `rescale.json` comes last. The bytes are the same
+    however the work is split, and wherever it runs.
+
+    Args:
+        source: A checkpoint or a directory of `subtask-N` spills, as a path or a URL.
+        out: The directory or URL for `subtask-0` and on. It must be new or empty.
+        parallelism: The operator's new parallelism.
+        compression: "zstd", to compress the spills.
+        workers: Into how many units the work is split. With no `executor` or `scheduler`, each gets a local process.
+        executor: Runs the units. It stays the caller's, and is not shut down.
+        scheduler: The address of a Dask scheduler, whose cluster runs the units.
+        progress: Called now and then with the bytes read so far, and their total.
+        **description: `operator`, `gates`, `job`, `senders`, `path_map` and `storage_options`: see `inspect`.
+
+    Returns:
+        What each new subtask got.
+
+    Raises:
+        OutputExistsError: `out` already holds something.
+        PairingError: The checkpoint does not show which sender feeds a gate, and `job` does not say.
+        MismatchError: A type or key does not fit the records.
+    """
+    parallelism = check_parallelism("the parallelism", parallelism)
+    WriteOptions(compression=compression)  # refuses an unknown one
+    count = None if workers is None else check_parallelism("workers", workers)
+    if executor is not None and scheduler is not None:
+        raise UsageError("give an executor or a scheduler, not both")
+
+    with open_source(source, description) as opened:
+        operator_input = opened.input_to_rescale()
+        if operator_input is None:
+            return _write_empty_spills(opened, out, parallelism, compression)
+        receiver = operator_input.receiver
+        change = rescale_of(receiver, parallelism)
+        warn_of_doubts(opened, [operator_input])
+        specs = routing_specs(operator_input, change)
+        plan = UnitPlan(dict(specs), change, opened.checkpoint_id, receiver.id, compression)
+        with open_output(opened.storage, out, *opened.own_folders, last=SUMMARY) as output:
+            with advice_on_wrong_key(operator_input):
+                pool = Workers(count, executor, scheduler)
+                shares = _write_spills(opened, operator_input.channels, plan, output, pool, progress)
+            result = Rescaled(opened.checkpoint_id, receiver.id, change.old, change.new, change.max_parallelism, shares)
+            _write_summary(output, result, receiver.summary_name)
+    return result
+
+
+def _write_spills(
+    source: Source, channels: ChannelTable, plan: UnitPlan, output: Output, workers: Workers, progress: Progress | None
+) -> list[Share]:
+    target = output.location if is_url(output.location) else str(output.stage)
+    # The executor is left first, so that its workers have stopped before anything is cleared away.
+    with (
+        output.work_directory(single_thread=workers.single_thread, distributed=workers.distributed) as work_directory,
+        workers.start(plan.rescale) as (executor, units),
+    ):
+        if executor is not None:
+            output.claim_worker_files(partial(_is_spill_file_of, plan.rescale.new))
+        writer = UnitWriter(plan, target, work_directory)
+        shares, uploaded = run_units(writer, source, channels, executor, units, progress)
+    if uploaded:
+        _require_present(source.storage, target, uploaded)
+    return shares
+
+
+def _is_spill_file_of(parallelism: int, name: str) -> bool:
+    folder, _, file = name.partition("/")
+    subtask = SUBTASK_NAME.fullmatch(folder)
+    return subtask is not None and int(subtask[1]) < parallelism and is_spill_file(file)
+
+
+def _require_present(storage: Storage, url: str, uploaded: list[str]) -> None:
+    """A prefix has no lock, and another run that fails there removes objects of the same names."""
+    present = {"/".join(found.split("/")[-2:]) for found in storage.remote(url).objects_under(url)}
+    if missing := set(uploaded) - present:
+        raise SpillError(
+            f"{url}/{min(missing)} was uploaded and is gone: "
+            "another run is using that prefix, or the workers see another store"
+        )
+
+
+def _write_empty_spills(source: Source, out: Location, parallelism: int, compression: str | None) -> Rescaled:
+    """For a checkpoint with nothing in flight, in which no operator was named."""
+    with open_output(source.storage, out, *source.own_folders, last=SUMMARY) as output:
+        shares = []
+        for subtask in range(parallelism):
+            with SpillingNoFilteringHandler(
+                output.stage / "empty",
+                subtask=subtask,
+                parallelism=parallelism,
+                max_parallelism=MAX_PARALLELISM,
+                checkpoint_id=source.checkpoint_id,
+                durable=True,
+                compression=compression,
+            ) as handler:
+                shares.append(share_of(subtask, 0, handler.finish()))
+            disk.rename(output.stage / "empty", output.stage / subtask_name(subtask))
+        result = Rescaled(source.checkpoint_id, None, None, parallelism, None, shares)
+        _write_summary(output, result, None)
+    return result
+
+
+def _write_summary(output: Output, result: Rescaled, operator_name: str | None) -> None:
+    disk.append(output.stage / SUMMARY, encode_summary(result, operator_name), create=True)
+    disk.sync(output.stage / SUMMARY)

@@ -1,0 +1,172 @@
+"""Looks for the keys by which a sample of the records lies, to warn of a doubtful key and to explain a wrong one."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice, permutations
+
+from spill.arguments import argument
+from spill.errors import MismatchError
+from spill.records._hashes import key_group
+from spill.records.forms._objects import decode
+from spill.records.gate import Gate, spec_of
+from spill.records.keys import WHOLE_VALUE, KeyFields, hashable_fields, owner_of, path_text
+from spill.records.spec import GateSpec
+from spill.rescale.ownership import Rescale
+from spill.scan.bundles import WrongKeyError
+from spill.scan.elements import value_bytes
+from spill.scan.sampling import sample_records, thinned
+from spill.scan.table import ChannelTable
+from spill.sources.inputs import AnyInput
+from spill.sources.layouts import is_convincing
+from spill.sources.resolved import ResolvedGate
+
+_MOST_COMBINATIONS = 2000
+_MOST_RIVALS = 100
+_MOST_SAMPLED = 4000
+_MOST_SUGGESTIONS = 8
+# So many records do not all lie with their key's owner by chance.
+_CONVINCING_RECORDS = 30
+
+
+class _KeySearch:
+    """Tries keys on the sampled values of one gate."""
+
+    def __init__(self, channels: ChannelTable, gate: int, spec: GateSpec, parallelism: int, groups: int) -> None:
+        sample = thinned(sample_records(channels, gate), _MOST_SAMPLED)
+        self.subtasks = [subtask for subtask, _ in sample]
+        self.values = [value_bytes(record) for _, record in sample]
+        self._spec = spec
+        self._parallelism = parallelism
+        self._groups = groups
+
+    def owners(self, spec: GateSpec, parallelism: int) -> Iterator[int]:
+        for value in self.values:
+            yield owner_of(key_group(spec.plan.hash_code(value), self._groups), parallelism, self._groups)
+
+    def fits(self, spec: GateSpec) -> bool:
+        """Whether each record lies with the owner of this key."""
+        owners = self.owners(spec, self._parallelism)
+        return all(owner == subtask for owner, subtask in zip(owners, self.subtasks, strict=True))
+
+    def is_convincing(self, spec: GateSpec) -> bool:
+        """Whether the key has too many different values to fit by chance."""
+        return is_convincing(len({spec.plan.hash_code(value) for value in self.values}), self._parallelism)
+
+    def rivals(self) -> list[GateSpec]:
+        """The keys of one field that fit."""
+        return self._fitting(self._fields()[:_MOST_RIVALS])
+
+    def simplest_keys(self) -> list[GateSpec]:
+        """A wider search than is needed would also turn up combinations that fit by chance."""
+        fields = self._fields()
+        columns = [name for name in fields if name != WHOLE_VALUE and "." not in name]
+        for keys in (fields, permutations(columns, 2), permutations(columns, 3)):
+            if found := self._fitting(keys):
+                return found
+        return []
+
+    def _fields(self) -> list[str]:
+        root = self._spec.value_type
+        return [path_text(root, path) for path in hashable_fields(root)]
+
+    def _fitting(self, keys: Iterable[KeyFields]) -> list[GateSpec]:
+        """Each of the keys that fits, in the first form in which it does."""
+        found = []
+        for key in islice(keys, _MOST_COMBINATIONS):
+            for key_as in (None, "row", "tuple"):
+                with suppress(ValueError):
+                    candidate = spec_of(Gate(self._spec.type, key, key_as=key_as))
+                    if self.fits(candidate):
+                        found.append(candidate)
+                        break
+        return found
+
+
+def rival_key_warning(channels: ChannelTable, gate: ResolvedGate, rescale: Rescale) -> str | None:
+    """Two mistakes pass the check of each record: a key that fits by chance, and a hash edge said to be none."""
+    spec = gate.typed_spec
+    if spec is None or (spec.is_keyed and not spec.key):
+        return None
+    search = _KeySearch(channels, gate.number, spec, rescale.old, rescale.max_parallelism)
+    if not search.values:
+        return None
+    with suppress(ValueError):  # a type that does not fit is for the real pass to report
+        if spec.key:
+            if rival := _rival_with_other_owners(search, spec, rescale.new):
+                return (
+                    f"gate {gate.number}: the records fit {_key_text(rival)} as well as {_key_text(spec)}, "
+                    "and would go elsewhere: check the key yourself"
+                )
+        elif rival := _unstated_key(search, spec):
+            return (
+                f"gate {gate.number} is said to be a {spec.partitioner} edge, "
+                f"but its records lie as if hashed by {_key_text(rival)}"
+            )
+    return None
+
+
+def _rival_with_other_owners(search: _KeySearch, spec: GateSpec, parallelism: int) -> GateSpec | None:
+    if not search.fits(spec):
+        return None
+    owners = list(search.owners(spec, parallelism))
+    return next((rival for rival in search.rivals() if list(search.owners(rival, parallelism)) != owners), None)
+
+
+def _unstated_key(search: _KeySearch, spec: GateSpec) -> GateSpec | None:
+    if len(set(search.subtasks)) == 1 or len(search.values) < _CONVINCING_RECORDS:
+        return None
+    decode(spec.plan, search.values[0])  # rather than find the same misfit under every key
+    return next(iter(search.rivals()), None)
+
+
+@contextmanager
+def advice_on_wrong_key(operator_input: AnyInput) -> Iterator[None]:
+    try:
+        yield
+    except MismatchError as error:
+        raise with_key_advice(operator_input, error) from None
+
+
+def with_key_advice(operator_input: AnyInput, error: MismatchError) -> MismatchError:
+    """Adds, to an error about a wrong key, the keys that would fit. Any other comes back as it is."""
+    if not isinstance(error, WrongKeyError):
+        return error
+    gate, receiver = operator_input.gates[error.gate], operator_input.receiver
+    assert gate.spec and receiver.parallelism and receiver.max_parallelism  # or no key would have been checked
+    stated = _key_text(gate.spec)
+    if gate.doubt:
+        return MismatchError(f"{error}. So {stated} is wrong, or is misread: {gate.doubt.text}")
+
+    search = _KeySearch(operator_input.channels, gate.number, gate.spec, receiver.parallelism, receiver.max_parallelism)
+    fitting = [spec for spec in search.simplest_keys() if _key_text(spec) != stated]
+    if convincing := [spec for spec in fitting if search.is_convincing(spec)]:
+        advice = f"The records would fit {_any_of(convincing)}."
+    elif fitting:
+        advice = (
+            f"The records would fit {_any_of(fitting)}, "
+            "but so few different keys may fit by chance: check it in the job."
+        )
+    else:
+        advice = (
+            "No other field fits either: the key may be computed, or the edge may have a custom partitioner."
+            + keyless_hint(gate)
+        )
+    return MismatchError(f"{error}. So {stated} is not what this edge was partitioned by. {advice}")
+
+
+def keyless_hint(gate: ResolvedGate) -> str:
+    """A sentence to append, unless the gate is known to have a key."""
+    if gate.why_keyed:
+        return ""
+    rebalance = argument("partitioner", "rebalance")
+    return f" Only if the job sends these records with no key and no partitioner of its own: {rebalance}."
+
+
+def _any_of(specs: list[GateSpec]) -> str:
+    texts = list(dict.fromkeys(map(_key_text, specs)))
+    return " or ".join(texts[:_MOST_SUGGESTIONS])
+
+
+def _key_text(spec: GateSpec) -> str:
+    form = f" with key_as {spec.key_as}" if spec.key_as else ""
+    return f"key {spec.key or 'function'}{form}"

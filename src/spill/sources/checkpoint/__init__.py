@@ -1,0 +1,3 @@
+"""A Flink checkpoint as a source."""
+
+__all__: list[str] = []

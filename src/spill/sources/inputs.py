@@ -1,0 +1,67 @@
+"""One operator's stored input with its gates resolved, whether a checkpoint holds it or a set of spills."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from spill.records.keys import key_groups_of
+from spill.scan._tally import KeyCounts, Tally
+from spill.scan.table import ChannelTable
+from spill.sources.operators import Receiver
+from spill.sources.resolved import ResolvedGate
+
+Table = TypeVar("Table", bound=ChannelTable, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class OperatorInput(Generic[Table]):
+    receiver: Receiver
+    channels: Table
+    gates: Mapping[int, ResolvedGate]
+    # An engine may spill any bytes to a gate that it does not describe.
+    allows_any_bytes: bool = False
+
+    @property
+    def gates_in_flight(self) -> list[ResolvedGate]:
+        return [gate for gate in self.gates.values() if gate.in_flight]
+
+    def holds_elements(self, gate: int) -> bool:
+        """Whether the gate's bytes must be elements."""
+        return not self.allows_any_bytes or self.gates[gate].spec is not None
+
+    def open_tally(self, gate: int, subtask: int, keys: KeyCounts | None = None) -> Tally:
+        """For one channel. It checks all that is known: the framing, the type, and that the subtask owns each key."""
+        spec, receiver = self.gates[gate].spec, self.receiver
+        groups = receiver.max_parallelism
+        if spec is None or not spec.is_keyed or not groups:
+            return Tally(spec.plan if spec else None)
+        owned = range(groups)
+        if receiver.parallelism and not receiver.ownerless:
+            owned = key_groups_of(subtask, receiver.parallelism, groups)
+        return Tally(spec.plan, groups, owned, spec.group_of_bytes(groups), keys)
+
+    def doubts(self, *, uses_values: bool = False) -> Iterator[str]:
+        """What an answer takes on trust. One that uses only the keys takes less."""
+        for gate in self.gates.values():
+            if gate.doubt and (uses_values or not gate.doubt.past_key):
+                yield gate.doubt.text
+        idle = [gate for gate in self.gates.values() if not gate.in_flight]
+        undescribed = [gate for gate in self.gates.values() if gate.spec is None]
+        if idle and undescribed:
+            yield (
+                f"{idle[0].title} is described but has nothing in flight, and gate {undescribed[0].number} "
+                "has data but no description: check the gate's number"
+            )
+
+    def unchecked_keys(self) -> list[str]:
+        """A message for each key that was given in vain."""
+        if self.receiver.max_parallelism:
+            return []
+        return [
+            f"{gate.title}: the key is not used, since the spill does not say its max parallelism"
+            for gate in self.gates_in_flight
+            if gate.is_keyed
+        ]
+
+
+AnyInput = OperatorInput[ChannelTable]

@@ -1,0 +1,36 @@
+"""Opens what an operation is pointed at: a checkpoint, a spill, or a directory of `subtask-N` spills."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from spill.files.locations import Location, absolute
+from spill.files.storage import Storage
+from spill.sources.checkpoint.source import CheckpointSource
+from spill.sources.description import Description, statement_of
+from spill.sources.source import Source
+from spill.sources.spills.directories import holds_spills, open_spill_set, subtask_directories
+from spill.sources.spills.source import SpillSource
+
+
+@contextmanager
+def open_source(location: Location, description: Description, *, uses_keys: bool = True) -> Iterator[Source]:
+    """Keys differ from one operator to the next, so an operation that `uses_keys` takes `gates` for only one."""
+    statement = statement_of(description)
+    path = absolute(location)
+    with Storage(description.get("storage_options")) as storage, ExitStack() as stack:
+        source: Source
+        if holds_spills(storage, path):
+            source = SpillSource(storage, stack.enter_context(open_spill_set(storage, path)), statement)
+        else:
+            source = CheckpointSource(storage, path, statement)
+        if uses_keys and statement.gates_may_have_keys:
+            source.require_one_receiver()
+        yield source
+
+
+def member_sources(path: str, description: Description) -> list[str]:
+    """The sources inside one, which may open though the whole does not: the spills of a set."""
+    with Storage(description.get("storage_options")) as storage:
+        if not holds_spills(storage, path):
+            return []
+        return list((subtask_directories(storage, path) or {}).values())

@@ -1,0 +1,63 @@
+"""Whether spills belong together, and what `verify` checks in a spill beside its channels."""
+
+from collections.abc import Mapping
+from contextlib import closing
+
+from spill.errors import SpillError
+from spill.sources.findings import Findings, collect_problem
+from spill.store.blocks import BlockReader
+from spill.store.directory import subtask_name
+from spill.store.manifest import GateEntry
+from spill.store.state import FetchedChannelState, files_of
+from spill.store.summary import SUMMARY
+
+_SHARED_FIELDS = ("checkpoint_id", "operator", "parallelism", "max_parallelism")
+
+
+def require_whole_set(path: str, states: Mapping[int, FetchedChannelState], listed: Mapping[int, str] | None) -> None:
+    """Raise unless these are all the subtasks of one operator in one checkpoint. `listed` has their identities."""
+    if not states:
+        raise SpillError(f"{path} is incomplete: it has no subtask-N directory")
+    first = files_of(next(iter(states.values())))
+    entries: dict[int, GateEntry] = {}
+    for subtask, state in states.items():
+        manifest, location = files_of(state).manifest, files_of(state).location
+        if manifest.origin.subtask not in (None, subtask):
+            raise SpillError(f"{location} holds the spill of subtask {manifest.origin.subtask}")
+        for name in _SHARED_FIELDS:
+            expected, found = getattr(first.manifest.origin, name), getattr(manifest.origin, name)
+            if found != expected:
+                raise SpillError(
+                    f"{path} mixes checkpoints: {name.replace('_', ' ')} is {expected} in {first.location}, "
+                    f"but {found} in {location}"
+                )
+        for number, entry in manifest.gates.items():
+            if entries.setdefault(number, entry) != entry:
+                raise SpillError(f"{path} mixes spills: gate {number} is described differently in {location}")
+        if listed is not None and listed.get(subtask) != manifest.identity:
+            raise SpillError(f"{path} mixes spills: {location} is not the one that {SUMMARY} lists")
+
+    parallelism = first.manifest.origin.parallelism or (len(listed) if listed else max(states) + 1)
+    if max(states) >= parallelism:
+        raise SpillError(f"{path} has {subtask_name(max(states))}, but a parallelism of {parallelism}")
+    if len(states) < parallelism:
+        missing = next(subtask for subtask in range(parallelism) if subtask not in states)
+        raise SpillError(
+            f"{path} is incomplete: it lacks {subtask_name(missing)}, and has {len(states)} of {parallelism}"
+        )
+
+
+def check_each_block(state: FetchedChannelState, findings: Findings) -> None:
+    """Reading a spill stops at its first bad block, so this tries each on its own."""
+    files = files_of(state).files
+    with closing(BlockReader(files, check_sizes=False)) as reader:
+        for number, file in enumerate(files):
+            present = 0
+            with collect_problem(findings.problems):
+                present = file.present_size()
+                file.check_size()
+            assert file.blocks
+            for plain_start, stored_end in zip(file.blocks.plain_ends, file.blocks.stored_ends[1:], strict=False):
+                if stored_end <= present:
+                    with collect_problem(findings.problems):
+                        reader.view(number, plain_start, 1)
