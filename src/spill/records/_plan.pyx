@@ -184,10 +184,13 @@ cdef const uint8_t* check_counted(Walk* walk, const Node* node, const uint8_t* a
             if at == NULL:
                 break
         return at
-    if node.kind == Kind.BINARY_ROW and check_binary_row(walk, node, at, count) == NULL:
-        return NULL
-    if node.factor:
-        walk.hash += node.factor * (binary_row_hash(at, count) if node.kind == Kind.BINARY_ROW else bytes_hash(at, count))
+    if node.kind == Kind.BINARY_ROW:
+        if check_binary_row(walk, node, at, count) == NULL:
+            return NULL
+        if node.factor:
+            walk.hash += node.factor * binary_row_hash(at, count)
+    elif node.factor:
+        walk.hash += node.factor * bytes_hash(at, count)
     walk.hash += node.bias
     return at + count
 
