@@ -5,6 +5,7 @@ import json
 _SCALARS = "tuple<long,byte,short,char,float,double,boolean>"
 _NESTED = "tuple<long,tuple<int,tuple<string,short>>,row<string,int>>"
 _CHANGE = "row<long,string,int,float>"
+_MOMENTS = "tuple<long,Instant,java.time.Instant,Instant[]>"
 _ADDRESS = "pojo<city:string,zip:int>"
 _PROFILE = (
     "id:long,name:string,tier:enum,level:byte,region:short,initial:char,weight:float,active:boolean,"
@@ -31,6 +32,8 @@ EDGES = {
     "reflected-pojo": (f"pojo<{_PROFILE}>", "region"),
     "reflected-tuple": ("tuple<long,list<int>,map<string,long>,set<int>>", 0),
     "arrays": (f"tuple<long,long[],boolean[],char[],String[],Integer[],{_ADDRESS}[],double[][]>", 0),
+    "instant-key": (_MOMENTS, 1),
+    "null-instant-key": (_MOMENTS, [2, 1]),
     "kryo-tuple": ("tuple<long,string,rest>", 1),
     "kryo-pojo": ("pojo<author:string,id:long,note:rest>", "author"),
     "sql": ("sql<string,bigint,double>", 0),

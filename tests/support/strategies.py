@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 
 from support import twin
 from support.twin import Type
-from support.twin.times import timestamp_nanos, timestamp_value
-from support.twin.types import SCALARS
+from support.twin.times import instant_value, timestamp_nanos, timestamp_value
 from support.twin.values import utf16_text
 
-HASHABLE = ("long", "int", "short", "byte", "boolean", "char", "float", "double", "string", "bytes")
+HASHABLE = ("long", "int", "short", "byte", "boolean", "char", "float", "double", "string", "bytes", "instant")
 PLAIN_COLUMNS = (
     "boolean",
     "tinyint",
@@ -139,7 +138,7 @@ def values(type_, present=()):
 
 @lru_cache(maxsize=1024)  # building a strategy costs more than drawing from it
 def _values(type_, present=(), flagged=False, in_sql=False):
-    nullable = flagged or type_.name in ("string", "pojo", "nullable_list", "nullable_map")
+    nullable = flagged or type_.name in ("string", "instant", "pojo", "nullable_list", "nullable_map")
     non_null = _non_null(type_, present, in_sql)
     if present or not nullable or type_.name == "rest":
         return non_null
@@ -176,11 +175,14 @@ def _non_null(type_, present, in_sql):
             step = 10 ** (9 - type_.numbers[0])
             nanos = _integers(timestamp_nanos(datetime.min), timestamp_nanos(datetime.max) + 999)
             return nanos.map(lambda nanos: timestamp_value(type_, nanos // step * step))
+        case "instant":
+            seconds = _integers(timestamp_nanos(datetime.min) // 10**9, timestamp_nanos(datetime.max) // 10**9)
+            return st.builds(instant_value, seconds, _integers(0, 10**9 - 1) | st.sampled_from([10**6, 999_999_000]))
         case "list" | "nullable_list" | "array":
             return st.lists(_values(children[0], flagged=name != "list"), max_size=3)
         case "map" | "nullable_map":
             keys, items = _values(children[0], flagged=name != "map"), _values(children[1], flagged=True)
-            if children[0].name in SCALARS:
+            if not children[0].children:
                 return st.dictionaries(keys.filter(lambda key: key == key), items, max_size=3)
             return st.lists(st.tuples(keys, items), max_size=3)
     fields = []

@@ -53,6 +53,7 @@ final class Plain {
                 || value instanceof String || value instanceof byte[]) {
             return value;
         }
+        if (value instanceof Instant) return value.toString();
         if (value instanceof Enum) return ((Enum<?>) value).ordinal();
         List<Object> items = new ArrayList<>();
         if (value instanceof Tuple) {

@@ -1,3 +1,4 @@
+import java.time.Instant;
 import java.util.*;
 import org.apache.flink.api.common.typeinfo.TypeHint;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
@@ -63,6 +64,8 @@ public final class TypeJobs {
     private static final TypeInformation<Tuple3<Long, Tuple2<Integer, Tuple2<String, Short>>, Row>> NESTED =
             Types.TUPLE(Types.LONG, Types.TUPLE(Types.INT, INNER), PAIR);
     private static final TypeInformation<Row> CHANGE = Types.ROW(Types.LONG, Types.STRING, Types.INT, Types.FLOAT);
+    private static final TypeInformation<Tuple4<Long, Instant, Instant, Instant[]>> MOMENTS =
+            Types.TUPLE(Types.LONG, Types.INSTANT, Types.INSTANT, Types.OBJECT_ARRAY(Types.INSTANT));
 
     private final Jobs jobs;
     private String name;
@@ -96,6 +99,9 @@ public final class TypeJobs {
                     TypeInformation.of(new TypeHint<
                             Tuple8<Long, long[], boolean[], char[], String[], Integer[], Address[], double[][]>>() {}),
                     TypeJobs::arrays, Types.LONG, t -> t.f0);
+            case "instant-key" -> edge(MOMENTS, TypeJobs::moments, Types.INSTANT, t -> t.f1);
+            case "null-instant-key" -> edge(MOMENTS, TypeJobs::moments,
+                    Types.TUPLE(Types.INSTANT, Types.INSTANT), t -> Tuple2.of(t.f2, t.f1));
             case "kryo-tuple" -> edge(Types.TUPLE(Types.LONG, Types.STRING, Types.GENERIC(Note.class)),
                     id -> Tuple3.of(id, Jobs.name(id), note(id)), Types.STRING, t -> t.f1);
             case "kryo-pojo" -> edge(Types.POJO(Review.class), TypeJobs::review, Types.STRING, r -> r.author);
@@ -147,6 +153,13 @@ public final class TypeJobs {
         Tuple2<String, Short> inner = Tuple2.of(Jobs.sometimesNull(id, 1, Jobs.name(id)), (short) Jobs.mix(id));
         Row pair = Row.of(Jobs.sometimesNull(id, 2, Jobs.name(id + 1)), Jobs.sometimesNull(id, 3, (int) -id));
         return Tuple3.of(id, Tuple2.of((int) Jobs.mix(id + 1), inner), pair);
+    }
+
+    private static Tuple4<Long, Instant, Instant, Instant[]> moments(long id) {
+        Instant moment = Jobs.pick(id, 1, Instant.MIN, Instant.MAX, Instant.ofEpochMilli(-id),
+                Instant.ofEpochSecond(Jobs.mix(id) % (1L << 40), Jobs.mix(id + 1)));
+        Instant recent = Jobs.sometimesNull(id, 2, Instant.ofEpochSecond(1_700_000_000 + id, id * 1000));
+        return Tuple4.of(id, moment, recent, new Instant[] {recent, moment});
     }
 
     private static Row change(long id) {

@@ -8,6 +8,7 @@ import struct
 
 from . import sql
 from .murmur import int32, murmur32
+from .times import timestamp_nanos
 from .types import parse
 from .values import utf16_units
 
@@ -32,6 +33,9 @@ def hash_code(type_, value, row_kind=0):
             return hash_code("long", bits)
         case "string":
             return _fold(0, utf16_units(value))
+        case "instant":
+            seconds, nanos = divmod(timestamp_nanos(value), 10**9)
+            return int32(hash_code("long", seconds) + 51 * nanos)
         case "bytes":
             return _fold(1, struct.unpack(f"{len(value)}b", value))
         case "tuple" | "row":

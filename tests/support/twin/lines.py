@@ -52,7 +52,7 @@ def json_value(type_, value):
             return value.isoformat()
         case "time":
             return value.isoformat("milliseconds" if value.microsecond else "seconds")
-        case "timestamp" | "timestamp_ltz":
+        case "timestamp" | "timestamp_ltz" | "instant":
             return timestamp_text(type_, timestamp_nanos(value))
         case "tuple" | "row" | "sql":
             return [json_value(child, field) for child, field in zip(children, value, strict=True)]

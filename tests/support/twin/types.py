@@ -4,8 +4,6 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-SCALARS = ("long", "int", "short", "byte", "boolean", "char", "float", "double", "string", "bytes", "enum", "rest")
-
 
 class Type(NamedTuple):
     name: str

@@ -4,7 +4,8 @@ import io
 import struct
 
 from . import sql
-from .types import SCALARS, parse
+from .times import instant_value, timestamp_nanos
+from .types import parse
 
 FIXED = {
     "long": ">q",
@@ -16,6 +17,7 @@ FIXED = {
     "double": ">d",
     "enum": ">i",
 }
+NULL_INSTANT = (-(2**63), -(2**31))
 
 
 def utf16_units(text):
@@ -44,6 +46,8 @@ def encode(type_, value, row_kind=0):
         case "string":
             units = utf16_units(value)
             return b"".join(map(_varint, (len(units) + 1, *units)))
+        case "instant":
+            return struct.pack(">qi", *(NULL_INSTANT if value is None else divmod(timestamp_nanos(value), 10**9)))
         case "bytes":
             return blob(value)
         case "rest":
@@ -126,6 +130,9 @@ def _read(type_, stream):
         case "string":
             size = _read_varint(stream)
             return utf16_text([_read_varint(stream) for _ in range(size - 1)]) if size else None
+        case "instant":
+            stored = _unpack(">q", stream), _unpack(">i", stream)
+            return None if stored == NULL_INSTANT else instant_value(*stored)
         case "bytes":
             return _take(_count(stream), stream)
         case "rest":
@@ -170,7 +177,7 @@ def _read_collection(type_, stream):
     if type_.name.endswith("list"):
         return [read(first, stream) for _ in range(_count(stream))]
     entries = [(read(first, stream), _read_flagged(type_.children[1], stream)) for _ in range(_count(stream))]
-    return dict(entries) if first.name in SCALARS else entries
+    return entries if first.children or len(dict(entries)) < len(entries) else dict(entries)
 
 
 def _read_flagged(type_, stream):

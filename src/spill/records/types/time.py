@@ -1,14 +1,40 @@
 """Dates, times and timestamps."""
 
+import struct
 from datetime import date, datetime, time, timedelta
 from fractions import Fraction
 from typing import Any, ClassVar, Self
 
-from spill.records.layouts import Bounds, Fixed, Layout, ReservedLong
+from spill.records.layouts import Bounds, Fixed, HashRule, Layout, ReservedLong, Struct
 from spill.records.types import iso8601
-from spill.records.types.base import ConvertedType, sql_column
-from spill.records.types.iso8601 import DAY, EPOCH, MILLISECOND
+from spill.records.types.base import ConvertedType, java_type, sql_column
+from spill.records.types.iso8601 import DAY, EPOCH, MILLISECOND, SECOND
 from spill.records.types.sql import without_fraction
+
+
+@java_type
+class Instant(ConvertedType):
+    """Seconds since 1970, and the nanoseconds of that second."""
+
+    name = "instant"
+    why_unhashable = None
+    null = struct.pack(">qi", -(2**63), -(2**31))
+
+    def stored_layout(self) -> Layout:
+        seconds = Fixed(8, bounds=Bounds(-31557014167219200, 31556889864403199, "is past the years of an Instant"))
+        nanoseconds = Fixed(4, bounds=Bounds(0, SECOND - 1, "is not from 0 to 999999999"))
+        return Struct((seconds, nanoseconds), ("seconds", "nanoseconds"), HashRule(weights=(1, 51)))
+
+    def value(self, stored: tuple[int, int]) -> datetime | str:
+        seconds, nanoseconds = stored
+        return iso8601.moment_value(seconds * SECOND + nanoseconds, utc=True)
+
+    def text(self, stored: tuple[int, int]) -> str:
+        seconds, nanoseconds = stored
+        return iso8601.moment_text(seconds * SECOND + nanoseconds, utc=True)
+
+    def stored(self, value: Any) -> tuple[int, int]:
+        return divmod(iso8601.parse_moment(value), SECOND)
 
 
 @sql_column
