@@ -22,9 +22,6 @@ class UnsupportedError(SpillError):
 class MismatchError(SpillError):
     """The stated type or key does not fit the records."""
 
-    # The gate, if it is the key that does not fit.
-    _wrong_key_of: int | None = None
-
 
 class PairingError(SpillError):
     """The checkpoint leaves open which sender feeds which receiver, or contradicts the stated edges."""

@@ -62,8 +62,10 @@ class OperatorStateHandle(NamedTuple):
     stream: StreamHandle
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True)
 class Operator:
+    """Only the parser fills its tables."""
+
     id: str
     name: str
     uid: str

@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections.abc import Callable
+from dataclasses import replace
 
 from spill.errors import SpillError, UnsupportedError
 from spill.flink._offsets import sort_offsets
@@ -81,32 +82,33 @@ class _Parser(StateHandleParser):
         if not 1 <= parallelism <= max_parallelism <= MAX_PARALLELISM:
             cause = f"no operator has parallelism {parallelism} and max parallelism {max_parallelism}"
             raise self.damage(cause, self.at - 2 * I32.size)
-        operator = Operator(identity.hex(), name, uid, parallelism, max_parallelism)
         self.state_stream()  # the coordinator's
         count = self.number(I32, "the count of subtasks")
         if not layout.FULLY_FINISHED <= count <= parallelism:
             raise self.damage(f"{count} subtasks are declared at parallelism {parallelism}", self.at - I32.size)
-        operator.finished = count == layout.FULLY_FINISHED
+        operator = Operator(identity.hex(), name, uid, parallelism, max_parallelism, count == layout.FULLY_FINISHED)
+        has_keyed_state = False
         for _ in range(count):
             index = self.number(I32, "a subtask's index")
             if not -parallelism <= index < parallelism or index in operator.channel_spans:
                 cause = f"subtask {index} comes twice, or not at parallelism {parallelism}"
                 raise self.damage(cause, self.at - I32.size)
             if index >= 0:  # a finished subtask has a negative index, and nothing more
-                self.subtask(operator, index)
-        return operator
+                has_keyed_state |= self.subtask(operator, index)
+        return replace(operator, has_keyed_state=has_keyed_state)
 
-    def subtask(self, operator: Operator, index: int) -> None:
+    def subtask(self, operator: Operator, index: int) -> bool:
+        """Return whether it has keyed state."""
         managed = self.operator_state(index)
         if managed:
             operator.managed_state.append(managed)
         self.operator_state(index)  # the raw state
-        for _ in ("managed", "raw"):
-            operator.has_keyed_state |= self.keyed_state()
+        has_managed_keyed, has_raw_keyed = self.keyed_state(), self.keyed_state()
         start = self.at
         self.channel_handles(operator.inputs, index, is_input=True)
         self.channel_handles(operator.outputs, index, is_input=False)
         operator.channel_spans[index] = start, self.at
+        return has_managed_keyed or has_raw_keyed
 
     def channel_handles(self, by_index: dict[int, Handles], subtask: int, *, is_input: bool) -> None:
         plain, merged = _INPUT_TAGS if is_input else _OUTPUT_TAGS
