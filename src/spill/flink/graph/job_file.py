@@ -16,13 +16,16 @@ _ARGUMENTS = {"from": "sender", "to": "receiver"}
 _MISTAKEN = {"sender": "from", "source": "from", "receiver": "to", "operator": "to", "parallelism": "senders"}
 _NUMBERS = ("partition", "gate", "senders")
 _BARE_LIST = re.compile(r"^[ \t]*key[ \t]*=[ \t]*[0-9]+[ \t]*,", re.IGNORECASE | re.MULTILINE)
+_EDGE_HEADER = re.compile(r"\s*\[\[?\s*edge", re.IGNORECASE)
+# What a chat or a wiki page puts around code.
+_FENCE = re.compile(r"^[ \t]*(```|~~~)\w*[ \t]*$", re.MULTILINE)
 _MOST_BYTES = 1 << 18
 _MOST_FIELDS = 20_000
 _MOST_TYPE_FIELDS = 2000
 _MOST_KEY_FIELDS = 256
-# The parser's time and memory grow with the square of a dotted key's length. A field's path has up to 32 parts.
+# The parser's time and memory grow with the square of a dotted key's length. A field's path has up to 32 steps.
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){33}""")
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -58,25 +61,16 @@ def load_job(path: str | os.PathLike[str]) -> list[Edge]:
 
 
 def parse_job(data: bytes) -> list[Edge]:
-    text = re.sub(r"\r+\n?", "\n", _decode(data))
-    text = re.sub(r"(?m)^[ \t]*(```|~~~)\w*[ \t]*$", "", text)  # the fence of a chat or a wiki page
-    tables = []
-    for name, value in _parse(text).items():
-        if name.lower() not in ("edge", "edges"):
-            hint = "put it under [[edge]]" if name.lower() in _SETTINGS else "did you mean [[edge]]?"
-            raise UsageError(f"{name!r:.80} is not known at the top of the file; {hint}")
-        tables += value if isinstance(value, list) else [value]
-    if not tables:
-        raise UsageError("there is no [[edge]] in it")
-    lines = [n for n, line in enumerate(text.split("\n"), 1) if re.match(r"\s*\[\[?\s*edge", line, re.IGNORECASE)]
-    edges, fields = [], 0
+    text = _FENCE.sub("", re.sub(r"\r+\n?", "\n", _decode(data)))
+    tables = _edge_tables(text)
+    lines = [number for number, line in enumerate(text.split("\n"), 1) if _EDGE_HEADER.match(line)]
+    edges, all_fields = [], 0
     for index, table in enumerate(tables):
         try:
             arguments = _arguments(table)
-            # Each field and each item's type follows one of these, but a decimal's scale is no field.
-            own = sum(map(re.sub(r"\([0-9 ,]*\)", "", arguments.get("type", "")).count, "<,["))
-            fields += own
-            if own > _MOST_TYPE_FIELDS or fields > _MOST_FIELDS:
+            fields = _count_fields(arguments.get("type", ""))
+            all_fields += fields
+            if fields > _MOST_TYPE_FIELDS or all_fields > _MOST_FIELDS:
                 raise UsageError(f"a type has at most {_MOST_TYPE_FIELDS} fields, and all together {_MOST_FIELDS}")
             edges.append(Edge(**arguments))
         except ValueError as error:  # also Python's own, for a number of thousands of digits
@@ -85,8 +79,26 @@ def parse_job(data: bytes) -> list[Edge]:
     return edges
 
 
+def _count_fields(type_text: str) -> int:
+    """Each field and each item's type follows one of these marks, but a decimal's scale is no field."""
+    without_parameters = re.sub(r"\([0-9 ,]*\)", "", type_text)
+    return sum(without_parameters.count(mark) for mark in "<,[")
+
+
+def _edge_tables(text: str) -> list[object]:
+    tables = []
+    for name, value in _parse(text).items():
+        if name.lower() not in ("edge", "edges"):
+            hint = "put it under [[edge]]" if name.lower() in _SETTINGS else "did you mean [[edge]]?"
+            raise UsageError(f"{name!r:.80} is not known at the top of the file; {hint}")
+        tables += value if isinstance(value, list) else [value]
+    if not tables:
+        raise UsageError("there is no [[edge]] in it")
+    return tables
+
+
 def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), "utf-8-sig")
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), "utf-8-sig")
     if encoding == "utf-8-sig" and b"\0" in data[:2]:
         encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
@@ -110,10 +122,15 @@ def _parse(text: str) -> dict[str, Any]:
         except tomllib.TOMLDecodeError:
             return tomllib.loads(plain)
     except (ValueError, RecursionError) as error:
-        hint = '; text needs quotes, as in key = "user"' if "Invalid value" in str(error) else ""
-        hint = "; several fields need brackets, as in key = [2, 1]" if _BARE_LIST.search(text) else hint
-        hint = "; each edge starts with [[edge]], in double brackets" if "Cannot declare" in str(error) else hint
-        raise UsageError(f"it is not TOML: {error}{hint}") from None
+        raise UsageError(f"it is not TOML: {error}{_syntax_hint(text, str(error))}") from None
+
+
+def _syntax_hint(text: str, error: str) -> str:
+    if "Cannot declare" in error:
+        return "; each edge starts with [[edge]], in double brackets"
+    if _BARE_LIST.search(text):
+        return "; several fields need brackets, as in key = [2, 1]"
+    return '; text needs quotes, as in key = "user"' if "Invalid value" in error else ""
 
 
 def _arguments(table: object) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from spill.errors import SpillError
 from spill.operations.rescale.units import UnitPlan, UnitResult, UnitWriter, WorkerTask, split
@@ -17,10 +17,11 @@ from spill.sources.source import Source
 _MOST_UNITS = 64
 
 
-class Workers(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Workers:
     """Who is to run the units, as the caller asked."""
 
-    count_asked: int | None
+    count: int | None
     executor: Executor | None
     scheduler: str | None
 
@@ -31,20 +32,20 @@ class Workers(NamedTuple):
 
     @property
     def single_thread(self) -> bool:
-        return not self.distributed and self.count_asked in (None, 1)
+        return not self.distributed and self.count in (None, 1)
 
     @contextmanager
     def start(self, rescale: Rescale) -> Iterator[tuple[Executor | None, list[range]]]:
         """The executor, or None for this thread, and the units."""
         default_count = min(_MOST_UNITS, max(2, rescale.old))
         if self.executor is not None:
-            yield self.executor, split(rescale.new, self.count_asked or default_count)
+            yield self.executor, split(rescale.new, self.count or default_count)
         elif self.scheduler is not None:
             from spill.operations.rescale.executors import dask_cluster
 
             with dask_cluster(self.scheduler) as (executor, threads):
-                yield executor, split(rescale.new, self.count_asked or threads or default_count)
-        elif (processes := min(self.count_asked or 1, rescale.new)) > 1:
+                yield executor, split(rescale.new, self.count or threads or default_count)
+        elif (processes := min(self.count or 1, rescale.new)) > 1:
             from spill.operations.rescale.executors import local_processes
 
             with local_processes(processes) as executor:
