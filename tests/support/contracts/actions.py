@@ -4,6 +4,7 @@ import json
 import random
 from uuid import UUID
 
+import numpy as np
 import pytest
 
 from spill import Gate, StoreError, UsageError
@@ -43,6 +44,12 @@ class ActionLogContract:
         assert [log.run(1, n, "e", "a", lambda _, r=result: r) for n, result in enumerate(results)] == results
         for again in (log, ActionLog(open_store(), "long", [marker]), ActionLog(open_store(), "long")):
             assert [again.run(1, n, "e", "a", never) for n in range(len(results))] == results
+
+    def test_a_store_takes_numpy_integers(self, open_store):
+        store = open_store()
+        partition, offset = map(np.int8, store.append(b"key", b"value"))
+        assert list(store.read(partition, offset, offset + 1)) == [(offset, b"key", b"value")]
+        store.trim(partition, offset + 1)
 
     def test_each_part_of_the_identity_counts_whatever_separators_it_holds(self, open_store):
         steps = [

@@ -7,10 +7,11 @@ import json
 import random
 from typing import Protocol
 
+import numpy as np
 import pytest
 
 from spill import StoreError, UsageError
-from spill.recovery import Undo
+from spill.recovery import Bucket, Undo
 
 
 class Table(Protocol):
@@ -68,6 +69,18 @@ def busy(table, seed, count=25, **more):
 
 
 class UndoContract:
+    def test_a_store_takes_numpy_integers(self, make_table):
+        table = make_table()
+        table.store.overwrite(row(np.int64(1), np.int16(7)))
+        table.store.flush()
+        assert content(table) == [row(1, 7)]
+        buckets = [Bucket(None, np.int8(number)) for number in range(4)]
+        (bucket,) = (bucket for bucket in buckets if table.store.offsets(bucket)[1])
+        assert table.store.poll(bucket, np.int8(0), 10)[0].offset == 0
+        table.store.delete({"id": np.int8(1)}, None)
+        table.store.flush()
+        assert content(table) == []
+
     @pytest.fixture
     def table(self, make_table):
         return make_table()
