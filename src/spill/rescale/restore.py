@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 from spill.files.disk import StrPath
 from spill.files.locations import require_outside
@@ -90,67 +90,62 @@ class SequentialChannelStateReader:
             for gate in operator_input.gates.values():
                 if gate.doubt:
                     log.warning("%s", gate.doubt.text)
-            specs = routing_specs(operator_input, rescale)
-            channels = operator_input.channels
-            if not channels.select(inherited_channels(specs, rescale, range(subtask, subtask + 1))):
+            restore = _Restore(operator_input.channels, routing_specs(operator_input, rescale), rescale, subtask)
+            if not restore.has_data():
                 return None
-            write = _write_filtered if _is_rescaled(specs, rescale) else _write_verbatim
             with advice_on_wrong_key(operator_input):
-                state = write(channels, specs, rescale, subtask, directory, options)
+                state = restore.write(directory, options)
         if state.files:
             return state
         state.discard()
         return None
 
 
-def _is_rescaled(specs: Mapping[int, GateSpec], rescale: Rescale) -> bool:
-    senders = [spec.senders for spec in specs.values() if spec.senders]
-    return rescale.old != rescale.new or any(old != new for old, new in senders)
+class _Restore(NamedTuple):
+    channels: CheckpointTable
+    specs: Mapping[int, GateSpec]
+    rescale: Rescale
+    subtask: int
 
+    def has_data(self) -> bool:
+        own = inherited_channels(self.specs, self.rescale, range(self.subtask, self.subtask + 1))
+        return bool(self.channels.select(own))
 
-def _write_filtered(
-    channels: CheckpointTable,
-    specs: Mapping[int, GateSpec],
-    rescale: Rescale,
-    subtask: int,
-    directory: StrPath,
-    options: Options,
-) -> FetchedChannelState:
-    with SpillingWithFilteringHandler(
-        directory,
-        ChannelStateFilteringHandler(as_gates(specs), rescale, subtask),
-        checkpoint_id=channels.checkpoint.metadata.checkpoint_id,
-        operator=channels.operator.id,
-        **options,
-    ) as handler:
-        feed(handler, channels)
-        return handler.finish()
+    def write(self, directory: StrPath, options: Options) -> FetchedChannelState:
+        senders = [spec.senders for spec in self.specs.values() if spec.senders]
+        if self.rescale.old != self.rescale.new or any(old != new for old, new in senders):
+            return self._write_filtered(directory, options)
+        return self._write_verbatim(directory, options)
 
+    def _write_filtered(self, directory: StrPath, options: Options) -> FetchedChannelState:
+        with SpillingWithFilteringHandler(
+            directory,
+            ChannelStateFilteringHandler(as_gates(self.specs), self.rescale, self.subtask),
+            checkpoint_id=self.channels.checkpoint.metadata.checkpoint_id,
+            operator=self.channels.operator.id,
+            **options,
+        ) as handler:
+            feed(handler, self.channels)
+            return handler.finish()
 
-def _write_verbatim(
-    channels: CheckpointTable,
-    specs: Mapping[int, GateSpec],
-    rescale: Rescale,
-    subtask: int,
-    directory: StrPath,
-    options: Options,
-) -> FetchedChannelState:
-    routing = Routing(dict(specs), rescale)
+    def _write_verbatim(self, directory: StrPath, options: Options) -> FetchedChannelState:
+        """The types and keys are checked all the same."""
+        routing = Routing(dict(self.specs), self.rescale)
 
-    def open_checker(channel: Channel) -> ElementStream:
-        return routing.lane(ChannelInfo(*channel), subtask)
+        def open_checker(channel: Channel) -> ElementStream:
+            return routing.lane(ChannelInfo(*channel), self.subtask)
 
-    with SpillingNoFilteringHandler(
-        directory,
-        gates=as_gates(specs),
-        subtask=subtask,
-        parallelism=rescale.new,
-        max_parallelism=rescale.max_parallelism,
-        checkpoint_id=channels.checkpoint.metadata.checkpoint_id,
-        operator=channels.operator.id,
-        **options,
-    ) as handler:
-        for bundle in channels.bundles(lambda old_subtask, _: old_subtask == subtask):
-            for _ in feed_bundle(bundle, open_checker, copy_to=handler.recover):
-                pass
-        return handler.finish()
+        with SpillingNoFilteringHandler(
+            directory,
+            gates=as_gates(self.specs),
+            subtask=self.subtask,
+            parallelism=self.rescale.new,
+            max_parallelism=self.rescale.max_parallelism,
+            checkpoint_id=self.channels.checkpoint.metadata.checkpoint_id,
+            operator=self.channels.operator.id,
+            **options,
+        ) as handler:
+            for bundle in self.channels.bundles(lambda old_subtask, _: old_subtask == self.subtask):
+                for _ in feed_bundle(bundle, open_checker, copy_to=handler.recover):
+                    pass
+            return handler.finish()
