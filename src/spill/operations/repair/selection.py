@@ -171,7 +171,8 @@ class ChannelMatcher:
                 self._decoder = self._open_decoder()
             matched += [request for record in self._decoded for request, test in self._searches if test(record)]
             self._decoded.clear()
-        self._outcome.matched.update(matched)
+        if matched:
+            self._outcome.matched.update(matched)
         return bool(matched)
 
     def _pass_over(self, element: bytes, misfit: ElementError) -> None:
