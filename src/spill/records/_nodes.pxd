@@ -1,5 +1,6 @@
 from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp
 
 from spill.runtime._machine cimport load_be16, load_be32, load_be64
 
@@ -82,3 +83,7 @@ cdef inline uint64_t load_number(const uint8_t* at, int width) noexcept nogil:
 cdef inline int64_t sign_extended(uint64_t bits, int width) noexcept nogil:
     cdef int spare = 64 - 8 * width
     return <int64_t>(bits << spare) >> spare
+
+
+cdef inline bint is_sentinel(const Node* node, const uint8_t* at, const uint8_t* end) noexcept nogil:
+    return node.width <= end - at and memcmp(at, node.null, node.width) == 0

@@ -7,7 +7,6 @@ pass over the nodes. Every other kernel reads the value without bounds checks, a
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcmp
 
 from spill.records._hashes cimport binary_row_hash, bytes_hash, number_hash, projected_row_hash
 from spill.records._nodes cimport (
@@ -18,6 +17,7 @@ from spill.records._nodes cimport (
     Kind,
     Node,
     Program,
+    is_sentinel,
     load_number,
     sign_extended,
 )
@@ -40,6 +40,9 @@ from spill.runtime._machine cimport load_be16, load_be32, load_le64
 MAX_KEY_FIELDS = KEY_SLOTS
 
 cdef const char* TOO_SHORT = b"needs more bytes than remain"
+cdef const char* NO_FLAG = b"has a flag byte that is neither 0 nor 1"
+cdef const char* NO_STRING = b"is no string, or a longer one than the bytes that remain"
+cdef const char* TOO_MANY = b"declares more than the bytes that remain"
 cdef const char* SUBCLASS = b"is marked as a subclass, whose fields only its own serializer knows"
 # The node has its own words for this.
 cdef const char* OUT_OF_BOUNDS = b"is out of bounds"
@@ -60,47 +63,66 @@ cdef const uint8_t* check_nodes(
     `mask` is that of the row around the nodes.
     """
     cdef Kind kind
-    cdef bint enters
     while node < stop:
-        kind = node.kind
-        enters = True
+        # Most fields stand behind one of these two, so they take no step of their own.
+        if node.kind == Kind.MASK_BIT:
+            if mask_says_null(mask, node.arity):
+                node += node.span
+                continue
+            node += 1
+        if node.kind == Kind.FLAG:
+            if at == end or at[0] > 1:
+                return fail(walk, node, TOO_SHORT if at == end else NO_FLAG)
+            at += 1
+            if (at - 1)[0] == node.null[0]:
+                node += node.span
+                continue
+            node += 1
+
+        if node.skip >= 0:
+            if node.skip > end - at:
+                return fail(walk, node, TOO_SHORT)
+            at += node.skip
+            node += node.span
+            continue
         if node.slot >= 0:
             walk.found[node.slot] = at
-        if node.skip >= 0:
-            at = at + node.skip if node.skip <= end - at else fail(walk, node, TOO_SHORT)
-            enters = False
-        elif kind == Kind.STRUCT:
-            walk.hash += node.bias
-        elif kind == Kind.MASK_BIT:
-            enters = not mask_says_null(mask, node.arity)
-        elif kind == Kind.UNREAD:
-            at = end
-        elif at == end:
-            return fail(walk, node, TOO_SHORT)
-        elif kind == Kind.FLAG:
-            enters = at[0] != node.null[0]
-            at = at + 1 if at[0] <= 1 else fail(walk, node, b"has a flag byte that is neither 0 nor 1")
-        elif kind == Kind.JAVA_STRING:
+        kind = node.kind
+        if kind == Kind.JAVA_STRING:
             at = check_java_string(walk, node, at, end)
+            node += 1
         elif kind == Kind.FIXED:
             at = check_fixed(walk, node, at, end)
+            node += 1
+        elif kind == Kind.STRUCT:
+            walk.hash += node.bias
+            node += 1
         elif kind == Kind.CLASS_TAG:
-            enters = at[0] != NULL_POJO
-            at = check_class_tag(walk, node, at, end)
+            if at < end and at[0] == DECLARED_CLASS:
+                at += 1
+                node += 1
+            else:
+                at = check_other_class_tag(walk, node, at, end)
+                node += node.span
         elif kind == Kind.SENTINEL:
-            enters = node.width > end - at or memcmp(at, node.null, node.width) != 0
-            at += 0 if enters else node.width
+            if is_sentinel(node, at, end):
+                at += node.width
+                node += node.span
+            else:
+                node += 1
         elif kind == Kind.MASKED_STRUCT:
             at = check_masked_struct(walk, node, at, end)
-            enters = False
+            node += node.span
         elif kind == Kind.COUNTED or kind == Kind.REPEATED or kind == Kind.BINARY_ROW:
             at = check_counted(walk, node, at, end)
-            enters = False
-        else:
+            node += node.span
+        elif kind == Kind.UNREAD:
+            at = end
+            node += 1
+        elif kind != Kind.FLAG:  # the second of two flags is the next step
             return fail(walk, node, b"is of a kind that has no place outside a binary row")
         if at == NULL:
             return NULL
-        node += 1 if enters else node.span
     return at
 
 
@@ -126,16 +148,18 @@ cdef inline const uint8_t* check_java_string(
     cdef uint32_t code = 0
     cdef const uint8_t* after = check_string(at, end, &code if node.factor else NULL)
     if after == NULL:
-        return fail(walk, node, b"is no string, or a longer one than the bytes that remain")
+        return fail(walk, node, TOO_SHORT if at == end else NO_STRING)
     if at[0]:  # not null
         walk.hash += node.factor * code + node.bias
     return after
 
 
-cdef inline const uint8_t* check_class_tag(
+cdef const uint8_t* check_other_class_tag(
     Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end
 ) noexcept nogil:
-    if at[0] == DECLARED_CLASS or at[0] == NULL_POJO:
+    if at == end:
+        return fail(walk, node, TOO_SHORT)
+    if at[0] == NULL_POJO:
         return at + 1
     if starts_subclass(at, end):
         return fail(walk, node, SUBCLASS)
@@ -175,7 +199,7 @@ cdef const uint8_t* check_counted(Walk* walk, const Node* node, const uint8_t* a
     """Each thing that is counted takes at least one byte."""
     cdef Py_ssize_t count, _
     if end - at < COUNT_SIZE or load_be32(at) > end - at - COUNT_SIZE:
-        return fail(walk, node, b"declares more than the bytes that remain")
+        return fail(walk, node, TOO_SHORT if at == end else TOO_MANY)
     count = load_be32(at)
     at += COUNT_SIZE
     if node.kind == Kind.REPEATED:

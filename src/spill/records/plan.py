@@ -138,9 +138,9 @@ def _node(layout: Layout, path: str) -> Node:
             return Node(Kind.RESERVED_LONG, path, format=Format.TUPLE, width=8, bounds=numbers)
         case layouts.Converted(inner, converter):
             node = _node(inner, path)
-            if node.converter:
+            if _unguarded(node).converter:
                 raise _cannot("convert one value twice", path)
-            node.converter = converter
+            _unguarded(node).converter = converter
             return node
         case _:
             assert_never(layout)
@@ -158,11 +158,17 @@ def _masked(node: Node, index: int) -> Node:
     return node if node.kind == Kind.UNREAD else Node(Kind.MASK_BIT, node.path, [node], arity=index)
 
 
-def _node_at(node: Node, path: FieldPath) -> Node:
-    """The field's own node, behind whatever says that it is not null."""
-    while node.kind in _GUARDS and not node.converter:
+def _unguarded(node: Node) -> Node:
+    """The value's own node, behind whatever says that it is not null."""
+    while node.kind in _GUARDS:
         node = node.children[0]
-    return _node_at(node.children[path[0]], path[1:]) if path else node
+    return node
+
+
+def _node_at(node: Node, path: FieldPath) -> Node:
+    for index in path:
+        node = _unguarded(node).children[index]
+    return _unguarded(node)
 
 
 def _weigh_fields(nodes: list[Node], rule: HashRule, factor: int) -> None:
@@ -175,8 +181,7 @@ def _weigh(node: Node, factor: int, presence: int) -> None:
 
     Each rule is a sum, so the rules of all the structs around a field come to one factor for that field.
     """
-    while node.kind in _GUARDS:
-        node = node.children[0]
+    node = _unguarded(node)
     start = 0
     if node.hash:
         start = node.hash.start

@@ -85,7 +85,7 @@ cdef class Columns(ObjectForm):
             self.enter(0)
         feed_value(self, &self.plan.program, value_of(at), at + size)
         for column in self.object_columns:
-            column.append(self.stack.pop())
+            column.append(self.take())
         self.rows += 1
         self.size += size
         if self.rows == self.most_rows or self.size >= self.most_bytes:

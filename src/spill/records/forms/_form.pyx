@@ -4,9 +4,8 @@ A form is what a value can become. It derives from `Form`, and needs to know not
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcmp
 
-from spill.records._nodes cimport NULL_POJO, Format, Kind, Node, Program, load_number
+from spill.records._nodes cimport NULL_POJO, Format, Kind, Node, Program, is_sentinel, load_number
 from spill.records._plan cimport Walk
 from spill.records._rows cimport (
     COUNT_SIZE,
@@ -97,62 +96,65 @@ cdef inline const uint8_t* feed(
     Form form, const Node* node, const uint8_t* mask, const uint8_t* at, const uint8_t* end
 ) except NULL:
     """Return the end of the node's bytes. `mask` is that of the row around it."""
-    if node.converter == NULL:
-        return feed_stored(form, node, mask, at, end)
-    at = feed_stored(form.before_conversion(), node, mask, at, end)
+    cdef bint is_null = False
+    while not is_null:
+        if node.kind == Kind.MASK_BIT:
+            is_null = mask_says_null(mask, node.arity)
+        elif node.kind == Kind.FLAG:
+            is_null = at[0] == node.null[0]
+            at += 1
+        elif node.kind == Kind.CLASS_TAG:
+            is_null = at[0] == NULL_POJO
+            at += 1
+        elif node.kind == Kind.SENTINEL:
+            is_null = is_sentinel(node, at, end)
+            at += node.width if is_null else 0
+        elif node.converter == NULL:
+            return feed_stored(form, node, at, end)
+        else:
+            return feed_converted(form, node, at, end)
+        node += 1
+    form.null()
+    return at
+
+
+cdef const uint8_t* feed_converted(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:
+    at = feed_stored(form.before_conversion(), node, at, end)
     form.convert(<object>node.converter)
     return at
 
 
-cdef const uint8_t* feed_stored(
-    Form form, const Node* node, const uint8_t* mask, const uint8_t* at, const uint8_t* end
-) except NULL:
+cdef inline const uint8_t* feed_stored(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:
     cdef Kind kind = node.kind
     cdef Py_ssize_t count
-    cdef bint is_null
     if kind == Kind.FIXED:
         if node.format == Format.BYTES:
             form.data(node, at, node.width)
         else:
             form.number(node, load_number(at, node.width))
         return at + node.width
-    elif kind == Kind.JAVA_STRING:
+    if kind == Kind.JAVA_STRING:
         count = next_varint(&at)
         if count:
             return form.java_string(at, count - 1)
-        is_null = True
-    elif kind == Kind.STRUCT:
+        form.null()
+        return at
+    if kind == Kind.STRUCT:
         return feed_fields(form, node, NULL, at, end)
-    elif kind == Kind.MASKED_STRUCT:
+    if kind == Kind.MASKED_STRUCT:
         return feed_fields(form, node, at, at + mask_size(node.arity), end)
-    elif kind == Kind.REPEATED:
+    if kind == Kind.REPEATED:
         return feed_items(form, node, load_be32(at), at + COUNT_SIZE, end)
-    elif kind == Kind.COUNTED:
+    if kind == Kind.COUNTED:
         form.data(node, at + COUNT_SIZE, load_be32(at))
         return at + COUNT_SIZE + load_be32(at)
-    elif kind == Kind.BINARY_ROW:
+    if kind == Kind.BINARY_ROW:
         feed_columns(form, node, at + COUNT_SIZE)
         return at + COUNT_SIZE + load_be32(at)
-    elif kind == Kind.UNREAD:
+    if kind == Kind.UNREAD:
         form.data(node, at, end - at)
         return end
-    elif kind == Kind.MASK_BIT:
-        is_null = mask_says_null(mask, node.arity)
-    elif kind == Kind.FLAG:
-        is_null = at[0] == node.null[0]
-        at += 1
-    elif kind == Kind.CLASS_TAG:
-        is_null = at[0] == NULL_POJO
-        at += 1
-    elif kind == Kind.SENTINEL:
-        is_null = node.width <= end - at and memcmp(at, node.null, node.width) == 0
-        at += node.width if is_null else 0
-    else:
-        raise NotImplementedError(f"kind {<int>kind} has no place outside a binary row")
-    if not is_null:
-        return feed(form, node + 1, NULL, at, end)
-    form.null()
-    return at
+    raise NotImplementedError(f"kind {<int>kind} has no place outside a binary row")
 
 
 cdef const uint8_t* feed_fields(

@@ -1,6 +1,8 @@
 """Checked values as Python objects."""
 
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
+from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
+from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeASCII, PyUnicode_DecodeUTF8, PyUnicode_DecodeUTF16
 from libc.stdint cimport INT64_MIN, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
@@ -24,37 +26,55 @@ ROW_KINDS = ("insert", "update_before", "update_after", "delete")
 
 
 cdef class ObjectForm(Form):
-    """Each value goes on the stack, and a struct or a list takes its items off again. `take` gives the last."""
+    """Each value goes on the stack, and a struct or a list takes its items off again. `take` gives the last.
 
-    def __cinit__(self):
-        self.stack = []
+    A Python list as the stack would be resized for nearly every record.
+    """
+
+    def __dealloc__(self):
+        cdef Py_ssize_t index
+        for index in range(self.depth):
+            Py_DECREF(<object>self.stack[index])
+        PyMem_Free(self.stack)
+
+    cdef int push(self, object value) except -1:
+        cdef PyObject** grown
+        if self.depth == self.capacity:
+            grown = <PyObject**>PyMem_Realloc(self.stack, (2 * self.capacity + 8) * sizeof(PyObject*))
+            if not grown:
+                raise MemoryError
+            self.stack, self.capacity = grown, 2 * self.capacity + 8
+        Py_INCREF(value)
+        self.stack[self.depth] = <PyObject*>value
+        self.depth += 1
+        return 0
 
     cdef object take(self):
-        return self.stack.pop()
+        if not self.depth:
+            raise IndexError("the form holds no value")
+        self.depth -= 1
+        value = <object>self.stack[self.depth]
+        Py_DECREF(value)
+        return value
 
     cdef int null(self) except -1:
-        self.stack.append(None)
-        return 0
+        return self.push(None)
 
     cdef int number(self, const Node* node, uint64_t bits) except -1:
         if node.format == Format.INTEGER:
-            self.stack.append(sign_extended(bits, node.width))
-        elif node.format == Format.REAL:
-            self.stack.append(as_real(bits, node.width))
-        elif node.format == Format.BOOLEAN:
-            self.stack.append(bits != 0)
-        elif node.format == Format.CHAR:
-            self.stack.append(chr(<uint16_t>bits))
-        else:
-            raise NotImplementedError(f"format {<int>node.format} is no number's")
-        return 0
+            return self.push(sign_extended(bits, node.width))
+        if node.format == Format.REAL:
+            return self.push(as_real(bits, node.width))
+        if node.format == Format.BOOLEAN:
+            return self.push(bits != 0)
+        if node.format == Format.CHAR:
+            return self.push(chr(<uint16_t>bits))
+        raise NotImplementedError(f"format {<int>node.format} is no number's")
 
     cdef int data(self, const Node* node, const uint8_t* at, Py_ssize_t size) except -1:
         if node.format == Format.TEXT:
-            self.stack.append(PyUnicode_DecodeUTF8(<char*>at, size, "replace"))
-        else:
-            self.stack.append(at[:size])
-        return 0
+            return self.push(PyUnicode_DecodeUTF8(<char*>at, size, "replace"))
+        return self.push(at[:size])
 
     cdef const uint8_t* java_string(self, const uint8_t* at, Py_ssize_t units) except NULL:
         cdef Py_ssize_t index
@@ -64,7 +84,7 @@ cdef class ObjectForm(Form):
         for index in range(units):
             seen |= at[index]
         if seen < 0x80:
-            self.stack.append(PyUnicode_DecodeASCII(<const char*>at, units, NULL))
+            self.push(PyUnicode_DecodeASCII(<const char*>at, units, NULL))
             return at + units
         cdef uint8_t* utf16 = <uint8_t*>PyMem_Malloc(2 * units)
         if not utf16:
@@ -74,37 +94,35 @@ cdef class ObjectForm(Form):
                 unit = next_varint(&at)
                 utf16[2 * index] = unit & 0xFF
                 utf16[2 * index + 1] = unit >> 8
-            self.stack.append(PyUnicode_DecodeUTF16(<char*>utf16, 2 * units, "surrogatepass", &little_endian))
+            self.push(PyUnicode_DecodeUTF16(<char*>utf16, 2 * units, "surrogatepass", &little_endian))
         finally:
             PyMem_Free(utf16)
         return at
 
     cdef int close(self, const Node* node, Py_ssize_t count) except -1:
-        cdef list items = [None] * count
         cdef Py_ssize_t index
-        for index in reversed(range(count)):
-            items[index] = self.stack.pop()
+        cdef tuple items = PyTuple_New(count)
+        self.depth -= count
+        for index in range(count):  # the tuple takes the stack's references over
+            PyTuple_SET_ITEM(items, index, <object>self.stack[self.depth + index])
         if node.format == Format.TUPLE:
-            self.stack.append(tuple(items))
-        elif node.format == Format.LIST:
-            self.stack.append(items)
-        elif node.format == Format.DICT:
-            self.stack.append(dict(zip(<tuple>node.labels, items)))
-        elif node.format == Format.MAPPING:
+            return self.push(items)
+        if node.format == Format.LIST:
+            return self.push(list(items))
+        if node.format == Format.DICT:
+            return self.push({(<tuple>node.labels)[index]: items[index] for index in range(count)})
+        if node.format == Format.MAPPING:
             mapping = dict(items)
             # Java tells apart some keys that Python merges: 0.0 and -0.0, and arrays of equal bytes.
-            self.stack.append(mapping if len(mapping) == count else items)
-        else:
-            raise NotImplementedError(f"format {<int>node.format} has no items")
-        return 0
+            return self.push(mapping if len(mapping) == count else list(items))
+        raise NotImplementedError(f"format {<int>node.format} has no items")
 
     cdef Form before_conversion(self):
         return self
 
     cdef int convert(self, object converter) except -1:
-        stored = self.stack.pop()
-        self.stack.append(None if stored is None else converter.value(stored))
-        return 0
+        stored = self.take()
+        return self.push(None if stored is None else converter.value(stored))
 
 
 def decode(Plan plan not None, bytes value not None):

@@ -5,7 +5,6 @@ from cpython.conversion cimport Py_DTSF_ADD_DOT_0, PyOS_double_to_string, PyOS_s
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
 from libc.math cimport fabs, frexp, isinf, isnan, ldexp, nearbyint, signbit
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy, strlen
 
 cdef const char* DIGITS = b"0123456789abcdef"
 cdef const char* BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -63,24 +62,13 @@ cdef class Text:
         self.size = 0
         return text
 
-    cdef uint8_t* room(self, Py_ssize_t most) except NULL:
-        """Where the next `most` bytes may go. The caller adds what it wrote to `size`."""
-        cdef uint8_t* grown
-        if most >= self.capacity - self.size:
-            grown = <uint8_t*>PyMem_Realloc(self.data, self.size + self.size // 2 + most + 4096)
-            if not grown:
-                raise MemoryError
-            self.data = grown
-            self.capacity = self.size + self.size // 2 + most + 4096
-        return self.data + self.size
-
-    cdef int raw(self, const char* data, Py_ssize_t size) except -1:
-        memcpy(self.room(size), data, size)
-        self.size += size
+    cdef int grow(self, Py_ssize_t most) except -1:
+        cdef Py_ssize_t capacity = self.size + self.size // 2 + most + 4096
+        cdef uint8_t* grown = <uint8_t*>PyMem_Realloc(self.data, capacity)
+        if not grown:
+            raise MemoryError
+        self.data, self.capacity = grown, capacity
         return 0
-
-    cdef int literal(self, const char* text) except -1:
-        return self.raw(text, strlen(text))
 
     cdef int integer(self, int64_t value) except -1:
         cdef char digits[20]
