@@ -6,18 +6,18 @@ The command turns those into its flags.
 
 import json
 from operator import index
-from typing import SupportsIndex
+from typing import Any
 
 from spill.errors import UsageError
 
 
-def as_integer(value: object) -> int | None:
+def as_integer(value: Any) -> int | None:
     """The value as a plain `int` if it is any kind of integer, such as NumPy's. A boolean is none."""
-    if isinstance(value, bool) or not isinstance(value, SupportsIndex):
+    if isinstance(value, bool):
         return None
     try:
         return index(value)
-    except TypeError:  # a NumPy array has the method, whatever it holds
+    except TypeError:
         return None
 
 

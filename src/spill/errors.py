@@ -6,7 +6,11 @@ from typing import Any
 
 
 class SpillError(Exception):
-    """The base of all errors of this package. One from `Decoder.feed` has the sound `records` before its cause."""
+    """The base of all errors of this package.
+
+    Attributes:
+        records: In an error from `Decoder.feed`, the sound records that came before its cause. Otherwise empty.
+    """
 
     records: Sequence[Any] = ()
 
@@ -48,7 +52,13 @@ class StoreError(SpillError):
 
 
 class CorruptionError(SpillError):
-    """Damaged bytes. `file` is None for bytes that came from the caller's own buffers."""
+    """Damaged bytes. The arguments are also its attributes.
+
+    Args:
+        file: The damaged file, or None for bytes that came from the caller's own buffers.
+        offset: Where the damage is: in the file, or without one, in the channel.
+        cause: What was expected there, and what was found.
+    """
 
     def __init__(self, file: str | os.PathLike[str] | None, offset: int, cause: str) -> None:
         self.file = None if file is None else os.fspath(file)

@@ -89,7 +89,7 @@ def through_kernels(gate, data, cut):
         LineStream(Text(), plan, b"{", b"at", True, True, (), readable_text),
         LineStream(Text(), plan, b"{", None, False, False, (b"a",), readable_text),
         LineStream(Text(), None, b"{", None, False, True, (), readable_text),
-        ColumnStream(batch_builder(0, spec, 3, len), 0),
+        ColumnStream(batch_builder(0, spec.value_type, plan, 3, len), 0),
     ):
         with suppress(ElementError):
             for piece in pieces:

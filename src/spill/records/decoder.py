@@ -3,6 +3,7 @@
 from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from spill.arguments import as_integer
 from spill.errors import ElementError, SpillError, UsageError
 from spill.records._elements import ElementStream
 from spill.records.forms._objects import ValueStream
@@ -20,6 +21,16 @@ _CHECKED_SIZE = 9
 
 
 class Record(NamedTuple):
+    """One decoded record.
+
+    Attributes:
+        gate: The number of its gate.
+        channel: The number of its channel, which is that of the sending subtask.
+        timestamp: Its time in milliseconds, or None if it has none.
+        value: Its value, as `docs/types.md` gives it for the gate's type.
+        row_kind: `"insert"`, or for a row also `"update_before"`, `"update_after"` or `"delete"`.
+    """
+
     gate: int
     channel: int
     timestamp: int | None
@@ -28,12 +39,28 @@ class Record(NamedTuple):
 
 
 class Watermark(NamedTuple):
+    """A sender's word that its channel's event time has reached `timestamp`.
+
+    Attributes:
+        gate: The number of its gate.
+        channel: The number of its channel.
+        timestamp: The time in milliseconds.
+    """
+
     gate: int
     channel: int
     timestamp: int
 
 
 class WatermarkStatus(NamedTuple):
+    """A sender's word that its channel has gone idle, or is active again.
+
+    Attributes:
+        gate: The number of its gate.
+        channel: The number of its channel.
+        idle: Whether the receiver is to stop waiting for this channel's watermarks.
+    """
+
     gate: int
     channel: int
     idle: bool
@@ -102,9 +129,13 @@ class _Joiner:
 
 
 class Decoder:
-    """Joins each channel's records across buffers. With `watermarks`, those and statuses come along in order.
+    """Turns buffers back into records, and joins those that are cut across buffers.
 
     Threads may share it, if each channel is fed by one at a time.
+
+    Args:
+        gates: The gates, as a list or by number.
+        watermarks: Also give each `Watermark` and `WatermarkStatus`, in its place among the records.
     """
 
     def __init__(self, gates: Gates, *, watermarks: bool = False) -> None:
@@ -119,6 +150,10 @@ class Decoder:
 
         A `SpillError` ends the channel, and has the sound records before it in `records`. A feed that is
         interrupted takes nothing: repeat it.
+
+        Args:
+            channel: The (gate, channel) that the buffer came from.
+            data: The channel's next bytes. The decoder keeps no reference to a buffer that could change.
         """
         joiner = self._joiner(channel)
         buffer = data if type(data) is bytes else joiner.copy_of(data)
@@ -138,6 +173,7 @@ class Decoder:
         gate, number = channel
         if joiner := self._joiners.get((gate, number)):
             return joiner
+        gate, number = _plain(gate), _plain(number)
         if gate not in self._gates:
             raise UsageError(f"the type of gate {gate} is not known: give it in `gates`")
         return self._joiners.setdefault((gate, number), _Joiner(self._gates[gate], (gate, number), self._watermarks))
@@ -154,3 +190,9 @@ class Decoder:
         """Raise if a channel has failed, lacks a buffer, or has stopped inside a record."""
         for joiner in self._joiners.copy().values():
             joiner.end()
+
+
+def _plain(number: Any) -> Any:
+    """A channel's number only labels its records, so it is not refused. NumPy's integers become Python's."""
+    plain = as_integer(number)
+    return number if plain is None else plain

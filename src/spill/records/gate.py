@@ -1,3 +1,5 @@
+"""`Gate`, and the checks of what users say about one."""
+
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -16,15 +18,26 @@ PARTITIONERS = ("hash", "rebalance", "global")
 _PARTITIONER_ALIASES = {"keyby": "hash", "key_by": "hash", "shuffle": "rebalance"}
 _TIMED = struct.Struct(">iBq")
 _UNTIMED = struct.Struct(">iB")
+_STATUS = struct.Struct(">iBi")
+_TIMED_RECORD, _RECORD, _WATERMARK, _WATERMARK_STATUS = 0, 1, 2, 4
+_TAG_SIZE, _TIMESTAMP_SIZE, _STATUS_SIZE = 1, 8, 4
+_ACTIVE, _IDLE = 0, -1
 
 
 class Gate:
     """One input of an operator: the type of its records, and how they are spread over subtasks.
 
-    `key` is a field's index or name, several of them, or a function from a value to a key of `key_type`.
-    `key_as` hashes the key as a "row" or a "tuple" of its fields. An engine that hashes in its own way gives
-    `key_group`, a function from a value to its key group, instead of a key. `senders` is the (old, new)
-    parallelism of the sending operator.
+    A gate is immutable. Threads may share it, and it can be pickled if its functions can.
+
+    Args:
+        type: The records' type, such as `"tuple<long,string>"`. `docs/types.md` has the language.
+        key: A field's index or name, several of them, or a function from a value to its key. Only routing needs it.
+        key_as: `"row"` or `"tuple"`, to hash the key as that wrapper around its fields.
+        key_type: The type of what a key function returns, which decides its hash.
+        key_group: For an engine that hashes in its own way: a function from a value to its key group, given
+            instead of a key.
+        partitioner: How the senders choose a subtask: `"hash"`, `"rebalance"` or `"global"`.
+        senders: The sending operator's parallelism, as (old, new), if that changes too.
     """
 
     def __init__(
@@ -79,40 +92,72 @@ class Gate:
 
     @property
     def key_as(self) -> str | None:
+        """The wrapper that the key is hashed as, if one was stated."""
         return self._spec.key_as
 
     @property
     def partitioner(self) -> str:
+        """The partitioner in its standard spelling."""
         return self._spec.partitioner
 
     @property
     def senders(self) -> tuple[int, int] | None:
+        """The sending operator's (old, new) parallelism, if that was stated."""
         return self._spec.senders
 
     def encode(self, value: Any, timestamp: int | None = None, *, row_kind: str = "insert") -> bytes:
-        """One record with its length, ready to be put in a buffer."""
+        """One record with its length field, ready to be put in a buffer.
+
+        Args:
+            value: A value of the gate's type. One that does not fit raises `UsageError`, and is never rounded.
+            timestamp: The record's time in milliseconds, if it has one.
+            row_kind: For a row or an SQL row: `"insert"`, `"update_before"`, `"update_after"` or `"delete"`.
+        """
         body = self._spec.encode_value(value, row_kind)
-        length = len(body) + (1 if timestamp is None else 9)
+        length = len(body) + (_TAG_SIZE if timestamp is None else _TAG_SIZE + _TIMESTAMP_SIZE)
         if length > MAX_ELEMENT_SIZE:
             raise UsageError(f"the record has {length} bytes; the limit is {MAX_ELEMENT_SIZE}")
-        return (_UNTIMED.pack(length, 1) if timestamp is None else _timed(length, 0, timestamp)) + body
+        if timestamp is None:
+            return _UNTIMED.pack(length, _RECORD) + body
+        return _timed(length, _TIMED_RECORD, timestamp) + body
 
     def encode_watermark(self, timestamp: int) -> bytes:
-        return _timed(9, 2, timestamp)
+        """A watermark with its length field.
+
+        Args:
+            timestamp: The watermark's time in milliseconds.
+        """
+        return _timed(_TAG_SIZE + _TIMESTAMP_SIZE, _WATERMARK, timestamp)
 
     def encode_status(self, *, idle: bool) -> bytes:
-        """The element that marks a channel as idle, or as active again."""
-        return struct.pack(">iBi", 5, 4, -1 if idle else 0)
+        """A watermark status with its length field.
+
+        Args:
+            idle: Whether it marks the channel as idle, or as active again.
+        """
+        return _STATUS.pack(_TAG_SIZE + _STATUS_SIZE, _WATERMARK_STATUS, _IDLE if idle else _ACTIVE)
 
     def key_group(self, value: Any, max_parallelism: int = 128) -> int:
-        """The key group of a record's value."""
+        """The key group of a record.
+
+        Args:
+            value: The record's whole value, not only its key.
+            max_parallelism: The operator's count of key groups.
+        """
         max_parallelism = check_parallelism("max_parallelism", max_parallelism)
         if not self._spec.is_keyed:
             raise UsageError(f"{self!r} has no key")
         return self._spec.key_group(value, max_parallelism)
 
     def owner(self, value: Any, parallelism: int, max_parallelism: int = 128) -> int:
-        """The subtask that a record with this value belongs to."""
+        """The subtask that a record belongs to.
+
+        Args:
+            value: The record's whole value, not only its key.
+            parallelism: The operator's count of subtasks.
+            max_parallelism: The operator's count of key groups.
+        """
+        max_parallelism = check_parallelism("max_parallelism", max_parallelism)
         group = self.key_group(value, max_parallelism)
         return owner_of(group, check_parallelism("parallelism", parallelism, max_parallelism), max_parallelism)
 
@@ -153,18 +198,21 @@ def spec_of(gate: Gate | GateSpec) -> GateSpec:
 def gates_by_number(gates: Gates | Mapping[int, GateSpec] | None) -> dict[int, GateSpec]:
     if gates is None:
         return {}
-    refusal = "gates is a list of Gate, or a dict of them by gate number, not {!r:.200}".format
     if not isinstance(gates, Mapping | list | tuple):
-        raise UsageError(refusal(gates))
+        raise _no_gates(gates)
     numbered = {}
     for given, gate in gates.items() if isinstance(gates, Mapping) else enumerate(gates):
         if gate is None:
             continue
         number = as_integer(given)
         if number is None or number < 0 or not isinstance(gate, Gate | GateSpec):
-            raise UsageError(refusal(gates))
+            raise _no_gates(gates)
         numbered[number] = spec_of(gate)
     return numbered
+
+
+def _no_gates(gates: object) -> UsageError:
+    return UsageError(f"gates is a list of Gate, or a dict of them by gate number, not {gates!r:.200}")
 
 
 def parse_partitioner(name: object) -> str:

@@ -61,9 +61,8 @@ def parse_field(root: LogicalType, given: object) -> FieldPath:
 
 
 def _field_index(parent: LogicalType, step: str) -> int:
-    refusal = "{!s:.200} has no field {!r:.80}: {}".format
     if not isinstance(parent, StructType):
-        raise UsageError(refusal(parent, step, "it has no fields"))
+        raise UsageError(f"{parent!s:.200} has no field {step!r:.80}: it has no fields")
     if step in parent.names:
         return parent.names.index(step)
     alike = [index for index, name in enumerate(parent.names) if name.lower() == step.lower()]
@@ -73,7 +72,7 @@ def _field_index(parent: LogicalType, step: str) -> int:
     if number and int(number[1]) < len(parent.fields):
         return parent.written[int(number[1])] if parent.written else int(number[1])
     known = ", ".join(parent.names) or f"0 to {len(parent.fields) - 1}"
-    raise UsageError(refusal(parent, step, f"its fields are {known}"))
+    raise UsageError(f"{parent!s:.200} has no field {step!r:.80}: its fields are {known}")
 
 
 def field_at(root: LogicalType, path: FieldPath) -> LogicalType:

@@ -55,7 +55,8 @@ def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batc
 
     @cache
     def columns_of(number: int) -> Columns:
-        builders.append(batch_builder(number, gate_of(number), batch_size, found.append))
+        gate = gate_of(number)
+        builders.append(batch_builder(number, gate.value_type, gate.plan, batch_size, found.append))
         return builders[-1]
 
     return GuardedGenerator(

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from spill.records._nodes import Format
+from spill.records._plan import Plan
 from spill.records.forms._columns import Columns
 from spill.records.layouts import Fixed
-from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType
 from spill.records.types.structs import StructType
 
@@ -43,11 +43,12 @@ class Batch:
         return len(self.channels)
 
 
-def batch_builder(number: int, gate: GateSpec, batch_size: int, emit: Callable[[Batch], None]) -> Columns:
+def batch_builder(
+    number: int, root: LogicalType, plan: Plan, batch_size: int, emit: Callable[[Batch], None]
+) -> Columns:
     """The form that gathers the records of gate `number`, and gives them to `emit` in batches."""
     import numpy as np
 
-    root = gate.value_type
     struct = root if isinstance(root, StructType) else None
     fields = struct.fields if struct else (root,)
     labels: list[int | str] = list(struct.names if struct and struct.names else range(len(fields)))
@@ -71,7 +72,7 @@ def batch_builder(number: int, gate: GateSpec, batch_size: int, emit: Callable[[
 
     widths = bytes(np.dtype(dtype).itemsize if dtype else 0 for dtype in dtypes)
     most_rows = max(1, min(batch_size, _BATCH_BYTES // (_RECORD_BYTES + _FIELD_BYTES * len(fields))))
-    return Columns(gate.plan, struct is not None, widths, most_rows, _BATCH_BYTES, finish)
+    return Columns(plan, struct is not None, widths, most_rows, _BATCH_BYTES, finish)
 
 
 def _dtype(field: LogicalType) -> str | None:
