@@ -112,6 +112,12 @@ def test_a_java_type_has_its_bytes_forms_and_hash(spelling, value, stored, text,
         assert spec_of(Gate(spelling, "*")).plan.hash_code(bytes.fromhex(stored)) == hash_code
 
 
+@pytest.mark.parametrize("entry", [entry for entry in java_type.values() if getattr(entry, "null", None)])
+def test_a_types_own_null_is_none_in_every_form(entry, scratch):
+    assert Gate(entry.name).encode(None)[5:] == entry.null
+    assert_every_form_has(Gate(f"tuple<{entry.name}>"), None, None, scratch)
+
+
 @pytest.mark.parametrize(("spelling", "value", "text"), SQL_SAMPLES)
 def test_a_column_has_its_forms(spelling, value, text, scratch):
     assert_every_form_has(Gate(f"sql<{spelling}>"), value, text, scratch)
@@ -150,6 +156,15 @@ def test_what_is_no_instant_is_refused(given):
 def test_bytes_that_no_instant_has_do_not_fit(stored, cause):
     with pytest.raises(MismatchError, match=cause):
         Decoder([Gate("tuple<at:instant>")]).feed((0, 0), blob(b"\1" + bytes.fromhex(stored)))
+
+
+@pytest.mark.parametrize("spelling", ["tuple<instant>", "sql<timestamp(3)>", "sql<timestamp_ltz(9)>"])
+def test_an_hour_outside_the_day_does_not_roll_over(spelling):
+    gate = Gate(spelling)
+    assert gate.encode(("2024-01-01T24:00:00",)) == gate.encode(("2024-01-02T00:00:00",))
+    for clock in ("24:00:01", "25:00:00", "-01:00:00"):
+        with pytest.raises(UsageError, match="no time of day"):
+            gate.encode((f"2024-01-01T{clock}",))
 
 
 def test_the_action_log_takes_an_instant_as_its_key(tmp_path):
@@ -199,6 +214,8 @@ def test_a_new_type_of_sixteen_bytes_needs_only_its_class(monkeypatch, scratch):
         (layouts.Struct((layouts.Fixed(8),), as_dict=True), "tuple<uuid>", None),
         (layouts.Struct((layouts.Fixed(8),)), "tuple<uuid>", 0),
         (layouts.Struct((layouts.Fixed(8),)), "sql<uuid>", None),
+        (layouts.Struct((layouts.Fixed(8),), hash=layouts.HashRule((1, 2))), "tuple<uuid>", None),
+        (layouts.Sentinel(layouts.Struct((layouts.Fixed(8),) * 2), bytes(4)), "tuple<uuid>", None),
         (layouts.Repeated(layouts.Fixed(8)), "tuple<uuid>", 0),
         (layouts.ReservedLong(layouts.Bounds(0, 1, "")), "tuple<uuid>", None),
         (layouts.ReservedBytes(layouts.Bounds(1, 12, "")), "sql<uuid>", None),
@@ -213,6 +230,7 @@ def test_a_layout_that_no_kernel_can_run_is_refused(layout, spelling, key, monke
         Gate(spelling, key)
 
 
-def test_a_spelling_belongs_to_one_type():
-    with pytest.raises(TypeError, match="'long' already spells Long"):
-        java_type(type("Other", (Uuid,), {"name": "long"}))
+@pytest.mark.parametrize(("name", "cause"), [("long", "'long' already spells Long"), ("Uuid", "must be in lower case")])
+def test_a_spelling_that_would_not_find_its_type_is_refused(name, cause):
+    with pytest.raises(TypeError, match=cause):
+        java_type(type("Other", (Uuid,), {"name": name}))

@@ -112,12 +112,17 @@ def _node(layout: Layout, path: str) -> Node:
         case layouts.Flagged(inner, null):
             return Node(Kind.FLAG, path, [_node(inner, path)], null=bytes([null]))
         case layouts.Sentinel(inner, null):
-            return Node(Kind.SENTINEL, path, [_node(inner, path)], width=len(null), null=null)
+            child = _node(inner, path)
+            if not null or _fixed_width(child) not in (None, len(null)):
+                raise _cannot(f"take {len(null)} bytes for the null of a value of another width", path)
+            return Node(Kind.SENTINEL, path, [child], width=len(null), null=null)
         case layouts.ClassTagged(inner):
             return Node(Kind.CLASS_TAG, path, [_node(inner, path)])
         case layouts.Struct(fields, labels, rule, as_dict):
             if as_dict and not labels:
                 raise _cannot("make a dict of fields without labels", path)
+            if rule and len(rule.weights) != len(fields):
+                raise _cannot(f"hash {len(fields)} fields with {len(rule.weights)} weights", path)
             children = _field_nodes(fields, labels, path)
             return Node(Kind.STRUCT, path, children, Format.DICT if as_dict else Format.TUPLE, labels=labels, hash=rule)
         case layouts.MaskedStruct(fields, labels, arity):
@@ -151,6 +156,12 @@ def _field_nodes(fields: tuple[Layout, ...], labels: tuple[str, ...], path: str)
         raise _cannot(f"read {len(fields)} fields with {len(labels)} labels", path)
     prefix = f"{path}." if path else ""
     return [_node(each, f"{prefix}{labels[index] if labels else index}") for index, each in enumerate(fields)]
+
+
+def _fixed_width(node: Node) -> int | None:
+    if all(each.kind in (Kind.FIXED, Kind.STRUCT) for each in node.walk()):
+        return sum(each.width for each in node.walk())
+    return None
 
 
 def _masked(node: Node, index: int) -> Node:

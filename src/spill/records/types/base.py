@@ -18,7 +18,7 @@ class LogicalType(ABC):
 
     name: ClassVar[str]
     aliases: ClassVar[tuple[str, ...]] = ()
-    why_unhashable: ClassVar[str | None] = "the type {name} has no hash rule here: use a key function"
+    why_unhashable: ClassVar[str | None] = "the type {name} has no hash rule here: give `key_group` instead of a key"
 
     fields: tuple["LogicalType", ...] = ()
     parameters: tuple[int, ...] = ()
@@ -105,6 +105,8 @@ class TypeTable(dict[str, type[LogicalType]]):
 
     def __call__(self, entry: Entry) -> Entry:
         for spelling in (entry.name, *entry.aliases):
+            if spelling != spelling.lower():
+                raise TypeError(f"{spelling!r} must be in lower case, since that is how the parser looks it up")
             if self.setdefault(spelling, entry) is not entry:
                 raise TypeError(f"{spelling!r} already spells {self[spelling].__name__}")
         return entry

@@ -11,6 +11,7 @@ from spill.records.types.structs import Tuple
 class Collection(LogicalType):
     """`fields` has the type of the items, or of the keys and the values: `field_count` in all."""
 
+    why_unhashable = "a {name} has no hash rule here: use a key function"
     field_count: ClassVar[int] = 1
 
     @property

@@ -14,9 +14,12 @@ _DAYS_IN_400_YEARS = 146_097
 def date_text(days: int) -> str:
     cycles, days = divmod(days, _DAYS_IN_400_YEARS)
     day = EPOCH + timedelta(days)
-    year = day.year + 400 * cycles
+    return calendar_text(day.year + 400 * cycles, day.month, day.day)
+
+
+def calendar_text(year: int, month: int, day: int) -> str:
     year_text = f"{year:04}" if 0 <= year <= 9999 else f"{year:+05}"
-    return f"{year_text}-{day:%m-%d}"
+    return f"{year_text}-{month:02}-{day:02}"
 
 
 def parse_date(text: str) -> int:
@@ -61,8 +64,11 @@ def moment_value(nanoseconds: int, *, utc: bool) -> datetime | str:
 
 
 def parse_moment(value: object) -> int:
-    """Takes a `datetime` or its text. One without a zone counts as UTC."""
+    """Takes a `datetime` or its text. One with a zone is moved to UTC, and one without counts as being there."""
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC).replace(tzinfo=None)
     day, _, clock = str(value).removesuffix("Z").replace(" ", "T").partition("T")
-    return parse_date(day) * DAY + parse_clock(clock)
+    days, of_day = parse_date(day), parse_clock(clock)
+    if not 0 <= of_day <= DAY:  # ISO 8601 has 24:00:00 for the end of a day
+        raise ValueError("it is no time of day")
+    return days * DAY + of_day
