@@ -166,7 +166,8 @@ cdef class NativeVerbatimHandler(NativeHandler):
 
     @cython.binding(False)  # a plain built-in method, which the interpreter calls fastest
     def recover(self, channel, buffer, old_subtask=None):
-        """Append a buffer to its channel. Any error ends the handler, and removes what it wrote.
+        """recover($self, channel, buffer, old_subtask=None)\n--\n
+        Append a buffer to its channel. Any error ends the handler, and removes what it wrote.
 
         Args:
             channel: The `(gate, channel)` that the buffer belongs to.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from spill.errors import CorruptionError
 from spill.flink.checkpoint import CHUNK_HEAD, Checkpoint, Piece
 from spill.flink.graph.ends import End, inputs_of, outputs_of
-from spill.flink.metadata.layout import STREAM_HEADER
 from spill.flink.metadata.model import Handle, Operator
+from spill.flink.metadata.tags import STREAM_HEADER
 from spill.scan.addresses import short_id
 from spill.scan.bundles import Channel, ChannelSize
 from spill.scan.table import ChannelFilter

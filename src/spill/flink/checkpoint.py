@@ -19,9 +19,9 @@ from spill.files.prefetch import STEP, Range
 from spill.files.storage import Storage
 from spill.flink._offsets import sort_offsets
 from spill.flink.cursor import I32
-from spill.flink.metadata.layout import HEADER_MAGIC_NUMBER, STREAM_HEADER
 from spill.flink.metadata.model import Handle, Metadata, Operator, StreamHandle, StreamKind, id_of_uid
 from spill.flink.metadata.parser import parse_metadata
+from spill.flink.metadata.tags import HEADER_MAGIC_NUMBER, STREAM_HEADER
 from spill.flink.paths import Locator, PathMap, find_metadata
 from spill.runtime.closing import Closing
 

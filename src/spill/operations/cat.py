@@ -6,7 +6,7 @@ from collections.abc import Collection, Generator, Iterator, Sequence
 from functools import partial
 from typing import Unpack
 
-from spill.arguments import as_integer
+from spill.arguments import plain_integer
 from spill.errors import SpillError, UsageError
 from spill.files.locations import Location
 from spill.records.forms._lines import LineStream
@@ -54,7 +54,8 @@ def cat(
     """
     if contains == "":
         raise UsageError("the text to look for is empty")
-    wanted_subtasks, wanted_channels = _as_set(subtasks), _as_set(channels)
+    wanted_subtasks = None if subtasks is None else set(map(plain_integer, subtasks))
+    wanted_channels = None if channels is None else set(map(plain_integer, channels))
     search = _Search(contains)
     printer = _Printer(search, raw=raw, control=all)
 
@@ -83,13 +84,6 @@ def cat(
         log.warning("%s has nothing in flight for that `subtasks=` and `channels=`", opened.path)
     search.warn(found=printer.has_printed)
     yield from printer.take()
-
-
-def _as_set(numbers: Collection[int] | None) -> set[int] | None:
-    """With a plain `int` for each of NumPy's."""
-    if numbers is None:
-        return None
-    return {number if (plain := as_integer(number)) is None else plain for number in numbers}
 
 
 def _require_subtasks(inputs: Sequence[AnyInput], subtasks: set[int] | None) -> None:

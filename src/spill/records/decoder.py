@@ -3,9 +3,10 @@
 from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spill.arguments import as_integer
+from spill.arguments import plain_integer
 from spill.errors import ElementError, SpillError, UsageError
 from spill.records._elements import ElementStream
+from spill.records.elements import LENGTH_SIZE
 from spill.records.forms._objects import ValueStream
 from spill.records.gate import Gates, gates_by_number
 from spill.records.open_layouts import warn_if_open
@@ -15,7 +16,6 @@ from spill.runtime._exclusion import ResourceGuard
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-_LENGTH_SIZE = 4
 # With so many of an element's bytes, the kernel has checked all that it can before the element is whole.
 _CHECKED_SIZE = 9
 
@@ -96,7 +96,7 @@ class _Joiner:
         offset, joined, size = self.head
         if size:
             joined[size:] = data
-            if size >= _CHECKED_SIZE and len(joined) < _LENGTH_SIZE + int.from_bytes(joined[:_LENGTH_SIZE]):
+            if size >= _CHECKED_SIZE and len(joined) < LENGTH_SIZE + int.from_bytes(joined[:LENGTH_SIZE]):
                 self.head = offset, joined, len(joined)
                 return found
         stream = ValueStream(self._plan, found, *self._labels)
@@ -173,7 +173,7 @@ class Decoder:
         gate, number = channel
         if joiner := self._joiners.get((gate, number)):
             return joiner
-        gate, number = _plain(gate), _plain(number)
+        gate, number = plain_integer(gate), plain_integer(number)
         if gate not in self._gates:
             raise UsageError(f"the type of gate {gate} is not known: give it in `gates`")
         return self._joiners.setdefault((gate, number), _Joiner(self._gates[gate], (gate, number), self._watermarks))
@@ -190,9 +190,3 @@ class Decoder:
         """Raise if a channel has failed, lacks a buffer, or has stopped inside a record."""
         for joiner in self._joiners.copy().values():
             joiner.end()
-
-
-def _plain(number: Any) -> Any:
-    """A channel's number only labels its records, so it is not refused. NumPy's integers become Python's."""
-    plain = as_integer(number)
-    return number if plain is None else plain

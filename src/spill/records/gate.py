@@ -1,13 +1,12 @@
 """`Gate`, and the checks of what users say about one."""
 
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from spill.arguments import as_integer
 from spill.errors import UsageError
-from spill.records._elements import MAX_ELEMENT_SIZE
+from spill.records import elements
 from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, owner_of, parse_key
 from spill.records.plan import KEY_FORMS
 from spill.records.spec import GateSpec
@@ -16,12 +15,6 @@ from spill.runtime.callbacks import require_sync
 
 PARTITIONERS = ("hash", "rebalance", "global")
 _PARTITIONER_ALIASES = {"keyby": "hash", "key_by": "hash", "shuffle": "rebalance"}
-_TIMED = struct.Struct(">iBq")
-_UNTIMED = struct.Struct(">iB")
-_STATUS = struct.Struct(">iBi")
-_TIMED_RECORD, _RECORD, _WATERMARK, _WATERMARK_STATUS = 0, 1, 2, 4
-_TAG_SIZE, _TIMESTAMP_SIZE, _STATUS_SIZE = 1, 8, 4
-_ACTIVE, _IDLE = 0, -1
 
 
 class Gate:
@@ -113,13 +106,7 @@ class Gate:
             timestamp: The record's time in milliseconds, if it has one.
             row_kind: For a row or an SQL row: `"insert"`, `"update_before"`, `"update_after"` or `"delete"`.
         """
-        body = self._spec.encode_value(value, row_kind)
-        length = len(body) + (_TAG_SIZE if timestamp is None else _TAG_SIZE + _TIMESTAMP_SIZE)
-        if length > MAX_ELEMENT_SIZE:
-            raise UsageError(f"the record has {length} bytes; the limit is {MAX_ELEMENT_SIZE}")
-        if timestamp is None:
-            return _UNTIMED.pack(length, _RECORD) + body
-        return _timed(length, _TIMED_RECORD, timestamp) + body
+        return elements.record(self._spec.encode_value(value, row_kind), timestamp)
 
     def encode_watermark(self, timestamp: int) -> bytes:
         """A watermark with its length field.
@@ -127,7 +114,7 @@ class Gate:
         Args:
             timestamp: The watermark's time in milliseconds.
         """
-        return _timed(_TAG_SIZE + _TIMESTAMP_SIZE, _WATERMARK, timestamp)
+        return elements.watermark(timestamp)
 
     def encode_status(self, *, idle: bool) -> bytes:
         """A watermark status with its length field.
@@ -135,7 +122,7 @@ class Gate:
         Args:
             idle: Whether it marks the channel as idle, or as active again.
         """
-        return _STATUS.pack(_TAG_SIZE + _STATUS_SIZE, _WATERMARK_STATUS, _IDLE if idle else _ACTIVE)
+        return elements.watermark_status(idle=idle)
 
     def key_group(self, value: Any, max_parallelism: int = 128) -> int:
         """The key group of a record.
@@ -190,12 +177,24 @@ class Gate:
 Gates = Sequence[Gate | None] | Mapping[int, Gate]
 
 
-def spec_of(gate: Gate | GateSpec) -> GateSpec:
+class _GateOfSpec(Gate):
+    """Nothing is parsed again, so it keeps what `Gate`'s arguments cannot say, such as a key that has no name."""
+
+    def __init__(self, spec: GateSpec) -> None:
+        self._spec = spec
+
+
+def as_gates(specs: Mapping[int, GateSpec]) -> dict[int, Gate]:
+    """For handing resolved gates to the public handlers."""
+    return {number: _GateOfSpec(spec) for number, spec in specs.items()}
+
+
+def spec_of(gate: Gate) -> GateSpec:
     """The one door by which other rooms get behind the public class."""
-    return gate._spec if isinstance(gate, Gate) else gate  # noqa: SLF001
+    return gate._spec  # noqa: SLF001
 
 
-def gates_by_number(gates: Gates | Mapping[int, GateSpec] | None) -> dict[int, GateSpec]:
+def gates_by_number(gates: Gates | None) -> dict[int, GateSpec]:
     if gates is None:
         return {}
     if not isinstance(gates, Mapping | list | tuple):
@@ -205,7 +204,7 @@ def gates_by_number(gates: Gates | Mapping[int, GateSpec] | None) -> dict[int, G
         if gate is None:
             continue
         number = as_integer(given)
-        if number is None or number < 0 or not isinstance(gate, Gate | GateSpec):
+        if number is None or number < 0 or not isinstance(gate, Gate):
             raise _no_gates(gates)
         numbered[number] = spec_of(gate)
     return numbered
@@ -237,10 +236,3 @@ def _parse_senders(senders: object) -> tuple[int, int]:
     if not isinstance(senders, tuple | list) or len(senders) != 2:
         raise UsageError(f"senders is the sender's (old, new) parallelism, not {senders!r:.80}")
     return check_parallelism("the old senders", senders[0]), check_parallelism("the new senders", senders[1])
-
-
-def _timed(length: int, tag: int, timestamp: int) -> bytes:
-    try:
-        return _TIMED.pack(length, tag, timestamp)
-    except struct.error:
-        raise UsageError(f"a timestamp is a 64-bit count of milliseconds, not {timestamp!r:.80}") from None

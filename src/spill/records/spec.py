@@ -90,7 +90,7 @@ class GateSpec:
             return self.key_spec.key_group(self.key_function(value), max_parallelism)
         if self.group_function:
             given = self.group_function(value)
-            group = int(given) if isinstance(given, bool) else as_integer(given)
+            group = as_integer(given, allow_bool=True)
             if group is None or not 0 <= group < max_parallelism:
                 raise UsageError(f"the key_group function gave {given!r:.40}, not one of 0 to {max_parallelism - 1}")
             return group

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.recovery.entries import Place
-from spill.recovery.integers import plain_integer
 from spill.recovery.markers import Marker, new_marker, parse_markers, whole_number
 
 Markers = Iterable[Mapping[Any, Any]]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.recovery import agents, entries
 from spill.recovery.action_index import Entry
@@ -22,7 +23,6 @@ from spill.recovery.action_markers import (
 from spill.recovery.action_rebuild import rebuild
 from spill.recovery.entries import Step, place_text
 from spill.recovery.fragments import append_entry
-from spill.recovery.integers import plain_integer
 from spill.recovery.markers import Marker
 from spill.recovery.stores import ActionStore, offsets_of, require_sync_methods
 from spill.runtime.callbacks import is_future, require_started, require_sync, sync_result

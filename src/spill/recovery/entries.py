@@ -11,7 +11,7 @@ from collections import Counter
 from typing import Any, NamedTuple
 
 from spill.errors import UsageError
-from spill.recovery.integers import compact_json
+from spill.recovery.compact_json import compact_json
 from spill.runtime.callbacks import is_future
 
 # (partition, offset)

@@ -10,8 +10,8 @@ the entry's, where a release that knows no fragments finds it and fails. Only if
 import re
 import uuid
 
+from spill.recovery.compact_json import compact_json
 from spill.recovery.entries import FRAGMENTED, Place
-from spill.recovery.integers import compact_json
 from spill.recovery.stores import ActionStore
 from spill.runtime.callbacks import sync_result
 

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.recovery import state_json
-from spill.recovery.integers import plain_integer
 from spill.recovery.stores import SnapshotStore, require_sync_methods
 from spill.runtime.callbacks import require_started, require_sync, sync_result
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
+from spill.arguments import plain_integer
 from spill.errors import UnsupportedError, UsageError
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
-from spill.recovery.integers import plain_integer
 
 VERSION = 1
 Marker = dict[str, Any]

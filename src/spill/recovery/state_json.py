@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator, KeysView
 from itertools import chain, count
 from typing import Any, NamedTuple, Self
 
-from spill.recovery.integers import compact_json, plain_integer
+from spill.arguments import plain_integer
+from spill.recovery.compact_json import compact_json
 from spill.runtime.callbacks import sync_result
 
 _from_json = json.JSONDecoder().decode

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from spill.recovery.integers import plain_integer
+from spill.arguments import plain_integer
 from spill.runtime.callbacks import require_sync, sync_result
 
 Row = Mapping[str, Any]

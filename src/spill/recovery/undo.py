@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.records.keys import owner_of
-from spill.recovery.integers import plain_integer
 from spill.recovery.markers import Marker, check_owner, new_marker, parse_markers, whole_number
 from spill.recovery.stores import Bucket, Change, TableStore, require_sync_methods
 from spill.runtime.callbacks import sync_result

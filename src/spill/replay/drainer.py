@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from itertools import tee
 from typing import Any, Protocol
 
-from spill.arguments import as_integer
+from spill.arguments import check_integer
 from spill.errors import UsageError
 from spill.replay.drain import Drain
 from spill.replay.pending import PendingDeliveries, require_queued
@@ -37,14 +37,6 @@ class Channels(Protocol):
             channel: The channel that has just reported room.
             data: Its next bytes, which the engine may keep. They may end inside a record.
         """
-
-
-def check_positive(name: str, value: object) -> int:
-    """Use the result in place of `value`, which may be one of NumPy's integers."""
-    number = as_integer(value)
-    if number is None or number < 1:
-        raise UsageError(f"{name} must be a whole number of at least 1, not {value!r}")
-    return number
 
 
 def check_state(state: object) -> None:
@@ -102,7 +94,7 @@ class Drainer(Closing):
         self._channels = _EngineChannels(channels)
         if on_end:
             require_sync("on_end", on_end)
-        buffer_size = check_positive("buffer_size", buffer_size)
+        buffer_size = check_integer("buffer_size", buffer_size, least=1)
         self._drain = Drain(open_cursor(files_of(state), start=start), self._channels, buffer_size, on_end)
         self._drain.start()
 

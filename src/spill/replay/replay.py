@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, Self
 
+from spill.arguments import check_integer
 from spill.errors import UsageError
 from spill.replay._iterators import QueueIterator
 from spill.replay.buffer_queue import BufferQueue
 from spill.replay.drain import Drain
-from spill.replay.drainer import BUFFER_SIZE, check_positive, check_state
+from spill.replay.drainer import BUFFER_SIZE, check_state
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
 from spill.runtime._lifetime import Finalizer
 from spill.runtime.closing import Closing
@@ -44,8 +45,8 @@ class Replay(QueueIterator, Closing):
         start: Mapping[str, Any] | None = None,
     ) -> None:
         check_state(state)
-        buffer_size = check_positive("buffer_size", buffer_size)
-        queue = BufferQueue(check_positive("capacity", capacity))
+        buffer_size = check_integer("buffer_size", buffer_size, least=1)
+        queue = BufferQueue(check_integer("capacity", capacity, least=1))
         cursor = open_cursor(files_of(state), start=start)
         self._queue = queue
         self._async_waits = 0

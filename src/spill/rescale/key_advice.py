@@ -7,13 +7,13 @@ from itertools import islice, permutations
 from spill.arguments import argument
 from spill.errors import MismatchError
 from spill.records._hashes import key_group
+from spill.records.elements import value_bytes
 from spill.records.forms._objects import decode
 from spill.records.gate import Gate, spec_of
 from spill.records.keys import WHOLE_VALUE, KeyFields, hashable_fields, owner_of, path_text
 from spill.records.spec import GateSpec
 from spill.rescale.ownership import Rescale
 from spill.scan.bundles import WrongKeyError
-from spill.scan.elements import value_bytes
 from spill.scan.sampling import sample_records, thinned
 from spill.scan.table import ChannelTable
 from spill.sources.inputs import AnyInput

@@ -9,7 +9,6 @@ from spill.errors import MismatchError, UsageError
 from spill.records.spec import UNTYPED, GateSpec
 from spill.rescale.key_advice import keyless_hint, rival_key_warning
 from spill.rescale.ownership import Rescale
-from spill.rescale.routing import routable
 from spill.sources.inputs import AnyInput
 from spill.sources.operators import Receiver
 from spill.sources.resolved import ResolvedGate
@@ -35,7 +34,6 @@ def routing_specs(operator_input: AnyInput, rescale: Rescale) -> Mapping[int, Ga
     for gate in in_flight:
         _require_no_contradiction(gate, rescale)
     specs = {number: spec for number, gate in operator_input.gates.items() if (spec := _routing_spec(gate, rescale))}
-    routable(specs, rescale)
     _warn_of_unproved_keys(operator_input, rescale)
     return MappingProxyType(specs)
 

@@ -1,7 +1,7 @@
 """Sets up the filter kernel: one lane for each old channel of each old subtask."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ def filter_spec_of(filter: object) -> FilterSpec:
     return filter._spec  # noqa: SLF001
 
 
-def routable(gates: Gates | Mapping[int, GateSpec], rescale: Rescale) -> dict[int, GateSpec]:
+def routable(gates: Gates, rescale: Rescale) -> dict[int, GateSpec]:
     if not isinstance(rescale, Rescale):
         raise UsageError(f"expected a Rescale, not {rescale!r:.80}")
     numbered = gates_by_number(gates)
@@ -55,7 +55,7 @@ def routable(gates: Gates | Mapping[int, GateSpec], rescale: Rescale) -> dict[in
 
 
 def check_subtask(name: str, subtask: object, parallelism: int) -> int:
-    number = int(subtask) if isinstance(subtask, bool) else as_integer(subtask)
+    number = as_integer(subtask, allow_bool=True)
     if number is None or not 0 <= number < parallelism:
         raise UsageError(f"{name} must be from 0 to {parallelism - 1}, not {subtask!r:.40}")
     return number

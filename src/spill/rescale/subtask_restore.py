@@ -10,13 +10,13 @@ from spill.files.locations import Location, require_outside
 from spill.files.storage import Storage
 from spill.flink.channels import CheckpointTable
 from spill.records._elements import ElementStream
+from spill.records.gate import as_gates
 from spill.records.spec import GateSpec
 from spill.rescale.feeding import feed, inherited_channels
 from spill.rescale.handlers import Options, SpillingNoFilteringHandler, SpillingWithFilteringHandler
 from spill.rescale.key_advice import advice_on_wrong_key
 from spill.rescale.key_checks import rescale_of, routing_specs
 from spill.rescale.ownership import Rescale
-from spill.rescale.resolved_gates import as_gates
 from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_subtask
 from spill.scan.bundles import Channel, feed_bundle
 from spill.sources.checkpoint.inputs import open_topology, resolve_input

@@ -6,8 +6,8 @@ from itertools import islice
 
 from spill.errors import SpillError
 from spill.records._elements import Splitter
+from spill.records.elements import is_record
 from spill.scan.bundles import Bundle, Channel, feed_bundle
-from spill.scan.elements import is_record
 from spill.scan.table import ChannelTable
 
 _MOST_SUBTASKS = 8

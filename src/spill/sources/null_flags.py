@@ -9,11 +9,11 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from spill.errors import ElementError, SpillError
+from spill.records.elements import value_bytes
 from spill.records.forms._objects import decode
 from spill.records.spec import GateSpec
 from spill.scan._tally import Tally
 from spill.scan.bundles import Bundle, Channel, feed_bundle
-from spill.scan.elements import value_bytes
 from spill.scan.sampling import sample_records
 from spill.scan.table import ChannelTable
 

@@ -134,10 +134,10 @@ def state_of(
     manifest: Manifest,
     clean_up: Callable[[], None] | None = None,
     bare_files: Iterable[SegmentFile] = (),
-    elsewhere: RemoteReader | None = None,
+    remote: RemoteReader | None = None,
 ) -> FetchedChannelState:
-    """`directory` is a URL for files that are read through `elsewhere`, and None for bare ones."""
-    files = list(bare_files) or listed_files(directory, manifest, elsewhere)
+    """`directory` is a URL for files that are read through `remote`, and None for bare ones."""
+    files = list(bare_files) or listed_files(directory, manifest, remote)
     return FetchedChannelState(_spill=SpillFiles(directory, manifest, files, Grants(clean_up)))
 
 

@@ -57,7 +57,7 @@ class WriteOptions:
 
 
 def _check_size(name: str, value: object, least: int) -> int:
-    size = int(value) if isinstance(value, bool) else as_integer(value)
+    size = as_integer(value, allow_bool=True)
     if size is None or not least <= size <= _UNLIMITED:
         raise UsageError(f"{name} must be a whole number of at least {least}, not {value!r}")
     return size

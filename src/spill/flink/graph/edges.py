@@ -2,7 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
-from spill.arguments import as_integer
+from spill.arguments import as_integer, plain_integer
 from spill.errors import UsageError
 from spill.records.gate import Gate, parse_partitioner, spec_of
 from spill.records.keys import KeyFields, check_parallelism
@@ -72,8 +72,5 @@ def _end_number(name: str, value: object) -> int:
 def _plain_key(key: object) -> object:
     """With a plain `int` for each index, since the key may be written back into a `job.toml`."""
     if isinstance(key, list):
-        return [_plain_key(field) for field in key]
-    if isinstance(key, tuple):
-        return tuple(_plain_key(field) for field in key)
-    index = as_integer(key)
-    return key if index is None else index
+        return list(map(plain_integer, key))
+    return tuple(map(plain_integer, key)) if isinstance(key, tuple) else plain_integer(key)

@@ -20,18 +20,20 @@ class Topology:
         self.chosen = None if operator is None else checkpoint.operator(operator)
         by_gate: dict[End, Edge] = {}
         stated_senders: dict[End, End] = {}
+        stated_partitions: set[End] = set()
         for edge in edges:
             gate = End(self._receiver_of(edge), edge.gate)
             if by_gate.setdefault(gate, edge) is not edge:
                 raise UsageError(f"two edges lead to gate {gate.number} of {gate.operator}: give each its own `gate`")
             if edge.sender is not None:
                 partition = End(checkpoint.operator(edge.sender), edge.partition)
-                if partition in stated_senders.values():
+                if partition in stated_partitions:
                     raise UsageError(
                         f"two edges leave partition {partition.number} of {partition.operator}: "
                         "give each its own `partition`"
                     )
                 stated_senders[gate] = partition
+                stated_partitions.add(partition)
         self.edges = MappingProxyType(by_gate)
         self.pairing = pair(checkpoint, stated_senders)
 

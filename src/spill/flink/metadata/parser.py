@@ -8,19 +8,19 @@ from dataclasses import replace
 from spill.errors import SpillError, UnsupportedError
 from spill.flink._offsets import sort_offsets
 from spill.flink.cursor import I32, I64, U8, Cursor
-from spill.flink.metadata import layout
+from spill.flink.metadata import tags
 from spill.flink.metadata.model import Handle, Handles, Metadata, Operator
 from spill.flink.metadata.state_handles import StateHandleParser
 from spill.records.keys import MAX_PARALLELISM
 
 # The fewest bytes that an entry of each list takes.
-_LEAST_MASTER_STATE = len(layout.MASTER_STATE_MAGIC_NUMBER) + I32.size  # magic number, length
-_LEAST_OPERATOR = layout.OPERATOR.size + U8.size + I32.size  # head, coordinator's stream, count of subtasks
-_LEAST_CHANNEL_HANDLE = U8.size + layout.MERGED_HANDLE.size + U8.size + I32.size  # tag, head, stream, table's length
-_LEAST_ROW = layout.MERGED_ROW.size + I32.size  # head, count of offsets
+_LEAST_MASTER_STATE = len(tags.MASTER_STATE_MAGIC_NUMBER) + I32.size  # magic number, length
+_LEAST_OPERATOR = tags.OPERATOR.size + U8.size + I32.size  # head, coordinator's stream, count of subtasks
+_LEAST_CHANNEL_HANDLE = U8.size + tags.MERGED_HANDLE.size + U8.size + I32.size  # tag, head, stream, table's length
+_LEAST_ROW = tags.MERGED_ROW.size + I32.size  # head, count of offsets
 
-_INPUT_TAGS = (layout.INPUT_CHANNEL_STATE_HANDLE, layout.MERGED_INPUT_CHANNEL_STATE_HANDLE)
-_OUTPUT_TAGS = (layout.RESULT_SUBPARTITION_STATE_HANDLE, layout.MERGED_RESULT_SUBPARTITION_STATE_HANDLE)
+_INPUT_TAGS = (tags.INPUT_CHANNEL_STATE_HANDLE, tags.MERGED_INPUT_CHANNEL_STATE_HANDLE)
+_OUTPUT_TAGS = (tags.RESULT_SUBPARTITION_STATE_HANDLE, tags.MERGED_RESULT_SUBPARTITION_STATE_HANDLE)
 # How a plain channel handle starts: its subtask, gate and peer, and a count of offsets above zero.
 _HANDLE_START = re.compile(rb"(?=(?:\0\0..){3}(?!\0{4})\0)", re.DOTALL)
 
@@ -39,7 +39,7 @@ class _Parser(StateHandleParser):
         version = self.header()
         self.metadata = Metadata(self.data, version, self.number(I64, "the checkpoint id"))
         for _ in range(self.count(_LEAST_MASTER_STATE, "master states")):
-            self.magic(layout.MASTER_STATE_MAGIC_NUMBER, "a master state", "a master state lacks its magic number")
+            self.magic(tags.MASTER_STATE_MAGIC_NUMBER, "a master state", "a master state lacks its magic number")
             self.blob("a master state")
         operators_at = self.at
         operators = [self.operator() for _ in range(self.count(_LEAST_OPERATOR, "operators"))]
@@ -47,24 +47,24 @@ class _Parser(StateHandleParser):
             raise self.damage("two of the operators before this place have one id")
         self.metadata.operators = operators
         self.metadata.properties_at = self.at
-        if version >= layout.PROPERTIES_VERSION:
+        if version >= tags.PROPERTIES_VERSION:
             cause = "the properties do not follow the last operator"
-            self.magic(layout.JAVA_STREAM_HEADER, "the start of the properties", cause)
+            self.magic(tags.JAVA_STREAM_HEADER, "the start of the properties", cause)
         elif self.at < self.end:  # Flink ignores what follows, and some distributions keep names there
             self.refuse_hidden_state(operators_at)
         return self.metadata
 
     def header(self) -> int:
         """Return the version."""
-        magic = layout.HEADER_MAGIC_NUMBER
+        magic = tags.HEADER_MAGIC_NUMBER
         found = self.take(len(magic), "the magic number")
         if found != magic:
             raise self.damage(f"this is no Flink _metadata: it starts with {found.hex()}, not {magic.hex()}", 0)
         version = self.number(I32, "the version")
-        if version not in layout.VERSIONS:
+        if version not in tags.VERSIONS:
             raise UnsupportedError(
                 f"{self.file}, byte {len(magic)}: metadata version {version} is not supported; "
-                f"this release reads {layout.VERSIONS[0]} to {layout.VERSIONS[-1]} (Flink 1.15 to 2.3)"
+                f"this release reads {tags.VERSIONS[0]} to {tags.VERSIONS[-1]} (Flink 1.15 to 2.3)"
             )
         return version
 
@@ -75,18 +75,18 @@ class _Parser(StateHandleParser):
 
     def operator(self) -> Operator:
         name = uid = ""
-        if self.metadata.version >= layout.OPERATOR_NAMES_VERSION:
+        if self.metadata.version >= tags.OPERATOR_NAMES_VERSION:
             name = self.utf("an operator's name")
             uid = self.utf("a uid")
-        identity, parallelism, max_parallelism = self.unpack(layout.OPERATOR, "an operator")
+        identity, parallelism, max_parallelism = self.unpack(tags.OPERATOR, "an operator")
         if not 1 <= parallelism <= max_parallelism <= MAX_PARALLELISM:
             cause = f"no operator has parallelism {parallelism} and max parallelism {max_parallelism}"
             raise self.damage(cause, self.at - 2 * I32.size)
         self.state_stream()  # the coordinator's
         count = self.number(I32, "the count of subtasks")
-        if not layout.FULLY_FINISHED <= count <= parallelism:
+        if not tags.FULLY_FINISHED <= count <= parallelism:
             raise self.damage(f"{count} subtasks are declared at parallelism {parallelism}", self.at - I32.size)
-        operator = Operator(identity.hex(), name, uid, parallelism, max_parallelism, count == layout.FULLY_FINISHED)
+        operator = Operator(identity.hex(), name, uid, parallelism, max_parallelism, count == tags.FULLY_FINISHED)
         has_keyed_state = False
         for _ in range(count):
             index = self.number(I32, "a subtask's index")
@@ -112,18 +112,18 @@ class _Parser(StateHandleParser):
 
     def channel_handles(self, by_index: dict[int, Handles], subtask: int, *, is_input: bool) -> None:
         plain, merged = _INPUT_TAGS if is_input else _OUTPUT_TAGS
-        is_tagged = self.metadata.version >= layout.CHANNEL_TAGS_VERSION
+        is_tagged = self.metadata.version >= tags.CHANNEL_TAGS_VERSION
         for _ in range(self.count(_LEAST_CHANNEL_HANDLE, "channel handles")):
             start = self.at
             tag = self.number(U8, "a channel handle") if is_tagged else plain
             if tag == plain:
-                owner, index, peer = self.unpack(layout.PLAIN_HANDLE, "a channel handle")
+                owner, index, peer = self.unpack(tags.PLAIN_HANDLE, "a channel handle")
                 offsets = self.longs("chunk offsets")
                 size = self.number(I64, "a channel's size")
                 stream = self.stream()
                 rows = [(index, peer, offsets, size, start)]
             elif tag == merged:
-                owner, total = self.unpack(layout.MERGED_HANDLE, "a merged channel handle")
+                owner, total = self.unpack(tags.MERGED_HANDLE, "a merged channel handle")
                 stream = self.stream()
                 rows = self.merged_rows(total)
             else:
@@ -151,7 +151,7 @@ class _Parser(StateHandleParser):
         added_up = 0
         for _ in range(table.count(_LEAST_ROW, "channels")):
             at = table.at
-            index, peer, size = table.unpack(layout.MERGED_ROW, "a channel")
+            index, peer, size = table.unpack(tags.MERGED_ROW, "a channel")
             rows.append((index, peer, table.longs("chunk offsets"), size, at))
             added_up += size
         if table.at < table.end or added_up != total:
@@ -179,7 +179,7 @@ class _Parser(StateHandleParser):
 
     def skip_channel_handle(self) -> bool:
         """Return whether it has a stream that could hold its bytes."""
-        self.skip(layout.PLAIN_HANDLE.size, "a channel handle")
+        self.skip(tags.PLAIN_HANDLE.size, "a channel handle")
         self.skip_longs("chunk offsets")
         size = self.number(I64, "a channel's size")
         stream = self.stream()

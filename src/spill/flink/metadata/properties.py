@@ -5,8 +5,8 @@ have the names of `java.io.ObjectStreamConstants`.
 """
 
 from spill.flink.cursor import I32, I64, U8, U16, Cursor
-from spill.flink.metadata.layout import JAVA_STREAM_HEADER, PROPERTIES_VERSION
 from spill.flink.metadata.model import Metadata
+from spill.flink.metadata.tags import JAVA_STREAM_HEADER, PROPERTIES_VERSION
 
 _TC_NULL = 0x70
 _TC_REFERENCE = 0x71

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from spill.flink.cursor import I32, I64, U8, U16, encode_utf
-from spill.flink.metadata import layout
+from spill.flink.metadata import tags
 from spill.flink.metadata.model import Handle, Metadata, Operator, StreamKind
 
 
@@ -35,7 +35,7 @@ class NewChannelState:
     def __init__(self, metadata: Metadata, out: BinaryIO, chunks_of: Callable[[Handle], Iterable[bytes]]) -> None:
         self._metadata = metadata
         self._rows: defaultdict[_List, list[_Row]] = defaultdict(list)
-        self.size = out.write(layout.STREAM_HEADER)
+        self.size = out.write(tags.STREAM_HEADER)
         for operator in metadata.operators:
             for place, index, peer, handle in _channel_handles(operator):
                 start = self.size
@@ -78,7 +78,7 @@ class NewChannelState:
     def _encode_list(self, place: _List, stream: bytes) -> bytes:
         """In the form that Flink itself writes in this version."""
         rows = self._rows.get(place, [])
-        if rows and self._metadata.version >= layout.CHANNEL_TAGS_VERSION:
+        if rows and self._metadata.version >= tags.CHANNEL_TAGS_VERSION:
             return _counted([_merged_handle(place, rows, stream)])
         return _counted([_plain_handle(place, row, stream) for row in rows])
 
@@ -94,19 +94,19 @@ def _channel_handles(operator: Operator) -> Iterator[tuple[_List, int, int, Hand
 
 
 def _plain_handle(place: _List, row: _Row, stream: bytes) -> bytes:
-    head = layout.PLAIN_HANDLE.pack(place.subtask, row.gate_or_partition, row.peer)
+    head = tags.PLAIN_HANDLE.pack(place.subtask, row.gate_or_partition, row.peer)
     return head + row.counted_offsets() + I64.pack(row.size) + stream
 
 
 def _merged_handle(place: _List, rows: list[_Row], stream: bytes) -> bytes:
-    tag = layout.MERGED_INPUT_CHANNEL_STATE_HANDLE if place.is_input else layout.MERGED_RESULT_SUBPARTITION_STATE_HANDLE
-    head = layout.MERGED_HANDLE.pack(place.subtask, sum(row.size for row in rows))
+    tag = tags.MERGED_INPUT_CHANNEL_STATE_HANDLE if place.is_input else tags.MERGED_RESULT_SUBPARTITION_STATE_HANDLE
+    head = tags.MERGED_HANDLE.pack(place.subtask, sum(row.size for row in rows))
     table = _counted([_merged_row(row) for row in rows])
     return U8.pack(tag) + head + stream + I32.pack(len(table)) + table
 
 
 def _merged_row(row: _Row) -> bytes:
-    return layout.MERGED_ROW.pack(row.gate_or_partition, row.peer, row.size) + row.counted_offsets()
+    return tags.MERGED_ROW.pack(row.gate_or_partition, row.peer, row.size) + row.counted_offsets()
 
 
 def _counted(entries: list[bytes]) -> bytes:

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from spill.errors import UnsupportedError
 from spill.files.locations import without_credentials
 from spill.flink.cursor import I32, I64, U8, U16, Cursor
-from spill.flink.metadata import layout
+from spill.flink.metadata import tags
 from spill.flink.metadata.model import Metadata, OperatorStateHandle, StreamHandle, StreamKind
 
 _MAX_DEPTH = 16
 _MAX_FILE_SIZE = (1 << 62) - 1
-_RANGE_SIZE = layout.KEY_GROUP_RANGE.size
+_RANGE_SIZE = tags.KEY_GROUP_RANGE.size
 
 # The fewest bytes that an entry of each list takes.
 _LEAST_NAMED_STATE = U16.size + U8.size + I32.size  # name, mode, count of offsets
@@ -21,13 +21,13 @@ _LEAST_NAMED_FILE = U16.size + U8.size  # name, stream
 _LEAST_CHANGE = I32.size + I32.size  # key group, length
 _LEAST_FILE_OF_CHANGES = I64.size + U8.size  # offset, stream
 
-_WITHOUT_STREAM = (layout.NULL_HANDLE, layout.EMPTY_SEGMENT_FILE_HANDLE)
-_OPERATOR_STATE = (layout.PARTITIONABLE_OPERATOR_STATE_HANDLE, layout.SEGMENT_PARTITIONABLE_OPERATOR_STATE_HANDLE)
-_KEY_GROUPS = (layout.KEY_GROUPS_HANDLE, layout.SAVEPOINT_KEY_GROUPS_HANDLE, layout.KEY_GROUPS_HANDLE_V2)
-_INCREMENTAL = (layout.INCREMENTAL_KEY_GROUPS_HANDLE, layout.INCREMENTAL_KEY_GROUPS_HANDLE_V2)
-_CHANGELOG = (layout.CHANGELOG_HANDLE, layout.CHANGELOG_HANDLE_V2)
-_FILES_OF_CHANGES = (layout.CHANGELOG_FILE_INCREMENT_HANDLE, layout.CHANGELOG_FILE_INCREMENT_HANDLE_V2)
-_WITHOUT_ID = (layout.KEY_GROUPS_HANDLE, layout.SAVEPOINT_KEY_GROUPS_HANDLE, layout.INCREMENTAL_KEY_GROUPS_HANDLE)
+_WITHOUT_STREAM = (tags.NULL_HANDLE, tags.EMPTY_SEGMENT_FILE_HANDLE)
+_OPERATOR_STATE = (tags.PARTITIONABLE_OPERATOR_STATE_HANDLE, tags.SEGMENT_PARTITIONABLE_OPERATOR_STATE_HANDLE)
+_KEY_GROUPS = (tags.KEY_GROUPS_HANDLE, tags.SAVEPOINT_KEY_GROUPS_HANDLE, tags.KEY_GROUPS_HANDLE_V2)
+_INCREMENTAL = (tags.INCREMENTAL_KEY_GROUPS_HANDLE, tags.INCREMENTAL_KEY_GROUPS_HANDLE_V2)
+_CHANGELOG = (tags.CHANGELOG_HANDLE, tags.CHANGELOG_HANDLE_V2)
+_FILES_OF_CHANGES = (tags.CHANGELOG_FILE_INCREMENT_HANDLE, tags.CHANGELOG_FILE_INCREMENT_HANDLE_V2)
+_WITHOUT_ID = (tags.KEY_GROUPS_HANDLE, tags.SAVEPOINT_KEY_GROUPS_HANDLE, tags.INCREMENTAL_KEY_GROUPS_HANDLE)
 
 
 class StateHandleParser(Cursor):
@@ -43,7 +43,7 @@ class StateHandleParser(Cursor):
         tag = self.number(U8, "a stream handle")
         if tag in _WITHOUT_STREAM:
             return None
-        if tag == layout.KEY_GROUPS_HANDLE:
+        if tag == tags.KEY_GROUPS_HANDLE:
             self._check_depth(depth)
             self._key_group_offsets()
             return self.stream(depth + 1)
@@ -61,7 +61,7 @@ class StateHandleParser(Cursor):
             path_at = self.at
             path = self.utf("a path")
         elif tag == StreamKind.SEGMENT:
-            start, size, _ = self.unpack(layout.FILE_SEGMENT, "a file segment")
+            start, size, _ = self.unpack(tags.FILE_SEGMENT, "a file segment")
             path_at = self.at
             path = self.utf("a path")
             self.utf("a segment's id")
@@ -84,7 +84,7 @@ class StateHandleParser(Cursor):
         if not self.number(I32, "the mark of operator state"):
             return None
         tag = self.number(U8, "an operator handle")
-        if tag == layout.NULL_HANDLE:
+        if tag == tags.NULL_HANDLE:
             return None
         if tag not in _OPERATOR_STATE:
             raise self.unknown("an operator handle", tag)
@@ -93,7 +93,7 @@ class StateHandleParser(Cursor):
             name = self.utf("a state's name")
             self.skip(U8.size, "a state's mode")
             states[name] = self.longs("state offsets")
-        if tag == layout.SEGMENT_PARTITIONABLE_OPERATOR_STATE_HANDLE:
+        if tag == tags.SEGMENT_PARTITIONABLE_OPERATOR_STATE_HANDLE:
             for _ in ("task-owned", "shared"):
                 path_at = self.at
                 self.metadata.state_folders.append((self.utf("a folder of merged files"), path_at))
@@ -105,7 +105,7 @@ class StateHandleParser(Cursor):
         """Return whether there is any."""
         self._check_depth(depth)
         tag = self.number(U8, "a keyed handle")
-        if tag == layout.NULL_HANDLE:
+        if tag == tags.NULL_HANDLE:
             return False
         if tag in _KEY_GROUPS:
             self._key_group_offsets()
@@ -114,7 +114,7 @@ class StateHandleParser(Cursor):
             self._incremental(tag)
         elif tag in _CHANGELOG:
             self._changelog(tag, depth)
-        elif tag == layout.CHANGELOG_BYTE_INCREMENT_HANDLE:
+        elif tag == tags.CHANGELOG_BYTE_INCREMENT_HANDLE:
             self._inline_changes()
         elif tag in _FILES_OF_CHANGES:
             self._files_of_changes()
@@ -122,7 +122,7 @@ class StateHandleParser(Cursor):
             raise self.unknown("a keyed handle", tag)
         if tag not in _WITHOUT_ID:
             self.utf("a handle's id")
-        if tag == layout.CHANGELOG_FILE_INCREMENT_HANDLE_V2:
+        if tag == tags.CHANGELOG_FILE_INCREMENT_HANDLE_V2:
             self.utf("a storage name")
         return True
 
@@ -137,7 +137,7 @@ class StateHandleParser(Cursor):
     def _incremental(self, tag: int) -> None:
         self.skip(I64.size, "a checkpoint id")
         self.utf("a backend's id")
-        checkpointed_size = I64.size if tag == layout.INCREMENTAL_KEY_GROUPS_HANDLE_V2 else 0
+        checkpointed_size = I64.size if tag == tags.INCREMENTAL_KEY_GROUPS_HANDLE_V2 else 0
         self.skip(_RANGE_SIZE + checkpointed_size, "a key group range")
         self.state_stream()
         for _ in ("shared", "private"):
@@ -151,7 +151,7 @@ class StateHandleParser(Cursor):
         for _ in ("materialized", "not materialized"):
             for _ in range(self.count(U8.size, "keyed handles")):
                 self.keyed_state(depth + 1)
-        checkpoint_id = I64.size if tag == layout.CHANGELOG_HANDLE_V2 else 0
+        checkpoint_id = I64.size if tag == tags.CHANGELOG_HANDLE_V2 else 0
         self.skip(I64.size + checkpoint_id, "a changelog handle")  # the materialization's id comes first
 
     def _inline_changes(self) -> None:

@@ -8,8 +8,8 @@ from spill.operations.repair.dropped_log import DroppedLog
 from spill.operations.repair.removals import Removals, first_bytes
 from spill.operations.repair.selection import ChannelMatcher
 from spill.records._elements import Splitter
+from spill.records.elements import is_record
 from spill.scan.bundles import locate_error
-from spill.scan.elements import is_record
 from spill.sources.resolved import ResolvedGate
 
 
@@ -27,10 +27,10 @@ def drop_matches(
                 removals.drop(bundle, offset, len(element))
                 dropped_log.write_record(bundle, gate, offset, element)
             else:
-                dropped_log.updates.part()
+                dropped_log.updates.gap()
     except ElementError as report:
         raise locate_error(bundle, bundle.channel, report) from None
-    dropped_log.updates.part()
+    dropped_log.updates.gap()
 
 
 def records_of(

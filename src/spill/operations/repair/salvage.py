@@ -17,10 +17,10 @@ from spill.operations.repair.dropping import records_of
 from spill.operations.repair.removals import Removals, first_bytes
 from spill.operations.repair.updates import row_kind_of
 from spill.records._elements import MAX_ELEMENT_SIZE, ElementStream
+from spill.records.elements import LENGTH_SIZE
 from spill.records.spec import GateSpec
 from spill.scan._tally import Tally
 from spill.scan.bundles import locate_error
-from spill.scan.elements import LENGTH_SIZE
 from spill.sources.checkpoint.inputs import CheckpointInput
 from spill.sources.resolved import ResolvedGate
 

@@ -99,7 +99,7 @@ class Selection:
 
     def _add_predicate(self, predicate: Test) -> None:
         if self._gates and not any(gate.spec for gate in self._gates.values()):
-            raise UsageError("a predicate needs the records' type: give `gates` or `job`")
+            raise UsageError("a predicate needs the records' type: give `gates=` or `job=`")
         for end, gate in self._gates.items():
             if gate.spec:
                 self._add_search(end, _Search(_PREDICATE, predicate))

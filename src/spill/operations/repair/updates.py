@@ -65,13 +65,13 @@ class Updates:
         if kind == _AFTER and self._waiting:
             self._waiting = None
             return
-        self.part()
+        self.gap()
         if kind == _BEFORE:
             self._waiting = address
         elif kind == _AFTER:
             self._count(_AFTER, address)
 
-    def part(self) -> None:
+    def gap(self) -> None:
         """What is dropped next does not follow the last one: a record was kept, or the channel has ended."""
         if self._waiting:
             self._count(_BEFORE, self._waiting)

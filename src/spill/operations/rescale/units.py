@@ -21,11 +21,11 @@ from spill.files import disk
 from spill.files.locations import is_url
 from spill.files.outputs import upload_tree
 from spill.files.storage import Storage
+from spill.records.gate import as_gates
 from spill.records.spec import GateSpec
 from spill.rescale.feeding import feed
 from spill.rescale.handlers import WIDEST_PASS, SpillingFanOutHandler
 from spill.rescale.ownership import Rescale
-from spill.rescale.resolved_gates import as_gates
 from spill.scan.table import ChannelTable
 from spill.sources.source import Bookmark
 from spill.sources.spills.channels import SpillBundle

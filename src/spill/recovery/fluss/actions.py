@@ -7,9 +7,9 @@ Apache Flink Agents made fits too: there `state_key` is a string, and a third co
 from collections.abc import Generator, Iterator, Mapping
 from typing import Any, Self
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError, UnsupportedError, UsageError
 from spill.recovery.fluss.client import Client
-from spill.recovery.integers import plain_integer
 
 _KEY, _VALUE, _AGENT = "state_key", "state_payload", "agent_key"
 _OWN_COLUMNS = {_KEY: "bytes", _VALUE: "bytes"}

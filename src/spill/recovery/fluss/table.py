@@ -11,11 +11,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Self
 
+from spill.arguments import plain_integer
 from spill.errors import UnsupportedError
 from spill.recovery.fluss.changelog import Changelog
 from spill.recovery.fluss.client import Client
 from spill.recovery.fluss.writes import Writes
-from spill.recovery.integers import plain_integer
 from spill.recovery.stores import Bucket, Change, Row
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError
-from spill.recovery.integers import plain_integer
 from spill.recovery.sqlite.database import Database, Format, SqliteStore
 
 _PAGE = 1000

@@ -31,7 +31,7 @@ SELECT part, identity FROM (SELECT DISTINCT part FROM spill_buckets WHERE name =
 LEFT JOIN (SELECT part, identity FROM spill_partitions WHERE name = ?1) USING (part)"""
 
 
-class Layout(NamedTuple):
+class Schema(NamedTuple):
     """`key` has each column's SQL type. `definition` is the text by which a later opening is compared."""
 
     name: str
@@ -44,36 +44,36 @@ def changelog_of(name: str) -> str:
     return f"spill_changes_{name}"
 
 
-def open_table(sql: sqlite3.Connection, path: str, layout: Layout) -> str:
+def open_table(sql: sqlite3.Connection, path: str, schema: Schema) -> str:
     """Make whatever is missing, and return the table's identity."""
-    name, changelog = layout.name, changelog_of(layout.name)
+    name, changelog = schema.name, changelog_of(schema.name)
     known = sql.execute("SELECT definition FROM spill_tables WHERE name = ?", (name,)).fetchone()
     identity, changelogs_identity = identity_of(sql, name), _identity_in_index(sql, changelog, _CHANGELOG_INDEX)
     if known and _columns_of(sql, name):
-        if known[0] != layout.definition:
-            raise UsageError(f"{path}: the table {name!r} was made as {known[0]}, not {layout.definition}")
+        if known[0] != schema.definition:
+            raise UsageError(f"{path}: the table {name!r} was made as {known[0]}, not {schema.definition}")
         if identity == changelogs_identity and _columns_of(sql, changelog):
-            return identity or _identify_table(sql, layout)
-        _check_columns(sql, path, layout)
+            return identity or _identify_table(sql, schema)
+        _check_columns(sql, path, schema)
     else:
-        _create_table(sql, layout)
+        _create_table(sql, schema)
 
     # The table is new, or it has been parted from its changelog, which now tells of other rows.
     if known or changelogs_identity:
         sql.execute(f"DROP TABLE IF EXISTS {quoted(changelog)}")
     if identity:
         sql.execute(f"DROP INDEX {quoted(_TABLE_INDEX + identity)}")
-    if known and known[0] != layout.definition:
+    if known and known[0] != schema.definition:
         sql.execute("DELETE FROM spill_buckets WHERE name = ?", (name,))
     # Offsets go on past the old ones, so that even a marker without an identity is refused.
     sql.execute("UPDATE spill_buckets SET first = next + 1, next = next + 1 WHERE name = ?", (name,))
-    sql.execute("REPLACE INTO spill_tables VALUES (?, ?)", (name, layout.definition))
-    numbered = ", ".join(f"c{number}" for number in range(len(layout.key) + len(layout.columns)))
+    sql.execute("REPLACE INTO spill_tables VALUES (?, ?)", (name, schema.definition))
+    numbered = ", ".join(f"c{number}" for number in range(len(schema.key) + len(schema.columns)))
     sql.execute(
         f"CREATE TABLE {quoted(changelog)} (part TEXT, bucket INTEGER, position INTEGER, kind TEXT, {numbered}, "
         "PRIMARY KEY (part, bucket, position)) WITHOUT ROWID"
     )
-    return _identify_table(sql, layout)
+    return _identify_table(sql, schema)
 
 
 def identity_of(sql: sqlite3.Connection, name: str) -> str | None:
@@ -98,10 +98,10 @@ def partition_identities(sql: sqlite3.Connection, name: str) -> dict[str, str]:
     return {partition: identity or _identify_partition(sql, name, partition) for partition, identity in found}
 
 
-def _create_table(sql: sqlite3.Connection, layout: Layout) -> None:
-    key = [f"{quoted(column)} {kind} NOT NULL" for column, kind in layout.key.items()]
-    declared = ", ".join([*key, *map(quoted, layout.columns)])
-    sql.execute(f"CREATE TABLE {quoted(layout.name)} ({declared}, PRIMARY KEY ({', '.join(map(quoted, layout.key))}))")
+def _create_table(sql: sqlite3.Connection, schema: Schema) -> None:
+    key = [f"{quoted(column)} {kind} NOT NULL" for column, kind in schema.key.items()]
+    declared = ", ".join([*key, *map(quoted, schema.columns)])
+    sql.execute(f"CREATE TABLE {quoted(schema.name)} ({declared}, PRIMARY KEY ({', '.join(map(quoted, schema.key))}))")
 
 
 def _columns_of(sql: sqlite3.Connection, table: str) -> list[tuple[str, int]]:
@@ -109,16 +109,16 @@ def _columns_of(sql: sqlite3.Connection, table: str) -> list[tuple[str, int]]:
     return sql.execute("SELECT name, pk > 0 FROM pragma_table_info(?) ORDER BY cid", (table,)).fetchall()
 
 
-def _check_columns(sql: sqlite3.Connection, path: str, layout: Layout) -> None:
-    if _columns_of(sql, layout.name) != [(column, column in layout.key) for column in (*layout.key, *layout.columns)]:
-        raise UsageError(f"{path}: the table {layout.name!r} was made anew with other columns or another primary key")
+def _check_columns(sql: sqlite3.Connection, path: str, schema: Schema) -> None:
+    if _columns_of(sql, schema.name) != [(column, column in schema.key) for column in (*schema.key, *schema.columns)]:
+        raise UsageError(f"{path}: the table {schema.name!r} was made anew with other columns or another primary key")
 
 
-def _identify_table(sql: sqlite3.Connection, layout: Layout) -> str:
+def _identify_table(sql: sqlite3.Connection, schema: Schema) -> str:
     identity = uuid.uuid4().hex
     for prefix, table, column in (
-        (_TABLE_INDEX, layout.name, next(iter(layout.key))),
-        (_CHANGELOG_INDEX, changelog_of(layout.name), "part"),
+        (_TABLE_INDEX, schema.name, next(iter(schema.key))),
+        (_CHANGELOG_INDEX, changelog_of(schema.name), "part"),
     ):
         sql.execute(f"CREATE INDEX {prefix}{identity} ON {quoted(table)} ({quoted(column)}) WHERE 0")
     return identity

@@ -9,11 +9,11 @@ import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.records.gate import Gate
 from spill.records.keys import check_parallelism
 from spill.records.types.parser import suggestion
-from spill.recovery.integers import plain_integer
 from spill.recovery.sqlite import catalog
 from spill.recovery.sqlite.database import quoted
 from spill.recovery.sqlite.values import AGGREGATES, aggregate
@@ -56,9 +56,9 @@ class LoggedTable:
     def open(self, sql: sqlite3.Connection, path: str) -> None:
         key_types = {column: _KEY_TYPES[kind] for column, kind in self.key.items()}
         definition = [list(self.key.items()), list(self._aggregates.items()), self.bucket_count, self.partition_by]
-        layout = catalog.Layout(self.name, key_types, list(self._aggregates), json.dumps(definition))
+        schema = catalog.Schema(self.name, key_types, list(self._aggregates), json.dumps(definition))
         self._path = path
-        self.identity = catalog.open_table(sql, path, layout)
+        self.identity = catalog.open_table(sql, path, schema)
 
     def require_same(self, sql: sqlite3.Connection) -> None:
         (version,) = sql.execute("PRAGMA schema_version").fetchone()

@@ -3,8 +3,8 @@
 import os
 from collections.abc import Mapping
 
+from spill.arguments import plain_integer
 from spill.errors import StoreError
-from spill.recovery.integers import plain_integer
 from spill.recovery.sqlite.database import Database, Format, SqliteStore
 
 _TABLE = """

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from spill.recovery.integers import plain_integer
+from spill.arguments import plain_integer
 from spill.recovery.sqlite import catalog
 from spill.recovery.sqlite.buffering import BufferedDatabase
 from spill.recovery.sqlite.database import SqliteStore

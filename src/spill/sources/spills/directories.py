@@ -81,7 +81,7 @@ def _open_spill(storage: Storage, directory: str) -> FetchedChannelState:
     if not storage.exists(path):
         raise no_manifest(path)
     manifest = parse_manifest(b"".join(storage.pieces(path)), path)
-    return state_of(directory, manifest, elsewhere=storage.remote(directory))
+    return state_of(directory, manifest, remote=storage.remote(directory))
 
 
 def _open_bare(storage: Storage, directory: str) -> FetchedChannelState | None:

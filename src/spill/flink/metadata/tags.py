@@ -1,4 +1,4 @@
-"""The tags and fixed layouts of `_metadata`. `docs/flink-format.md` shows how they fit together.
+"""The magic numbers, tags and fixed fields of `_metadata`. `docs/flink-format.md` shows how they fit together.
 
 Magic numbers and tags have the names that Flink gives them, in `Checkpoints`, `MetadataV2V3SerializerBase` and
 `ChannelStateHandleSerializerV2`. The tags of the stream handles that hold bytes are `model.StreamKind`.
