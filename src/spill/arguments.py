@@ -33,7 +33,7 @@ def plain_integer(value: Value) -> Value:
 
 def check_integer(name: str, value: object, least: int = 0, most: int | None = None) -> int:
     """Use the result in place of `value`: NumPy's integers overflow, and JSON does not take them."""
-    number = as_integer(value)
+    number = value if type(value) is int else as_integer(value)
     if number is None or number < least or (most is not None and number > most):
         bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise UsageError(f"{name} must be a whole number {bounds}, not {value!r:.80}")

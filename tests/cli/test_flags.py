@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 from support import twin
 from support.checkpoints import STATE_FILE, Operator, write_checkpoint
-from support.command import spill
+from support.command import ORDERS, spill, spill_process
 from support.jobs import AS_TYPED, TYPE, one_edge
 
 from spill import SpillError, operations
@@ -95,3 +95,7 @@ def test_records_keys_and_names_are_printed_as_they_are(tmp_path):
     assert (found["operator"], found["gates"][0]["hottest_keys"][0]["key"]) == ("`job=`", ADVICE)
     report = spill("inspect", checkpoint, *AS_TYPED).out
     assert "Operator `job=`" in report and f'"{ADVICE}"' in report
+
+
+def test_a_message_quotes_what_the_user_typed_as_it_was(tmp_path):
+    assert "no record holds '`job=`'" in spill_process("cat", ORDERS, "--contains", "`job=`").err

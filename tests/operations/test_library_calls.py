@@ -150,3 +150,8 @@ def test_a_hot_key_prints_as_it_stands_in_the_json():
 @pytest.mark.parametrize("name", ["cat", "inspect", "repair", "rescale", "uploads", "verify"])
 def test_an_operations_name_is_its_function_and_not_its_module(name):
     assert callable(getattr(operations, name))
+
+
+def test_the_reader_of_one_subtask_names_its_own_argument(tmp_path):
+    with pytest.raises(UsageError, match=r"give `gates=` with a key, or `edges=load_job\(path\)`"):
+        SequentialChannelStateReader(ORDERS, 0, parallelism=5).read_input_data(tmp_path)

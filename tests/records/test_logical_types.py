@@ -234,3 +234,9 @@ def test_a_layout_that_no_kernel_can_run_is_refused(layout, spelling, key, monke
 def test_a_spelling_that_would_not_find_its_type_is_refused(name, cause):
     with pytest.raises(TypeError, match=cause):
         java_type(type("Other", (Uuid,), {"name": name}))
+
+
+@pytest.mark.parametrize("offset", ["+01:00", "-0530", "+00"])
+def test_text_with_an_offset_is_refused_as_that(offset):
+    with pytest.raises(UsageError, match="has an offset: write the time in UTC"):
+        Gate("tuple<instant>").encode((f"2024-01-01T23:13:20{offset}",))

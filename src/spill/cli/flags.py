@@ -5,6 +5,7 @@ Only messages come here. Records, keys and names that are printed by themselves 
 
 import json
 import re
+import sys
 
 from spill.quoting import shell_word
 
@@ -35,6 +36,8 @@ def with_flags(message: str) -> str:
 
 
 def _flag(found: re.Match[str]) -> str:
+    if any(found[0] in word for word in sys.argv):  # the message quotes what the user typed
+        return found[0]
     flag, written = _FLAGS[found["name"]], found["value"]
     if written in (None, "True"):
         return flag

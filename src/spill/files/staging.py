@@ -25,6 +25,8 @@ def check_output(out: Path) -> None:
         raise SpillError(f"{out} is a mount point, which cannot be put in place whole: choose a directory inside it")
     if out.is_dir() and out.samefile(os.curdir):
         raise SpillError(f"{out} is the working directory, which cannot be replaced: choose a directory inside it")
+    if out.is_dir():
+        DirectoryLock(out).release()  # a handler may hold it, and have written nothing yet
 
 
 @contextmanager

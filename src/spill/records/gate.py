@@ -1,6 +1,7 @@
 """`Gate`, and the checks of what users say about one."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -191,7 +192,10 @@ def as_gates(specs: Mapping[int, GateSpec]) -> dict[int, Gate]:
 
 def spec_of(gate: Gate) -> GateSpec:
     """The one door by which other rooms get behind the public class."""
-    return gate._spec  # noqa: SLF001
+    spec = gate._spec  # noqa: SLF001
+    if (gate.partitioner, gate.senders) == (spec.partitioner, spec.senders):
+        return spec
+    return replace(spec, partitioner=gate.partitioner, senders=gate.senders)  # as a subclass overrides them
 
 
 def gates_by_number(gates: Gates | None) -> dict[int, GateSpec]:

@@ -35,7 +35,7 @@ class OpenRecord(NamedTuple):
 
 def warn_if_open(number: int, gate: GateSpec) -> None:
     """For where there are no stored records that could prove the layout."""
-    if record := next(open_records(gate.value_type), None):
+    if gate.has_unread_bytes and (record := next(open_records(gate.value_type), None)):
         log.warning("gate %d: %s", number, cause_and_remedy(gate, record))
 
 

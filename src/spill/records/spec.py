@@ -59,7 +59,7 @@ class GateSpec:
         """Whether the type says nothing of the records' bytes."""
         return isinstance(self.value_type, Rest)
 
-    @property
+    @cached_property
     def has_unread_bytes(self) -> bool:
         return any(isinstance(field, Opaque) for field in self.value_type.walk())
 

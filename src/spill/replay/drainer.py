@@ -12,9 +12,10 @@ from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers, pair
 from spill.runtime.callbacks import is_future, require_started, require_sync, sync_result
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
-from spill.store.cursor import SpillCursor, open_cursor
+from spill.store.cursor import SpillCursor
 from spill.store.position import SpillOffset
-from spill.store.state import FetchedChannelState, files_of
+from spill.store.reader import cursor_of
+from spill.store.state import FetchedChannelState
 
 BUFFER_SIZE = 32 * 1024
 
@@ -95,7 +96,7 @@ class Drainer(Closing):
         if on_end:
             require_sync("on_end", on_end)
         buffer_size = check_integer("buffer_size", buffer_size, least=1)
-        self._drain = Drain(open_cursor(files_of(state), start=start), self._channels, buffer_size, on_end)
+        self._drain = Drain(cursor_of(state.reader(start=start)), self._channels, buffer_size, on_end)
         self._drain.start()
 
     def wait(self, timeout: float | None = None) -> bool:

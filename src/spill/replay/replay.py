@@ -14,9 +14,9 @@ from spill.replay.drainer import BUFFER_SIZE, check_state
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
 from spill.runtime._lifetime import Finalizer
 from spill.runtime.closing import Closing
-from spill.store.cursor import open_cursor
 from spill.store.position import Position
-from spill.store.state import FetchedChannelState, files_of
+from spill.store.reader import cursor_of
+from spill.store.state import FetchedChannelState
 
 # An `async for` that always finds a buffer ready still lets other tasks run after this many.
 _BUFFERS_PER_YIELD = 16
@@ -47,7 +47,7 @@ class Replay(QueueIterator, Closing):
         check_state(state)
         buffer_size = check_integer("buffer_size", buffer_size, least=1)
         queue = BufferQueue(check_integer("capacity", capacity, least=1))
-        cursor = open_cursor(files_of(state), start=start)
+        cursor = cursor_of(state.reader(start=start))
         self._queue = queue
         self._async_waits = 0
         self._drain = Drain(cursor, queue, buffer_size, queue.end)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack
 
+from spill.errors import MismatchError, PairingError, UsageError
 from spill.files.disk import StrPath
 from spill.flink.graph.edges import Edge
 from spill.flink.paths import PathMap
@@ -17,7 +18,7 @@ class SequentialChannelStateReader:
     """One subtask's restore from a Flink checkpoint.
 
     Nothing is read until `read_input_data` is called. A rescale needs each gate's type and key, from `gates` or
-    from `edges`. Where an error asks for `job=`, give `edges`.
+    from `edges`.
 
     Args:
         checkpoint: A `chk-N` directory, its `_metadata`, a job directory, or a URL of one. It is only read.
@@ -65,6 +66,17 @@ class SequentialChannelStateReader:
         # Most programs read no checkpoint, and `import spill` should not pay for all that this needs.
         from spill.rescale.subtask_restore import restore_subtask
 
-        return restore_subtask(
-            self._location, self._storage_options, self._statement, self._parallelism, self._subtask, directory, options
-        )
+        try:
+            return restore_subtask(
+                self._location,
+                self._storage_options,
+                self._statement,
+                self._parallelism,
+                self._subtask,
+                directory,
+                options,
+            )
+        except (UsageError, PairingError, MismatchError) as error:
+            # The messages are shared with the operations, which have another name for this argument.
+            error.args = (str(error).replace("`job=`", "`edges=load_job(path)`"),)
+            raise

@@ -172,3 +172,8 @@ class FetchedChannelStateSnapshot(Closing):
         """Release the snapshot's grant. Its `position` stays valid."""
         self._used.acquire(blocking=False)
         self._grant.release()
+
+
+def cursor_of(reader: FetchedChannelStateReader) -> SpillCursor:
+    """The one door by which other modules get behind the public class. Closing the cursor closes the reader."""
+    return reader._cursor  # noqa: SLF001

@@ -37,6 +37,12 @@ class FetchedChannelState(Closing):
         self._acquired: list[object] = []
 
     @classmethod
+    def _of(cls, spill: SpillFiles) -> Self:
+        state = cls.__new__(cls)
+        FetchedChannelState.__init__(state, _spill=spill)  # a subclass's own constructor need not know of `_spill`
+        return state
+
+    @classmethod
     def open(cls, directory: disk.StrPath) -> Self:
         """Open a finished spill. Its files stay until `discard()` is called.
 
@@ -49,7 +55,7 @@ class FetchedChannelState(Closing):
         """
         path = Path(directory).absolute()
         manifest = read_manifest(path)
-        return cls(_spill=SpillFiles(path, manifest, listed_files(path, manifest), Grants()))
+        return cls._of(SpillFiles(path, manifest, listed_files(path, manifest), Grants()))
 
     @classmethod
     def from_files(cls, paths: Iterable[disk.StrPath]) -> Self:
@@ -69,7 +75,7 @@ class FetchedChannelState(Closing):
                 for offset in (0, max(0, size - _IDENTIFYING_BYTES)):
                     identity.update(os.pread(descriptor, _IDENTIFYING_BYTES, offset))
             files.append(SegmentFile(str(Path(path).absolute()), size))
-        return cls(_spill=SpillFiles(None, Manifest(identity=identity.hexdigest()), files, Grants()))
+        return cls._of(SpillFiles(None, Manifest(identity=identity.hexdigest()), files, Grants()))
 
     @property
     def directory(self) -> Path | None:

@@ -20,7 +20,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from spill.arguments import as_integer
+from spill.arguments import plain_integer
 from spill.errors import CorruptionError, UsageError
 from spill.files.remote import RemoteFiles
 from spill.flink.cursor import I32, I64, U8, U16, Cursor, encode_utf
@@ -57,9 +57,9 @@ class UploadState(S3Recoverable):
     """
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "parts", tuple((_plain(number), etag) for number, etag in self.parts))
-        object.__setattr__(self, "size", _plain(self.size))
-        object.__setattr__(self, "tail_length", _plain(self.tail_length))
+        object.__setattr__(self, "parts", tuple((plain_integer(number), etag) for number, etag in self.parts))
+        object.__setattr__(self, "size", plain_integer(self.size))
+        object.__setattr__(self, "tail_length", plain_integer(self.tail_length))
         if not 0 <= self.size < _LONG_LIMIT:
             raise UsageError(f"an upload cannot have a size of {self.size}")
         if not all(-_INT_LIMIT <= number < _INT_LIMIT for number, _ in self.parts):
@@ -113,12 +113,6 @@ class UploadState(S3Recoverable):
             raise UsageError("commit takes the name of an S3 bucket, with no key after it")
         with closing(RemoteFiles("s3", storage_options)) as remote:
             return Multipart(remote, name, self).commit()
-
-
-def _plain(number: int | None) -> int | None:
-    """An `int` in place of one of NumPy's integers."""
-    integer = as_integer(number)
-    return number if integer is None else integer
 
 
 def parse_upload(cursor: Cursor) -> tuple[Form, UploadState]:

@@ -68,6 +68,8 @@ def parse_moment(value: object) -> int:
     if isinstance(value, datetime) and value.tzinfo:
         value = value.astimezone(UTC).replace(tzinfo=None)
     day, _, clock = str(value).removesuffix("Z").replace(" ", "T").partition("T")
+    if re.search(r"[0-9][+-][0-9:]+$", clock):
+        raise ValueError("its text has an offset: write the time in UTC")
     days, of_day = parse_date(day), parse_clock(clock)
     if not 0 <= of_day <= DAY:  # ISO 8601 has 24:00:00 for the end of a day
         raise ValueError("it is no time of day")
