@@ -203,6 +203,8 @@ cdef const uint8_t* check_counted(Walk* walk, const Node* node, const uint8_t* a
     count = load_be32(at)
     at += COUNT_SIZE
     if node.kind == Kind.REPEATED:
+        if 0 <= count * (node + 1).skip <= end - at:  # items with nothing to check, such as an array's numbers
+            return at + count * (node + 1).skip
         for _ in range(count):
             at = check_nodes(walk, node + 1, node + node.span, NULL, at, end)
             if at == NULL:
