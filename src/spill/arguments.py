@@ -15,6 +15,8 @@ Value = TypeVar("Value")
 
 def as_integer(value: Any, *, allow_bool: bool = False) -> int | None:
     """The value as a plain `int` if it is any kind of integer, such as NumPy's, and otherwise None."""
+    if type(value) is int:
+        return value
     if isinstance(value, bool):
         return int(value) if allow_bool else None
     try:
@@ -33,7 +35,7 @@ def plain_integer(value: Value) -> Value:
 
 def check_integer(name: str, value: object, least: int = 0, most: int | None = None) -> int:
     """Use the result in place of `value`: NumPy's integers overflow, and JSON does not take them."""
-    number = value if type(value) is int else as_integer(value)
+    number = as_integer(value)
     if number is None or number < least or (most is not None and number > most):
         bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
         raise UsageError(f"{name} must be a whole number {bounds}, not {value!r:.80}")
