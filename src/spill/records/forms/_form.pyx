@@ -125,20 +125,25 @@ cdef const uint8_t* feed_converted(Form form, const Node* node, const uint8_t* a
 
 
 cdef inline const uint8_t* feed_stored(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:
-    cdef Kind kind = node.kind
+    """Only numbers and strings are here, which keeps it small enough to be inlined in the loops over fields."""
     cdef Py_ssize_t count
-    if kind == Kind.FIXED:
+    if node.kind == Kind.FIXED:
         if node.format == Format.BYTES:
             form.data(node, at, node.width)
         else:
             form.number(node, load_number(at, node.width))
         return at + node.width
-    if kind == Kind.JAVA_STRING:
+    if node.kind == Kind.JAVA_STRING:
         count = next_varint(&at)
         if count:
             return form.java_string(at, count - 1)
         form.null()
         return at
+    return feed_composite(form, node, at, end)
+
+
+cdef const uint8_t* feed_composite(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:
+    cdef Kind kind = node.kind
     if kind == Kind.STRUCT:
         return feed_fields(form, node, NULL, at, end)
     if kind == Kind.MASKED_STRUCT:
