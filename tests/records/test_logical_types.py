@@ -29,7 +29,7 @@ from spill.recovery.sqlite import SqliteActionStore
 
 MOMENT = datetime(2024, 2, 29, 12, 30, 0, 250000)
 
-# A type, a value, its bytes as Flink writes them, what `cat` prints, and Java's hash code if it can be a key.
+# A type, a value, its bytes as Flink writes them, what `cat` prints, and Java's hash code, or None for no key.
 JAVA_SAMPLES = [
     ("boolean", True, "01", True, 1231),
     ("byte", -2, "fe", -2, -2),
