@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 from typing_extensions import disjoint_base
 
@@ -7,7 +7,7 @@ from spill.records._elements import ElementStream
 from spill.records._plan import Plan
 from spill.records.forms._objects import ObjectForm
 
-@disjoint_base
+@final
 class Columns(ObjectForm):
     def __new__(
         cls,
