@@ -133,6 +133,17 @@ def test_subtasks_and_channels_may_be_arrays():
         list(operations.cat(ORDERS, subtasks=np.arange(10)))
 
 
+def test_a_range_of_channels_may_have_any_length():
+    assert b"".join(operations.cat(ORDERS, channels=range(1, 2**60))) == b"".join(operations.cat(ORDERS, channels=[1]))
+
+
+@pytest.mark.parametrize("name", ["subtasks", "channels"])
+@pytest.mark.parametrize("given", ["1", "", ["1"], [(0, 1)], [None]])
+def test_subtasks_and_channels_that_are_no_numbers_are_refused(name, given):
+    with pytest.raises(UsageError, match=f"`{name}=` takes a collection of numbers"):
+        list(operations.cat(ORDERS, **{name: given}))
+
+
 @pytest.mark.parametrize("number", [True, 1.0, np.float64(1), np.int64(-1), 1 << 31])
 def test_an_edge_takes_no_other_number(number):
     with pytest.raises(UsageError, match="gate is a whole number from 0 on"):

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Collection, Generator, Iterator, Sequence
 from functools import partial
+from numbers import Number
 from typing import Unpack
 
 from spill.arguments import plain_integer
@@ -54,8 +55,8 @@ def cat(
     """
     if contains == "":
         raise UsageError("the text to look for is empty")
-    wanted_subtasks = None if subtasks is None else set(map(plain_integer, subtasks))
-    wanted_channels = None if channels is None else set(map(plain_integer, channels))
+    wanted_subtasks = _numbers("subtasks", subtasks)
+    wanted_channels = _numbers("channels", channels)
     search = _Search(contains)
     printer = _Printer(search, raw=raw, control=all)
 
@@ -86,7 +87,17 @@ def cat(
     yield from printer.take()
 
 
-def _require_subtasks(inputs: Sequence[AnyInput], subtasks: set[int] | None) -> None:
+def _numbers(name: str, given: Collection[int] | None) -> Collection[int] | None:
+    """Text would match no number, and look as if nothing were in flight. A range may be too long for a set."""
+    if given is None or isinstance(given, range):
+        return given
+    numbers = set(map(plain_integer, given))
+    if isinstance(given, str) or not all(isinstance(number, Number) for number in numbers):
+        raise UsageError(f"`{name}=` takes a collection of numbers, not {given!r:.80}")
+    return numbers
+
+
+def _require_subtasks(inputs: Sequence[AnyInput], subtasks: Collection[int] | None) -> None:
     """Among several operators, a subtask may be one that only some have."""
     if subtasks and len(inputs) == 1:
         parallelism = inputs[0].receiver.parallelism
