@@ -124,6 +124,15 @@ def test_a_column_has_its_forms(spelling, value, text, scratch):
 
 
 @pytest.mark.parametrize(
+    ("column", "what"),
+    [("bigint", "whole number"), ("float", "number"), ("double", "number"), ("bytes", "Base64"), ("dec", "decimal")],
+)
+def test_a_condition_says_what_its_value_is_not(column, what):
+    with pytest.raises(UsageError, match=f"'0=abc': 'abc' is no {what}$"):
+        Condition("0=abc").test_for(spec_of(Gate(f"sql<{column}>")))
+
+
+@pytest.mark.parametrize(
     ("given", "value"),
     [
         (None, None),

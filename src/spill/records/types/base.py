@@ -1,7 +1,7 @@
 """What every logical type says about itself, and the two tables in which the parser looks types up."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -95,6 +95,17 @@ def expected_value(field: LogicalType, given: Any) -> Any:
     if isinstance(given, list | dict) and not field.fields:
         raise ValueError(f"{given!r:.40} is no {field}")
     return field.from_json(given)
+
+
+Value = TypeVar("Value")
+
+
+def parsed(parse: Callable[[Any], Value], given: object, what: str) -> Value:
+    """Puts the cause in the user's words, where one of Python's parsers would name its own internals."""
+    try:
+        return parse(given)
+    except (ValueError, TypeError, ArithmeticError):
+        raise ValueError(f"{given!r:.40} is no {what}") from None
 
 
 Entry = TypeVar("Entry", bound=type[LogicalType])

@@ -2,11 +2,12 @@
 
 import base64
 import struct
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from spill.records._nodes import Format
 from spill.records.layouts import Bounds, Counted, Fixed, JavaString, Layout, Unread
-from spill.records.types.base import LogicalType, java_type, sql_column
+from spill.records.types.base import LogicalType, java_type, parsed, sql_column
 
 _MOST_STOOD_FOR = 100_000
 
@@ -24,7 +25,7 @@ class Integer(Primitive):
         return Fixed(self.width)
 
     def from_json(self, given: Any) -> int:
-        return int(str(given))
+        return parsed(int, str(given), "whole number")
 
 
 @java_type
@@ -93,7 +94,7 @@ class Float(Primitive):
         return Fixed(4, Format.REAL)
 
     def from_json(self, given: Any) -> float:
-        rounded: float = struct.unpack("f", struct.pack("f", float(given)))[0]
+        rounded: float = struct.unpack("f", struct.pack("f", Double().from_json(given)))[0]
         return rounded
 
 
@@ -106,7 +107,7 @@ class Double(Primitive):
         return Fixed(8, Format.REAL)
 
     def from_json(self, given: Any) -> float:
-        return float(given)
+        return parsed(float, given, "number")
 
 
 class Text(LogicalType):
@@ -140,7 +141,7 @@ class Binary(LogicalType):
     """It is printed in Base64."""
 
     def from_json(self, given: Any) -> bytes:
-        return base64.b64decode(given, validate=True)
+        return parsed(partial(base64.b64decode, validate=True), given, "Base64")
 
 
 @java_type

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Any, Self
 
 from spill.records.layouts import BinaryRow, Bounds, Counted, Fixed, Layout, ReservedBytes
-from spill.records.types.base import ConvertedType, LogicalType, java_type, sql_column
+from spill.records.types.base import ConvertedType, LogicalType, java_type, parsed, sql_column
 from spill.records.types.java import Binary, Integer, Opaque, Text
 from spill.records.types.structs import StructType
 
@@ -121,7 +121,7 @@ class Decimal(ConvertedType):
 
     def stored(self, value: Any) -> int | bytes:
         precision, scale = self.parameters
-        exact = decimal.Decimal(str(value))
+        exact = parsed(decimal.Decimal, str(value), "decimal")
         if exact and not (exact.is_finite() and -scale <= exact.adjusted() < precision - scale):
             raise ValueError("it is out of range")
         digits = without_fraction(Fraction(exact) * 10**scale)
