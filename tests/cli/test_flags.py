@@ -97,5 +97,6 @@ def test_records_keys_and_names_are_printed_as_they_are(tmp_path):
     assert "Operator `job=`" in report and f'"{ADVICE}"' in report
 
 
-def test_a_message_quotes_what_the_user_typed_as_it_was(tmp_path):
-    assert "no record holds '`job=`'" in spill_process("cat", ORDERS, "--contains", "`job=`").err
+@pytest.mark.parametrize("typed", ["`job=`", "`gates=` with a key"])
+def test_a_message_quotes_what_the_user_typed_as_it_was(typed):
+    assert f"no record holds '{typed}'" in spill_process("cat", ORDERS, "--contains", typed).err

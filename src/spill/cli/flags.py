@@ -27,17 +27,18 @@ _FLAGS = {
 # The values that `arguments.argument` writes: a JSON text, alone, in a list, or mapped to another.
 _TEXT = r'"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
 _VALUE = rf"True|{_TEXT}|\[{_TEXT}\]|\{{{_TEXT}: {_TEXT}\}}"
-_ARGUMENT = re.compile(rf"`(?P<name>{'|'.join(_FLAGS)})=(?P<value>{_VALUE})?`")
+_ARGUMENT = re.compile(rf"(?P<keyed>`gates=` with a key)|`(?P<name>{'|'.join(_FLAGS)})=(?P<value>{_VALUE})?`")
 
 
 def with_flags(message: str) -> str:
-    message = message.replace("`gates=` with a key", "--type and --key")
     return _ARGUMENT.sub(_flag, message)
 
 
 def _flag(found: re.Match[str]) -> str:
     if any(found[0] in word for word in sys.argv):  # the message quotes what the user typed
         return found[0]
+    if found["keyed"]:
+        return "--type and --key"
     flag, written = _FLAGS[found["name"]], found["value"]
     if written in (None, "True"):
         return flag
