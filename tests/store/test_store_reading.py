@@ -40,6 +40,14 @@ def test_a_body_can_be_read_in_parts(reader):
     assert (segment.read(), segment.read(5), segment.readinto(target)) == (b"", b"", 0)
 
 
+@pytest.mark.parametrize("size", [1.0, float("nan")])
+def test_a_size_that_is_no_integer_reads_nothing(reader, size):
+    segment = next(reader)
+    with pytest.raises(TypeError):
+        segment.read(size)
+    assert segment.read() == b"abcdef"
+
+
 def test_an_untouched_body_can_be_passed_over(reader):
     assert [segment.length for segment in reader] == [6, 2, 3, 1]
     assert list(reader) == []

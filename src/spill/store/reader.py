@@ -61,7 +61,7 @@ class Segment:
         body = self._body
         before.append(body.at)
         remaining = body.end - body.at
-        if size is None or not 0 <= size < remaining:
+        if size is None or size < 0 or size >= remaining:
             size = remaining
         return self._cursor.read(body, index(size))
 
