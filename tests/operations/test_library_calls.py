@@ -137,6 +137,12 @@ def test_a_range_of_channels_may_have_any_length():
     assert b"".join(operations.cat(ORDERS, channels=range(1, 2**60))) == b"".join(operations.cat(ORDERS, channels=[1]))
 
 
+@pytest.mark.parametrize("subtasks", [range(2**60 + 1), range(2**60, 0, -1)])
+def test_a_long_range_of_subtasks_is_refused_by_its_highest(subtasks):
+    with pytest.raises(UsageError, match=f"there is no subtask {2**60}: the parallelism is 3"):
+        list(operations.cat(ORDERS, subtasks=subtasks))
+
+
 @pytest.mark.parametrize("name", ["subtasks", "channels"])
 @pytest.mark.parametrize("given", ["1", "", ["1"], [(0, 1)], [None]])
 def test_subtasks_and_channels_that_are_no_numbers_are_refused(name, given):

@@ -101,8 +101,9 @@ def _require_subtasks(inputs: Sequence[AnyInput], subtasks: Collection[int] | No
     """Among several operators, a subtask may be one that only some have."""
     if subtasks and len(inputs) == 1:
         parallelism = inputs[0].receiver.parallelism
-        if parallelism and max(subtasks) >= parallelism:
-            raise UsageError(f"there is no subtask {max(subtasks)}: the parallelism is {parallelism}")
+        highest = max(subtasks[0], subtasks[-1]) if isinstance(subtasks, range) else max(subtasks)
+        if parallelism and highest >= parallelism:
+            raise UsageError(f"there is no subtask {highest}: the parallelism is {parallelism}")
 
 
 class _Search:
