@@ -135,7 +135,7 @@ def test_keys_are_understood_as_written(type_, key, standard):
         ("long", {"key": abs}, "go together"),
         ("long", {"key": 0, "key_group": abs}, "instead of a key"),
         ("long", {"key": 0, "partitioner": "rebalance"}, "has no key"),
-        ("long", {"partitioner": "forward"}, "never has data in flight"),
+        ("long", {"partitioner": "rescale"}, "never has data in flight"),
         ("long", {"partitioner": "rebalence"}, "did you mean 'rebalance'"),
         ("long", {"senders": 3}, "(old, new)"),
         ("long", {"senders": (1, 32769)}, "from 1 to 32768"),

@@ -28,6 +28,7 @@ cdef class ElementStream:
     cdef Py_ssize_t consume(self, const uint8_t* at, Py_ssize_t size) except -1
     cdef int element(self, const uint8_t* at, Py_ssize_t size) except -1
     cdef int check(self, Plan plan, Walk* walk, const uint8_t* at, Py_ssize_t size) except -1
+    cdef Py_ssize_t group_of(self, Plan plan, const Walk* walk, uint32_t groups) except -1
     cdef int check_group(self, uint32_t group, uint32_t first, uint32_t stop) except -1
 
 

@@ -10,7 +10,8 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
 from spill.runtime._machine cimport load_be32
-from spill.records._plan cimport Plan, Walk, fits
+from spill.records._hashes cimport NO_GROUP, group_of_code
+from spill.records._plan cimport Plan, Walk, fits, key_hash
 
 from spill.errors import ElementError, UsageError
 
@@ -89,6 +90,13 @@ cdef class ElementStream:
         if not fits(&plan.program, walk, value_of(at), at + size):
             raise ElementError(ElementError.TYPE, self.offset, plan.misfit(value_of(at), at + size))
         return 0
+
+    cdef Py_ssize_t group_of(self, Plan plan, const Walk* walk, uint32_t groups) except -1:
+        """The key group of the record that `check` has just accepted."""
+        cdef uint32_t group = group_of_code(&plan.program, key_hash(&plan.program, walk), groups)
+        if group == NO_GROUP:
+            raise ElementError(ElementError.KEY, self.offset, plan.why_no_group(groups))
+        return group
 
     cdef int check_group(self, uint32_t group, uint32_t first, uint32_t stop) except -1:
         """Raise unless the record's key group is one of those from `first` to before `stop`."""

@@ -1,6 +1,11 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from spill.records._nodes cimport Format, Node, Program, sign_extended
+from spill.records._nodes cimport Format, Hashing, Node, Program, sign_extended
+
+
+cdef extern from *:
+    # In the place of a key group, or of the code of a key that has none.
+    const uint32_t NO_GROUP "UINT32_MAX"
 
 
 cdef uint32_t bytes_hash(const uint8_t* data, int64_t size) noexcept nogil
@@ -26,6 +31,15 @@ cdef inline uint32_t spread(uint32_t code) noexcept nogil:
     """What Flink takes modulo the max parallelism: the absolute murmur hash, with -2**31 as 0."""
     cdef uint32_t mixed = murmur_finish(murmur_step(0, code), 4)
     return (0U - mixed if mixed >> 31 else mixed) & 0x7FFFFFFFU
+
+
+cdef inline uint32_t group_of_code(const Program* program, uint32_t code, uint32_t groups) noexcept nogil:
+    """The key group for what `key_hash` gave, or `NO_GROUP`."""
+    if program.hashing == Hashing.FLINK:
+        return spread(code) % groups
+    if program.hashing == Hashing.KAFKA and code != NO_GROUP:
+        return code % groups
+    return code if code < groups else NO_GROUP
 
 
 cdef inline uint32_t long_hash(uint64_t value) noexcept nogil:

@@ -20,6 +20,11 @@ cpdef enum Format:
     TUPLE, DICT, LIST, MAPPING
 
 
+# How a key becomes its key group.
+cpdef enum Hashing:
+    FLINK, KAFKA, IDENTITY
+
+
 # A POJO's first byte.
 cdef enum:
     NULL_POJO = 1
@@ -58,17 +63,26 @@ cdef struct Node:
     PyObject* converter
 
 
+cdef struct Shortcut:
+    # For a value of `head` fixed bytes, one field, and `tail` fixed bytes. Otherwise `head` is -1.
+    int32_t head
+    int32_t tail
+    # That field is a number of this width, or for 0 a string. It is the key, if there is one.
+    int32_t width
+    # The shortcut holds only if so many bytes at the start are zero: the mask of a row without nulls.
+    int32_t mask_size
+
+
 cdef struct Program:
     Node* nodes
+    Hashing hashing
     int32_t key_count
     Node** key_nodes
     uint32_t hash_start
     # If the key is columns of a binary row: that row, and their numbers in it. Otherwise NULL.
     Node* key_row
     int32_t* key_columns
-    # A value of `head` fixed bytes, the key, and `tail` fixed bytes has a shortcut. Otherwise both are -1.
-    int32_t head
-    int32_t tail
+    Shortcut shortcut
 
 
 cdef inline uint64_t load_number(const uint8_t* at, int width) noexcept nogil:

@@ -2,6 +2,8 @@ from typing import Any
 
 from typing_extensions import disjoint_base
 
+from spill.records._nodes import Hashing
+
 MAX_KEY_FIELDS: int
 
 @disjoint_base
@@ -12,10 +14,11 @@ class Plan:
         nodes: list[Any],
         key: list[int],
         key_columns: list[int],
+        hashing: Hashing,
         hash_start: int,
-        head: int,
-        tail: int,
+        shortcut: Any,
     ) -> Plan: ...
     @property
     def name(self) -> str: ...
     def hash_code(self, value: bytes) -> int: ...
+    def key_group(self, value: bytes, groups: int) -> int: ...

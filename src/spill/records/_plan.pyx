@@ -8,12 +8,20 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
-from spill.records._hashes cimport binary_row_hash, bytes_hash, number_hash, projected_row_hash
+from spill.records._hashes cimport (
+    NO_GROUP,
+    binary_row_hash,
+    bytes_hash,
+    group_of_code,
+    number_hash,
+    projected_row_hash,
+)
 from spill.records._nodes cimport (
     DECLARED_CLASS,
     NAMED_SUBCLASS,
     NULL_POJO,
     REGISTERED_SUBCLASS,
+    Hashing,
     Kind,
     Node,
     Program,
@@ -21,6 +29,7 @@ from spill.records._nodes cimport (
     load_number,
     sign_extended,
 )
+from spill.records._own_hashes cimport own_hash
 from spill.records._rows cimport (
     COUNT_SIZE,
     INLINE,
@@ -289,6 +298,8 @@ cdef bint fits(const Program* program, Walk* walk, const uint8_t* value, const u
 
 cdef uint32_t key_hash(const Program* program, const Walk* walk) noexcept nogil:
     """The hash code of the key that `fits` found."""
+    if program.hashing != Hashing.FLINK:
+        return own_hash(program, walk.found[0] if program.key_row == NULL else NULL, walk.key_row)
     return walk.hash if program.key_row == NULL else projected_row_hash(program, walk.key_row)
 
 
@@ -298,10 +309,12 @@ cdef class Plan:
     `key` has the numbers of the key's nodes, and `key_columns` their columns if they lie in a binary row.
     """
 
-    def __cinit__(self, str name, list nodes, list key, list key_columns, uint32_t hash_start, int head, int tail):
+    def __cinit__(self, str name, list nodes, list key, list key_columns, Hashing hashing, hash_start, shortcut):
         cdef Program* program = &self.program
         if not nodes or (len(key) > KEY_SLOTS and not key_columns):
             raise ValueError(f"a plan has at least one node, and at most {KEY_SLOTS} key fields")
+        if hashing != Hashing.FLINK and len(key) != 1:
+            raise ValueError("only Flink's hash takes any count of key fields")
         program.nodes = <Node*>PyMem_Calloc(len(nodes), sizeof(Node))
         program.key_nodes = <Node**>PyMem_Calloc(len(key) + 1, sizeof(Node*))
         program.key_columns = <int32_t*>PyMem_Calloc(len(key_columns) + 1, sizeof(int32_t))
@@ -321,8 +334,8 @@ cdef class Plan:
         for index, column in enumerate(key_columns):
             program.key_columns[index] = column
         program.key_count = len(key)
-        program.hash_start = hash_start
-        program.head, program.tail = head, tail
+        program.hashing, program.hash_start = hashing, hash_start
+        program.shortcut = shortcut._asdict()
 
     def __dealloc__(self):
         PyMem_Free(self.program.nodes)
@@ -341,6 +354,11 @@ cdef class Plan:
             why = f"{end - reached} are left over"
         return f"the type {self.name} does not fit the record's {end - value} bytes: {why}"
 
+    cdef str why_no_group(self, uint32_t groups):
+        if self.program.hashing == Hashing.KAFKA:
+            return "the record's key is null, and Kafka's hash has no partition for that"
+        return f"the record's key must be a key group from 0 to {groups - 1}, since the hash is identity"
+
     cdef bint may_be_sound(self, const uint8_t* value, const uint8_t* end) noexcept:
         """Whether `fits` refused the bytes only because the type cannot say what they hold.
 
@@ -352,7 +370,7 @@ cdef class Plan:
         return self.has_rest
 
     def hash_code(self, bytes value not None):
-        """Java's hash code of the key in one serialised value."""
+        """The hash code of the key in one serialised value: under Flink's hash, Java's."""
         cdef Walk walk
         cdef const uint8_t* start = value
         if not self.program.key_count:
@@ -360,6 +378,15 @@ cdef class Plan:
         if not fits(&self.program, &walk, start, start + len(value)):
             raise ValueError(self.misfit(start, start + len(value)))
         return <int32_t>key_hash(&self.program, &walk)
+
+    def key_group(self, bytes value not None, uint32_t groups):
+        """The key group of one serialised value."""
+        if not groups:
+            raise ValueError("the max parallelism must be positive")
+        cdef uint32_t group = group_of_code(&self.program, <uint32_t><int32_t>self.hash_code(value), groups)
+        if group == NO_GROUP:
+            raise ValueError(self.why_no_group(groups))
+        return group
 
 
 cdef int fill(Node* node, source, tuple kept) except -1:

@@ -8,13 +8,14 @@ from typing import Any
 from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records import elements
-from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, owner_of, parse_key
+from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, parse_hash, parse_key
+from spill.records.owners import Owners, Ownership
 from spill.records.plan import KEY_FORMS
 from spill.records.spec import GateSpec
 from spill.records.types.parser import parse_type, suggestion
 from spill.runtime.callbacks import require_sync
 
-PARTITIONERS = ("hash", "rebalance", "global")
+PARTITIONERS = ("hash", "rebalance", "global", "forward", "broadcast")
 _PARTITIONER_ALIASES = {"keyby": "hash", "key_by": "hash", "shuffle": "rebalance"}
 
 
@@ -30,8 +31,12 @@ class Gate:
         key_type: The type of what a key function returns, which decides its hash.
         key_group: For an engine that hashes in its own way: a function from a value to its key group, given
             instead of a key.
-        partitioner: How the senders choose a subtask: `"hash"`, `"rebalance"` or `"global"`.
+        partitioner: How the senders choose a subtask: `"hash"`, `"rebalance"`, `"global"`, `"forward"` or
+            `"broadcast"`.
         senders: The sending operator's parallelism, as (old, new), if that changes too.
+        hash: How a key becomes its key group. `"flink"` hashes it as Flink does. With `"kafka"`, the key group is the
+            partition that Kafka's default partitioner chooses, of `max_parallelism`. With `"identity"`, the key is
+            an integer that is itself the key group.
     """
 
     def __init__(
@@ -44,10 +49,11 @@ class Gate:
         key_group: Callable[[Any], int] | None = None,
         partitioner: str = "hash",
         senders: tuple[int, int] | None = None,
+        hash: str = "flink",
     ) -> None:
         value_type = parse_type(type)
         partitioner = parse_partitioner(partitioner)
-        key_as = parse_key_as(key_as)
+        key_as, hash = parse_key_as(key_as), parse_hash(hash)
         senders = None if senders is None else _parse_senders(senders)
         if callable(key) != (key_type is not None):
             raise UsageError("a key function and key_type go together: the hash depends on the key's type")
@@ -57,6 +63,8 @@ class Gate:
             raise UsageError(f"a {partitioner} edge has no key: leave out the key or the partitioner")
         if key_as is not None and key is None:
             raise UsageError("key_as needs a key")
+        if hash != "flink" and key is None:
+            raise UsageError(f"the hash {hash} needs a key")
 
         for name, function in (("key", key), ("key_group", key_group)):
             if callable(function):
@@ -69,8 +77,9 @@ class Gate:
             partitioner,
             senders,
             key_function=key if callable(key) else None,
-            key_spec=None if key_type is None else spec_of(Gate(key_type, WHOLE_VALUE, key_as=key_as)),
+            key_spec=None if key_type is None else spec_of(Gate(key_type, WHOLE_VALUE, key_as=key_as, hash=hash)),
             group_function=key_group,
+            hash=hash,
         )
         self._spec.plan  # noqa: B018 (compiling refuses a key that cannot be hashed)
 
@@ -88,6 +97,11 @@ class Gate:
     def key_as(self) -> str | None:
         """The wrapper that the key is hashed as, if one was stated."""
         return self._spec.key_as
+
+    @property
+    def hash(self) -> str:
+        """How a key becomes its key group: `"flink"`, `"kafka"` or `"identity"`."""
+        return self._spec.hash
 
     @property
     def partitioner(self) -> str:
@@ -137,17 +151,17 @@ class Gate:
             raise UsageError(f"{self!r} has no key")
         return self._spec.key_group(value, max_parallelism)
 
-    def owner(self, value: Any, parallelism: int, max_parallelism: int = 128) -> int:
+    def owner(self, value: Any, parallelism: int, max_parallelism: int = 128, *, owners: Owners | None = None) -> int:
         """The subtask that a record belongs to.
 
         Args:
             value: The record's whole value, not only its key.
             parallelism: The operator's count of subtasks.
             max_parallelism: The operator's count of key groups.
+            owners: The subtask of each key group, as a list or a dict. The default is Flink's ranges.
         """
-        max_parallelism = check_parallelism("max_parallelism", max_parallelism)
-        group = self.key_group(value, max_parallelism)
-        return owner_of(group, check_parallelism("parallelism", parallelism, max_parallelism), max_parallelism)
+        ownership = Ownership.of(parallelism, max_parallelism, owners)
+        return ownership.owner_of(self.key_group(value, ownership.max_parallelism))
 
     def _arguments(self) -> dict[str, Any]:
         spec = self._spec
@@ -159,6 +173,7 @@ class Gate:
             "key_group": spec.group_function,
             "partitioner": spec.partitioner,
             "senders": spec.senders,
+            "hash": spec.hash,
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -171,7 +186,8 @@ class Gate:
         return hash((self._spec.value_type, self._spec.key_paths))
 
     def __repr__(self) -> str:
-        given = [f"{name}={value!r}" for name, value in self._arguments().items() if value not in (None, "hash")]
+        defaults = {"partitioner": "hash", "hash": "flink"}
+        given = [f"{name}={value!r}" for name, value in self._arguments().items() if value != defaults.get(name)]
         return f"Gate({', '.join(given)})"
 
 
@@ -221,8 +237,8 @@ def _no_gates(gates: object) -> UsageError:
 def parse_partitioner(name: object) -> str:
     word = str(name).strip().lower()
     word = _PARTITIONER_ALIASES.get(word, word)
-    if word in ("forward", "rescale", "broadcast"):
-        raise UsageError(f"a {word} edge never has data in flight: leave it out")
+    if word == "rescale":
+        raise UsageError("a rescale edge never has data in flight: leave it out")
     if word not in PARTITIONERS:
         raise UsageError(f"{name!r:.80} is no partitioner; {suggestion(word, PARTITIONERS)}")
     return word

@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from spill.arguments import as_integer, check_integer
 from spill.errors import UsageError
+from spill.records._nodes import Hashing
 from spill.records.types.base import LogicalType
+from spill.records.types.parser import suggestion
 from spill.records.types.sql import SqlRow
 from spill.records.types.structs import StructType
 
 MAX_PARALLELISM = 32768
 WHOLE_VALUE = "*"
+HASHES = {"flink": Hashing.FLINK, "kafka": Hashing.KAFKA, "identity": Hashing.IDENTITY}
 
 FieldPath = tuple[int, ...]
 KeyFields = int | str | Sequence[int | str]
@@ -29,6 +32,12 @@ def key_groups_of(subtask: int, parallelism: int, max_parallelism: int) -> range
         return (owner * max_parallelism + parallelism - 1) // parallelism
 
     return range(first_group(subtask), first_group(subtask + 1))
+
+
+def parse_hash(name: object) -> str:
+    if (word := str(name).strip().lower()) not in HASHES:
+        raise UsageError(f"{name!r:.80} is no hash; {suggestion(word, HASHES)}")
+    return word
 
 
 def parse_key(root: LogicalType, key: KeyFields) -> tuple[FieldPath, ...]:

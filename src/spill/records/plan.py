@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import assert_never
+from typing import NamedTuple, assert_never
 
 from spill.errors import UnsupportedError, UsageError
 from spill.records import layouts
-from spill.records._nodes import Format, Kind
+from spill.records._nodes import Format, Hashing, Kind
 from spill.records._plan import MAX_KEY_FIELDS, Plan
-from spill.records.keys import FieldPath, field_at
+from spill.records.keys import HASHES, FieldPath, field_at
 from spill.records.layouts import Bounds, Converter, HashRule, Layout, row_hash, tuple_hash
 from spill.records.types.base import LogicalType
 from spill.records.types.sql import SqlRow
@@ -20,8 +20,15 @@ KEY_FORMS = {"row": row_hash, "tuple": tuple_hash}
 _GUARDS = {Kind.FLAG, Kind.SENTINEL, Kind.MASK_BIT, Kind.CLASS_TAG}
 _COLUMN_KINDS = {Kind.FIXED, Kind.COUNTED, Kind.UNREAD, Kind.BINARY_ROW, Kind.RESERVED_BYTES, Kind.RESERVED_LONG}
 _STREAM_KINDS = set(Kind) - {Kind.RESERVED_BYTES, Kind.RESERVED_LONG}
+_MASK_KIND_BITS = 2
 _WIDTHS = {Format.INTEGER: (1, 2, 4, 8), Format.REAL: (4, 8), Format.BOOLEAN: (1,), Format.CHAR: (2,)}
-_NO_SHORTCUT = -1, -1
+
+
+class Shortcut(NamedTuple):
+    head: int = -1
+    tail: int = -1
+    width: int = 0
+    mask_size: int = 0
 
 
 @dataclass(eq=False, slots=True)
@@ -53,15 +60,22 @@ class Node:
             yield from child.walk()
 
 
-def compile_plan(root: LogicalType, key: tuple[FieldPath, ...] = (), key_as: str | None = None) -> Plan:
+def compile_plan(
+    root: LogicalType, key: tuple[FieldPath, ...] = (), key_as: str | None = None, hash: str = "flink"
+) -> Plan:
     tree = _node(root.layout(), "")
     key_nodes = [_node_at(tree, path) for path in key]
     hash_start, key_columns = 0, []
+    hashing = HASHES[hash] if key else Hashing.FLINK
+    if hashing != Hashing.FLINK:
+        _check_own_key(hash, key_nodes, key_as)
     if _is_sql_key(root, key, key_as):
         _node_at(tree, key[0][:-1]).has_sql_key = True
         key_columns = [path[-1] for path in key]
         if any(node.is_partial for key_node in key_nodes for node in key_node.walk()):
             raise _cannot("hash a column that is not read", key_nodes[0].path)
+    elif hashing != Hashing.FLINK:
+        key_nodes[0].slot = 0
     elif key:
         rule = _key_rule(root, len(key), key_as)
         hash_start = rule.start
@@ -71,9 +85,21 @@ def compile_plan(root: LogicalType, key: tuple[FieldPath, ...] = (), key_as: str
     _finish(tree, _STREAM_KINDS)
     nodes = list(tree.walk())
     numbers = {node: number for number, node in enumerate(nodes)}
-    is_bare_field = len(key) == 1 and key_as != "row"
-    head, tail = _fixed_around(nodes, key_nodes[0]) if is_bare_field else _NO_SHORTCUT
-    return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hash_start, head, tail)
+    is_bare_field = len(key) == 1 and key_as != "row" and hashing == Hashing.FLINK
+    shortcut = _shortcut(tree, key_nodes[0] if key else None) if is_bare_field or not key else Shortcut()
+    return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hashing, hash_start, shortcut)
+
+
+def _check_own_key(hash: str, key: list[Node], key_as: str | None) -> None:
+    node = key[0]
+    is_integer = node.kind == Kind.FIXED and node.format == Format.INTEGER
+    if hash == "kafka":
+        wanted = "a string, bytes, a short, an int or a long"
+        can_hash = node.kind in (Kind.JAVA_STRING, Kind.COUNTED) or (is_integer and node.width > 1)
+    else:
+        wanted, can_hash = "an integer", is_integer
+    if len(key) > 1 or key_as or node.converter or not can_hash:
+        raise UsageError(f"the hash {hash} takes a key of one field, without key_as, that is {wanted}")
 
 
 def _is_sql_key(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None) -> bool:
@@ -228,14 +254,23 @@ def _finish(node: Node, allowed: set[Kind]) -> None:
         node.skip = sum(child.skip for child in node.children)
 
 
-def _fixed_around(nodes: list[Node], key: Node) -> tuple[int, int]:
-    """The bytes before and after the key, if that is an int, a long or a string, and all else can be skipped."""
-    is_number = key.kind == Kind.FIXED and key.format == Format.INTEGER and key.width >= 4 and not key.bounds
-    leaves = [node for node in nodes if node.kind != Kind.STRUCT]
-    if not (is_number or key.kind == Kind.JAVA_STRING) or any(node.skip < 0 for node in leaves if node is not key):
-        return _NO_SHORTCUT
-    place = leaves.index(key)
-    return sum(node.skip for node in leaves[:place]), sum(node.skip for node in leaves[place + 1 :])
+def _shortcut(root: Node, key: Node | None) -> Shortcut:
+    """There is one if the key is an int, a long or a string, and all else can be skipped.
+
+    Without a key, any such field will do.
+    """
+    is_row = root.kind == Kind.MASKED_STRUCT
+    fields = [each.children[0] if each.kind == Kind.MASK_BIT else each for each in root.children] if is_row else [root]
+    leaves = [node for field in fields for node in field.walk() if node.kind != Kind.STRUCT]
+    pivot = key or next((node for node in leaves if node.skip < 0), None) or max(leaves, key=lambda node: node.width)
+    is_number = pivot.kind == Kind.FIXED and pivot.format == Format.INTEGER and pivot.width >= 4 and not pivot.bounds
+    others = [node for node in leaves if node is not pivot]
+    if not (is_number or pivot.kind == Kind.JAVA_STRING) or any(node.skip < 0 for node in others):
+        return Shortcut()
+    place = leaves.index(pivot)
+    mask_size = (_MASK_KIND_BITS + root.arity + 7) // 8 if is_row else 0
+    head, tail = (sum(node.skip for node in part) for part in (others[:place], others[place:]))
+    return Shortcut(mask_size + head, tail, pivot.width, mask_size)
 
 
 def _cannot(what: str, path: str) -> UnsupportedError:

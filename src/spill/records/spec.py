@@ -7,7 +7,6 @@ from typing import Any
 
 from spill.arguments import as_integer
 from spill.errors import UsageError
-from spill.records._hashes import key_group as group_of_hash
 from spill.records._plan import Plan
 from spill.records.forms._objects import ROW_KINDS, decode
 from spill.records.forms.encoder import MISFITS, Encoder, encoder_for
@@ -37,10 +36,11 @@ class GateSpec:
     key_spec: "GateSpec | None" = None
     group_function: Callable[[Any], int] | None = None
     lacks_key: bool = False
+    hash: str = "flink"
 
     @cached_property
     def plan(self) -> Plan:
-        return compile_plan(self.value_type, self.key_paths, self.key_as)
+        return compile_plan(self.value_type, self.key_paths, self.key_as, self.hash)
 
     @property
     def type(self) -> str:
@@ -94,7 +94,11 @@ class GateSpec:
             if group is None or not 0 <= group < max_parallelism:
                 raise UsageError(f"the key_group function gave {given!r:.40}, not one of 0 to {max_parallelism - 1}")
             return group
-        return group_of_hash(self.plan.hash_code(self.encode_value(value)), max_parallelism)
+        encoded = self.encode_value(value)
+        try:
+            return self.plan.key_group(encoded, max_parallelism)
+        except ValueError as error:
+            raise UsageError(f"{value!r:.200} has no key group: {error}") from None
 
     def group_of_bytes(self, max_parallelism: int) -> Callable[[bytes], int] | None:
         """What the filter calls for each record, where the key cannot be found natively."""

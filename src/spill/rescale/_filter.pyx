@@ -10,7 +10,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t
 from libc.string cimport memcpy
 
-from spill.rescale._runs cimport RUN_LENGTH, Run, find_records, group_keys
+from spill.records._runs cimport RUN_LENGTH, Run, find_records, group_keys
 from spill.records._elements cimport (
     INTERNAL_WATERMARK,
     RECORD,
@@ -21,8 +21,7 @@ from spill.records._elements cimport (
     value_of,
 )
 from spill.runtime._machine cimport load_be32, prefetch, store_be32
-from spill.records._hashes cimport spread
-from spill.records._plan cimport Plan, Walk, key_hash
+from spill.records._plan cimport Plan, Walk
 from spill._segment cimport SLACK, OpenSegment, SegmentEncoder, channel_key
 
 from spill.errors import QuotaError
@@ -280,7 +279,7 @@ cdef class KeyedLane(Lane):
     cdef Py_ssize_t route(self, Walk* walk, const uint8_t* at, Py_ssize_t size) except -2:
         cdef uint32_t group
         if self.key_group is None:
-            group = spread(key_hash(&self.plan.program, walk)) % self.router.groups
+            group = self.group_of(self.plan, walk, self.router.groups)
         else:
             group = self.key_group(value_of(at)[:at + size - value_of(at)])
         self.check_group(group, self.first, self.stop)
@@ -313,7 +312,7 @@ cdef class KeyedLane(Lane):
         run.count = RUN_LENGTH
         while run.count == RUN_LENGTH:
             find_records(&self.plan.program, at, end, &run)
-            group_keys(&run, self.router.groups, self.first, self.stop)
+            group_keys(&self.plan.program, &run, self.router.groups, self.first, self.stop)
             self.router.deliver(self.channel, &run, end)
             at = run.starts[run.count]
         return at

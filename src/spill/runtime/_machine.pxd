@@ -9,5 +9,7 @@ cdef extern from "machine.h" nogil:
     uint32_t load_le32(const uint8_t* at)
     uint64_t load_le64(const uint8_t* at)
     void store_be32(uint8_t* at, uint32_t value)
+    void store_be64(uint8_t* at, uint64_t value)
+    void store_le64(uint8_t* at, uint64_t value)
     void reserve_space(int file, int64_t offset, int64_t size)
     void prefetch(const void* at, Py_ssize_t ahead)

@@ -1,4 +1,4 @@
-/* The few things that the kernels need from the compiler: unaligned loads in either byte order, and hints. */
+/* The few things that the kernels need from the compiler: unaligned access in either byte order, and hints. */
 #ifndef SPILL_MACHINE_H
 #define SPILL_MACHINE_H
 
@@ -37,10 +37,15 @@ SPILL_LOAD(load_le16, 16, SPILL_LE)
 SPILL_LOAD(load_le32, 32, SPILL_LE)
 SPILL_LOAD(load_le64, 64, SPILL_LE)
 
-static inline void store_be32(uint8_t *at, uint32_t value) {
-    value = SPILL_BE(32, value);
-    memcpy(at, &value, sizeof value);
-}
+#define SPILL_STORE(name, bits, order)                           \
+    static inline void name(uint8_t *at, uint##bits##_t value) { \
+        value = order(bits, value);                              \
+        memcpy(at, &value, sizeof value);                        \
+    }
+
+SPILL_STORE(store_be32, 32, SPILL_BE)
+SPILL_STORE(store_be64, 64, SPILL_BE)
+SPILL_STORE(store_le64, 64, SPILL_LE)
 
 /* Reserves disk space without changing the file's size. It is only a hint, so a refusal is ignored. */
 #ifdef __linux__

@@ -5,8 +5,7 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint32_t
 from spill.records._elements cimport INTERNAL_WATERMARK, RECORD, WATERMARK, ElementStream, timestamp_of, value_of
 from spill.records.forms._form cimport feed_key
 from spill.records.forms._json cimport JsonForm
-from spill.records._hashes cimport spread
-from spill.records._plan cimport Plan, Walk, fits, key_hash
+from spill.records._plan cimport Plan, Walk, fits
 from spill.records.forms._text cimport Text
 from spill.records.forms._objects cimport ObjectForm
 
@@ -128,7 +127,7 @@ cdef class Tally(ElementStream):
         if not self.groups:
             return 0
         if self.key_group is None:
-            group = spread(key_hash(&self.plan.program, &walk)) % self.groups
+            group = self.group_of(self.plan, &walk, self.groups)
         else:
             group = self.key_group(value_of(at)[:at + size - value_of(at)])
         self.check_group(group, self.first, self.stop)

@@ -1,18 +1,13 @@
 """Checked values as JSON, straight from their bytes."""
 
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport uint8_t, uint16_t, uint64_t
 
 from spill.records._nodes cimport Format, Node, sign_extended
-from spill.records._strings cimport next_varint
+from spill.records._unicode cimport next_code_point
 from spill.records.forms._form cimport Form, as_real
 from spill.records.forms._objects cimport ObjectForm
 from spill.records.forms._text cimport Text
-
-cdef enum:
-    HIGH_SURROGATES = 0xD800
-    LOW_SURROGATES = 0xDC00
-    AFTER_SURROGATES = 0xE000
 
 
 cdef class JsonForm(Form):
@@ -43,20 +38,9 @@ cdef class JsonForm(Form):
 
     cdef const uint8_t* java_string(self, const uint8_t* at, Py_ssize_t units) except NULL:
         cdef Text out = self.out
-        cdef const uint8_t* after
-        cdef uint32_t code, low
         out.raw(b'"', 1)
         while units:
-            code = next_varint(&at)
-            units -= 1
-            if units and HIGH_SURROGATES <= code < LOW_SURROGATES:
-                after = at
-                low = next_varint(&after)
-                if LOW_SURROGATES <= low < AFTER_SURROGATES:
-                    code = 0x10000 + ((code - HIGH_SURROGATES) << 10) + (low - LOW_SURROGATES)
-                    at = after
-                    units -= 1
-            out.character(code)
+            out.character(next_code_point(&at, &units))
         out.raw(b'"', 1)
         return at
 

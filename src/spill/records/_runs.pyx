@@ -1,15 +1,15 @@
-"""The filter's first two passes: find a run of records with their keys' hash codes, then their key groups.
+"""Two passes for kernels that take records in bulk: find a run of them with their hash codes, then their key groups.
 
 Neither has a branch that depends on a key, and neither reads outside the bytes that it is given. A run ends at
-anything but a whole, sound record, and the filter looks at that alone.
+anything but a whole, sound record, and the caller looks at that alone.
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from spill.records._elements cimport LONGEST, RECORD, value_of
 from spill.runtime._machine cimport load_be32, load_be64, load_le64, prefetch
-from spill.records._hashes cimport fold_eight, long_hash, spread
-from spill.records._nodes cimport Kind, Program
+from spill.records._hashes cimport fold_eight, group_of_code, long_hash, spread
+from spill.records._nodes cimport Hashing, Program, Shortcut
 from spill.records._plan cimport Walk, fits, key_hash
 from spill.records._strings cimport check_string
 
@@ -38,12 +38,15 @@ cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexce
 
 
 cdef void find_records(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
-    if program.head < 0:
+    cdef Shortcut shortcut = program.shortcut
+    if shortcut.head < 0:
         run.count = find_any(program, at, end, run)
-    elif program.key_nodes[0].kind == Kind.JAVA_STRING:
-        run.count = find_string_keyed(program.head, program.tail, at, end, run)
+    elif shortcut.mask_size:
+        run.count = find_by_shortcut(program, shortcut.mask_size, shortcut.width, at, end, run)
+    elif shortcut.width:
+        run.count = find_fixed(shortcut.head, shortcut.width == 8, shortcut.tail, at, end, run)
     else:
-        run.count = find_fixed(program.head, program.key_nodes[0].width == 8, program.tail, at, end, run)
+        run.count = find_by_shortcut(program, 0, 0, at, end, run)  # inlined, and so without those two checks
 
 
 cdef Py_ssize_t find_any(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
@@ -99,29 +102,52 @@ cdef inline bint hash_ascii(const uint8_t* text, Py_ssize_t size, uint32_t* code
     return not seen & 0x8080808080808080ULL
 
 
-cdef Py_ssize_t find_string_keyed(
-    Py_ssize_t head, Py_ssize_t tail, const uint8_t* at, const uint8_t* end, Run* run
+cdef inline bint hash_field(
+    const uint8_t* first, const uint8_t* field, Py_ssize_t size, int width, uint32_t* code
 ) noexcept nogil:
+    """Return whether the bytes are one number of that width, or for 0 one string. They may be read from `first` on."""
+    if width:
+        if size == width:
+            code[0] = long_hash(load_be64(field)) if width == 8 else load_be32(field)
+        return size == width
+    # A string of one byte for each letter starts with its own size, counting that first byte.
+    if field[0] == size < 0x80 and field - first >= 16 and hash_ascii(field + 1, size - 1, code):
+        return True
+    return check_string(field, field + size, code) == field + size
+
+
+cdef inline bint is_zero(const uint8_t* at, Py_ssize_t size) noexcept nogil:
+    while size and not at[size - 1]:
+        size -= 1
+    return not size
+
+
+cdef inline Py_ssize_t find_by_shortcut(
+    const Program* program, int mask_size, int width, const uint8_t* at, const uint8_t* end, Run* run
+) noexcept nogil:
+    """A record that the shortcut does not hold for takes the checked walk."""
     cdef const uint8_t* first = at
-    cdef const uint8_t* key
-    cdef Py_ssize_t count, size, key_size
+    cdef const uint8_t* value
+    cdef Py_ssize_t head = program.shortcut.head, tail = program.shortcut.tail
+    cdef Py_ssize_t count, size, field_size
     cdef uint32_t code
+    cdef bint is_plain
+    cdef Walk walk
     for count in range(RUN_LENGTH + 1):
         run.starts[count] = at
         prefetch(at, AHEAD)
         size = record_size(at, end)
         if count == RUN_LENGTH or not size:
             return count
-        key_size = size - (value_of(at) - at) - head - tail
-        if key_size < 1:
-            return count
-        key = value_of(at) + head
-        # A string of one byte for each letter starts with its own size, counting that first byte.
-        if not (key[0] == key_size < 0x80 and key - first >= 16 and hash_ascii(key + 1, key_size - 1, &code)):
-            if check_string(key, key + key_size, &code) != key + key_size:
-                return count
-        run.keys[count] = code
+        value = value_of(at)
         at += size
+        field_size = at - value - head - tail
+        is_plain = field_size > 0 and is_zero(value, mask_size)
+        if not (is_plain and hash_field(first, value + head, field_size, width, &code)):
+            if not fits(program, &walk, value, at):
+                return count
+            code = key_hash(program, &walk)
+        run.keys[count] = code
 
 
 cdef int assign_groups "spill_assign_groups"(
@@ -143,9 +169,15 @@ cdef int assign_groups "spill_assign_groups"(
     return stray
 
 
-cdef void group_keys(Run* run, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil:
-    """Also ends the run before the first record of a group that its old subtask did not own."""
-    if assign_groups(run.keys, run.count, groups, first, stop):
-        run.count = 0
-        while first <= run.keys[run.count] < stop:
-            run.count += 1
+cdef void group_keys(const Program* program, Run* run, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil:
+    """Also ends the run before the first record that has no group from `first` to before `stop`."""
+    cdef Py_ssize_t index
+    if program.hashing != Hashing.FLINK:
+        for index in range(run.count):
+            run.keys[index] = group_of_code(program, run.keys[index], groups)
+    elif not assign_groups(run.keys, run.count, groups, first, stop):
+        return
+    for index in range(run.count):
+        if not first <= run.keys[index] < stop:
+            run.count = index
+            return

@@ -16,4 +16,4 @@ cdef struct Run:
 
 
 cdef void find_records(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil
-cdef void group_keys(Run* run, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil
+cdef void group_keys(const Program* program, Run* run, uint32_t groups, uint32_t first, uint32_t stop) noexcept nogil

@@ -1,1 +1,0 @@
-# This kernel is called only from other kernels, through `_batches.pxd`.
