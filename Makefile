@@ -33,7 +33,7 @@ $(BIN)/python:
 
 # An editable install does not notice a changed kernel.
 .venv/.built: $(KERNELS) | .venv/.installed
-	test -z "$$(find $(KERNELS) -newer $@ 2>&1)" || $(BIN)/python setup.py --quiet build_ext --inplace
+	@test -z "$$(find $(KERNELS) -newer $@ 2>&1)" || $(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 .venv/.group-%: pyproject.toml | .venv/.installed

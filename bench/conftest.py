@@ -24,6 +24,10 @@ def rows(request):
     return request.config.stash.setdefault(ROWS, [])
 
 
+def _best(timings):
+    return Timing(*map(min, zip(*timings, strict=True)))
+
+
 class Clock:
     """Times `work(directory)`, which is new each round. What it leaves there is removed outside the timing."""
 
@@ -46,7 +50,7 @@ class Clock:
 
         self._benchmark.pedantic(self._round, (work, ours), setup=between_rounds, rounds=rounds)
         self._clear()
-        return min(ours), min(theirs, default=None)
+        return _best(ours), _best(theirs) if peer else None
 
     def _round(self, work, timings):
         wall, cpu = time.perf_counter(), time.process_time()

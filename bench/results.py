@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 
 class Timing(NamedTuple):
-    """The fastest round. `cpu` counts all of this process's threads, and is None for another process."""
+    """The least of all rounds. `cpu` counts all of this process's threads, and is None for another process."""
 
     wall: float
     cpu: float | None = None
@@ -21,10 +21,16 @@ class Row:
     must: float | None = None
     goal: float | None = None
     most: float = float("inf")
+    # Whether the ratio is of both sides' CPU times, and not of their wall times.
+    by_cpu: bool = False
 
     @property
     def ratio(self):
-        return self.theirs.wall / self.ours.wall
+        return self.their_time / (self.ours.cpu if self.by_cpu else self.ours.wall)
+
+    @property
+    def their_time(self):
+        return self.theirs.cpu if self.by_cpu else self.theirs.wall
 
     @property
     def verdict(self):
@@ -40,9 +46,9 @@ def table(rows):
     lines = [("Work", "GB/s", "Wall ms", "CPU ms", "Beside", "Its ms", "Ratio", "By CPU", "Must", "Goal", "")]
     for row in rows:
         ours = (f"{row.size / row.ours.wall / 1e9:.2f}", f"{row.ours.wall * 1e3:.0f}", f"{row.ours.cpu * 1e3:.0f}")
-        ratios = (f"{row.ratio:.2f}", f"{row.theirs.wall / row.ours.cpu:.2f}")
+        ratios = (f"{row.ratio:.2f}", f"{row.their_time / row.ours.cpu:.2f}")
         targets = (f"{target:.2g}" if target else "" for target in (row.must, row.goal))
-        lines.append((row.work, *ours, row.beside, f"{row.theirs.wall * 1e3:.0f}", *ratios, *targets, row.verdict))
+        lines.append((row.work, *ours, row.beside, f"{row.their_time * 1e3:.0f}", *ratios, *targets, row.verdict))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return ["| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines]
@@ -54,7 +60,7 @@ def chart(rows, path):
 
     rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "spill"})
     rows = [row for row in reversed(rows) if row.goal]
-    figure = Figure(figsize=(9, 4.6), layout="constrained")
+    figure = Figure(figsize=(9, 5.8), layout="constrained")
     axes = figure.subplots()
     places = range(len(rows))
     bars = axes.barh([f"{row.work}\nbeside {row.beside}" for row in rows], [row.ratio for row in rows], color="#a6c8e8")
@@ -62,7 +68,7 @@ def chart(rows, path):
         axes.text(0.108, bar.get_center()[1], f"{row.ratio:.3g}", va="center", weight="bold")
     axes.scatter([row.must for row in rows], places, marker="|", s=300, color="#b03030", label="must reach")
     axes.scatter([row.goal for row in rows], places, marker="|", s=300, color="#207030", label="goal")
-    axes.set(xscale="log", xlim=(0.1, 200), xlabel="times as fast as its peer, by wall time")
+    axes.set(xscale="log", xlim=(0.1, 200), xlabel="times as fast as its peer")
     axes.xaxis.set_major_formatter("{x:g}")
     axes.tick_params(axis="y", labelsize=8, length=0)
     axes.spines[["top", "right"]].set_visible(False)

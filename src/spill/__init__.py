@@ -14,8 +14,10 @@ from spill.errors import (
     UsageError,
 )
 from spill.records.decoder import Decoder, Record, Watermark, WatermarkStatus
+from spill.records.forms.arrow.tables import ArrowBatch
 from spill.records.forms.numpy import Batch
 from spill.records.gate import Gate
+from spill.replay.arrow import ArrowReader, read_arrow
 from spill.replay.drainer import Channels, Drainer
 from spill.replay.reading import read_batches, read_records
 from spill.replay.remainder import Remainder
@@ -35,6 +37,8 @@ from spill.store.state import FetchedChannelState
 
 __all__ = [
     "AbstractSpillingHandler",
+    "ArrowBatch",
+    "ArrowReader",
     "Batch",
     "ChannelInfo",
     "ChannelStateFilteringHandler",
@@ -67,6 +71,7 @@ __all__ = [
     "UsageError",
     "Watermark",
     "WatermarkStatus",
+    "read_arrow",
     "read_batches",
     "read_records",
 ]

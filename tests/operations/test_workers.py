@@ -142,7 +142,7 @@ def test_a_source_that_changes_under_the_workers_is_refused(tmp_path):
         write_checkpoint(tmp_path / "job", operators, version=5)
         return call()
 
-    with pytest.raises(SpillError, match="changed during the rescale"):
+    with pytest.raises(SpillError, match="changed while it was read"):
         operations.rescale(source, tmp_path / "out", 2, gates=Gate("long", key=0), executor=Inline(after_a_change))
 
 

@@ -65,7 +65,7 @@ def test_a_bookmark_refuses_other_spills_in_the_same_place(tmp_path):
         bookmark = source.bookmark()
     (tmp_path / "spills").rename(tmp_path / "moved")
     operations.rescale(ORDERS, tmp_path / "spills", 2, gates=GATE)
-    with pytest.raises(SpillError, match="changed during the rescale"), Storage() as storage, bookmark.reopen(storage):
+    with pytest.raises(SpillError, match="changed while it was read"), Storage() as storage, bookmark.reopen(storage):
         pass
 
 

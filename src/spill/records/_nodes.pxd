@@ -20,6 +20,11 @@ cpdef enum Format:
     TUPLE, DICT, LIST, MAPPING
 
 
+# What a converted value counts, so that the kernels can convert it without Python. `layouts.Quantity` has more.
+cpdef enum Measure:
+    NOTHING, DAYS, CLOCK, MOMENT, SPAN, DIGITS
+
+
 # How a key becomes its key group.
 cpdef enum Hashing:
     FLINK, KAFKA, IDENTITY
@@ -57,10 +62,21 @@ cdef struct Node:
     # Whether there is an UNREAD in the subtree, so that a count of fields may be too low.
     bint is_partial
     bint has_sql_key
-    # What a flag or a sentinel holds for a null. The plan keeps these three alive.
+    # Whether a REPEATED is a map.
+    bint has_pairs
+    # Those of a `Quantity`.
+    Measure measure
+    int32_t scale
+    int32_t precision
+    int64_t radix
+    # What a flag or a sentinel holds for a null. The plan keeps it alive, and the objects below.
     const uint8_t* null
     PyObject* labels
     PyObject* converter
+    # For the encoder. A struct's value has `given` fields, and `picks` is None or the indexes of those to take.
+    int32_t given
+    PyObject* picks
+    PyObject* getters
 
 
 cdef struct Shortcut:

@@ -6,7 +6,7 @@ from spill.records._hashes cimport NO_GROUP
 from spill.records._nodes cimport Hashing, Kind, Node, Program, load_number, sign_extended
 from spill.records._rows cimport COUNT_SIZE, item_of, key_slot
 from spill.records._strings cimport next_varint
-from spill.records._unicode cimport is_surrogate, next_code_point, put_utf8, utf8_size
+from spill.records._unicode cimport is_all_ascii, is_surrogate, next_code_point, put_utf8, utf8_size
 from spill.runtime._machine cimport load_be32, load_le32, load_le64, store_be64
 
 cdef uint32_t KAFKA_SEED = 0x9747B28CU
@@ -48,11 +48,8 @@ cdef uint32_t murmur2_of_string(const uint8_t* text, Py_ssize_t units) noexcept 
     """Hash the UTF-8 of a Flink string without building it."""
     cdef const uint8_t* at = text
     cdef Py_ssize_t index, size = 0, left = units
-    cdef uint8_t seen = 0
     cdef uint8_t pending[8]
-    for index in range(units):
-        seen |= text[index]
-    if seen < 0x80:
+    if is_all_ascii(text, units):
         return murmur2(text, units)
     while left:
         size += utf8_size(next_encodable(&at, &left))

@@ -25,6 +25,7 @@ cdef class Plan:
     cdef bint has_rest
 
     cdef str misfit(self, const uint8_t* value, const uint8_t* end)
+    cdef bint has_row_kind(self) noexcept
     cdef str why_no_group(self, uint32_t groups)
     cdef bint may_be_sound(self, const uint8_t* value, const uint8_t* end) noexcept
 

@@ -321,7 +321,7 @@ cdef class Plan:
         if not (program.nodes and program.key_nodes and program.key_columns):
             raise MemoryError
         self.name = name
-        self.kept = [(node.null, node.labels, node.converter) for node in nodes]
+        self.kept = [(node.null, node.labels, node.converter, node.getters) for node in nodes]
         self.paths = [node.path for node in nodes]
         self.complaints = [node.bounds and node.bounds.complaint for node in nodes]
         for index, node in enumerate(nodes):
@@ -353,6 +353,9 @@ cdef class Plan:
         else:
             why = f"{end - reached} are left over"
         return f"the type {self.name} does not fit the record's {end - value} bytes: {why}"
+
+    cdef bint has_row_kind(self) noexcept:
+        return self.program.nodes.kind == Kind.MASKED_STRUCT or self.program.nodes.kind == Kind.BINARY_ROW
 
     cdef str why_no_group(self, uint32_t groups):
         if self.program.hashing == Hashing.KAFKA:
@@ -391,18 +394,23 @@ cdef class Plan:
 
 cdef int fill(Node* node, source, tuple kept) except -1:
     cdef bytes null
-    null, labels, converter = kept
+    null, labels, converter, getters = kept
     node.kind, node.format = source.kind, source.format
     node.count, node.span = len(source.children), source.span
     node.width, node.arity = source.width, source.arity
     node.skip, node.slot = source.skip, source.slot
     node.factor, node.bias = source.factor, source.bias
-    node.is_partial, node.has_sql_key = source.is_partial, source.has_sql_key
+    node.is_partial, node.has_sql_key, node.has_pairs = source.is_partial, source.has_sql_key, source.has_pairs
     if source.bounds:
         node.is_bounded, node.low, node.high = True, source.bounds.low, source.bounds.high
     node.null = null
     node.labels = <PyObject*>labels
     node.converter = NULL if converter is None else <PyObject*>converter
+    if source.quantity:
+        node.measure, node.scale, node.radix, node.precision = source.quantity
+    if getters is not None:
+        node.getters, node.given, picks = <PyObject*>getters, getters.count, getters.picks
+        node.picks = <PyObject*>picks
     return 0
 
 

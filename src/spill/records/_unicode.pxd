@@ -1,8 +1,9 @@
 # Code points in UTF-8, and in the varints of UTF-16 that Flink's strings are.
 
-from libc.stdint cimport uint8_t, uint32_t
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
 
-from spill.records._strings cimport next_varint
+from spill.records._strings cimport is_ascii, next_varint
+from spill.runtime._machine cimport load_le64
 
 
 cdef enum:
@@ -31,6 +32,14 @@ cdef inline uint32_t next_code_point(const uint8_t** at, Py_ssize_t* units) noex
     return code
 
 
+cdef inline int varint_size(uint64_t number) noexcept nogil:
+    return 1 + (number >= 1 << 7) + (number >= 1 << 14) + (number >= 1 << 21) + (number >= 1 << 28)
+
+
+cdef inline int units_size(uint32_t code) noexcept nogil:
+    return varint_size(code) if code < AFTER_ONE_UNIT else 6
+
+
 cdef inline uint8_t* put_varint(uint8_t* at, uint32_t number) noexcept nogil:
     while number >= 0x80:
         at[0] = <uint8_t>number | 0x80
@@ -41,7 +50,6 @@ cdef inline uint8_t* put_varint(uint8_t* at, uint32_t number) noexcept nogil:
 
 
 cdef inline uint8_t* put_units(uint8_t* at, uint32_t code) noexcept nogil:
-    """Write up to 6 bytes."""
     if code < AFTER_ONE_UNIT:
         return put_varint(at, code)
     code -= AFTER_ONE_UNIT
@@ -79,8 +87,35 @@ cdef inline const uint8_t* check_utf8(const uint8_t* at, const uint8_t* end, uin
     return at + size
 
 
-cdef inline bint is_utf8(const uint8_t* at, const uint8_t* end) noexcept nogil:
+cdef inline bint is_all_ascii(const uint8_t* at, Py_ssize_t size) noexcept nogil:
+    cdef uint8_t seen = 0
+    cdef Py_ssize_t index
+    if size >= 8:
+        return is_ascii(at, size)
+    for index in range(size):
+        seen |= at[index]
+    return seen < 0x80
+
+
+cdef inline uint64_t first_bytes(uint64_t word, Py_ssize_t count) noexcept nogil:
+    """For a count from 0 to 8. Two shifts, since one of 64 is not defined."""
+    return word & ~(~0ULL << 4 * count << 4 * count)
+
+
+cdef inline bint is_short_ascii(const uint8_t* at, Py_ssize_t size, const uint8_t* readable) noexcept nogil:
+    """If so, it can be copied as 16 bytes, which spares the loop whose length no branch predictor can guess."""
+    if size > 16 or readable - at < 16:
+        return False
+    cdef Py_ssize_t in_left = min(size, 8)
+    cdef uint64_t letters = first_bytes(load_le64(at), in_left) | first_bytes(load_le64(at + 8), size - in_left)
+    return not letters & 0x8080808080808080ULL
+
+
+cdef inline bint is_utf8(const uint8_t* at, Py_ssize_t size) noexcept nogil:
+    cdef const uint8_t* end = at + size
     cdef uint32_t code
+    if is_all_ascii(at, size):
+        return True
     while at != NULL and at < end:
         at = check_utf8(at, end, &code)
     return at != NULL

@@ -1,5 +1,6 @@
 """Buffers back into records, for a consumer that gets them cut anywhere."""
 
+from collections.abc import Iterable
 from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -7,7 +8,9 @@ from spill.arguments import plain_integer
 from spill.errors import ElementError, SpillError, UsageError
 from spill.records._elements import ElementStream
 from spill.records.elements import LENGTH_SIZE
-from spill.records.forms._objects import ValueStream
+from spill.records.forms._objects import ControlMaker, ValueStream
+from spill.records.forms.arrow._gathering import ArrowStream
+from spill.records.forms.arrow.tables import BATCH_SIZE, SUBTASK, ArrowBatch, TableLayout, parse_own_columns
 from spill.records.gate import Gates, gates_by_number
 from spill.records.open_layouts import warn_if_open
 from spill.records.spec import GateSpec
@@ -66,13 +69,18 @@ class WatermarkStatus(NamedTuple):
     idle: bool
 
 
+def controls_of(channel: tuple[int, int], wanted: bool) -> ControlMaker | None:
+    return ControlMaker(*channel, Watermark, WatermarkStatus) if wanted else None
+
+
 class _Joiner:
     """One channel. All its progress is in `head`, so that putting back an earlier one undoes a feed."""
 
-    def __init__(self, gate: GateSpec, channel: tuple[int, int], watermarks: bool) -> None:
-        self._plan = gate.plan
-        control = (Watermark, WatermarkStatus) if watermarks else (None, None)
-        self._labels: tuple[Any, ...] = (*channel, Record, *control)
+    def __init__(self, gate: GateSpec, channel: tuple[int, int], watermarks: bool, table: TableLayout | None) -> None:
+        self._plan = gate.keyless_plan
+        self._channel = channel
+        self._controls = controls_of(channel, watermarks)
+        self._table = table
         self._name = f"gate {channel[0]}, channel {channel[1]}"
         self.turn = ResourceGuard(f"{self._name} is fed by one thread at a time")
         # The unfinished element: its offset in the channel, bytes that start with it, and how many of them count.
@@ -99,14 +107,32 @@ class _Joiner:
             if size >= _CHECKED_SIZE and len(joined) < LENGTH_SIZE + int.from_bytes(joined[:LENGTH_SIZE]):
                 self.head = offset, joined, len(joined)
                 return found
-        stream = ValueStream(self._plan, found, *self._labels)
         try:
-            stream.feed(joined if size else data)
+            stream = self._decode(joined if size else data, found)
         except ElementError as error:
             raise self._located(error, offset) from None
         rest = bytearray(stream.held)
         self.head = offset + stream.offset, rest, len(rest)
         return found
+
+    def _decode(self, data: bytes | bytearray, found: list[Any]) -> ElementStream:
+        gate, number = self._channel
+        stream: ElementStream
+        if (table := self._table) is None:
+            stream = ValueStream(self._plan, found, gate, number, Record, self._controls)
+            stream.feed(data)
+            return stream
+        gatherer = table.gatherer(
+            self._plan, BATCH_SIZE, lambda array: found.append(ArrowBatch(gate, table.type, array))
+        )
+        stream = ArrowStream(gatherer, 0, number, self._controls, found)
+        try:
+            stream.feed(data)
+        except ElementError:
+            gatherer.flush()  # the records before the bad one
+            raise
+        gatherer.flush()
+        return stream
 
     def held(self) -> bytes:
         if self.failure:
@@ -136,13 +162,22 @@ class Decoder:
     Args:
         gates: The gates, as a list or by number.
         watermarks: Also give each `Watermark` and `WatermarkStatus`, in its place among the records.
+        arrow: Give the records as `ArrowBatch`es, with the columns that `read_arrow` gives. A batch ends with its
+            buffer, and before each watermark or status that is given.
+        include: With `arrow`, any of `"channel"`, `"timestamp"` and `"row_kind"`: see `read_arrow`.
     """
 
-    def __init__(self, gates: Gates, *, watermarks: bool = False) -> None:
+    def __init__(
+        self, gates: Gates, *, watermarks: bool = False, arrow: bool = False, include: Iterable[str] = ()
+    ) -> None:
+        own = parse_own_columns(include)
+        if SUBTASK in own or (own and not arrow):
+            raise UsageError('`include=` needs `arrow=True`, and a decoder does not know its "subtask"')
         self._gates = gates_by_number(gates)
         for number, gate in self._gates.items():
             warn_if_open(number, gate)
         self._watermarks = watermarks
+        self._tables = {number: TableLayout(gate.value_type, own) for number, gate in self._gates.items() if arrow}
         self._joiners: dict[tuple[int, int], _Joiner] = {}
 
     def feed(self, channel: tuple[int, int], data: "Buffer") -> list[Any]:
@@ -176,7 +211,8 @@ class Decoder:
         gate, number = plain_integer(gate), plain_integer(number)
         if gate not in self._gates:
             raise UsageError(f"the type of gate {gate} is not known: give it in `gates`")
-        return self._joiners.setdefault((gate, number), _Joiner(self._gates[gate], (gate, number), self._watermarks))
+        joiner = _Joiner(self._gates[gate], (gate, number), self._watermarks, self._tables.get(gate))
+        return self._joiners.setdefault((gate, number), joiner)
 
     @property
     def held(self) -> dict[tuple[int, int], bytes]:

@@ -3,11 +3,15 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records import elements
+from spill.records.encoding import batches
+from spill.records.encoding._batches import encode_all
+from spill.records.encoding._encoder import encode_record
+from spill.records.forms.arrow.inference import type_for
 from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, parse_hash, parse_key
 from spill.records.owners import Owners, Ownership
 from spill.records.plan import KEY_FORMS
@@ -83,6 +87,17 @@ class Gate:
         )
         self._spec.plan  # noqa: B018 (compiling refuses a key that cannot be hashed)
 
+    @classmethod
+    def from_arrow(cls, schema: Any, key: KeyFields | Callable[[Any], Any] | None = None, **arguments: Any) -> Self:
+        """The gate whose type is a `row` of a schema's columns. `docs/arrow.md` says which type each column gets.
+
+        Args:
+            schema: An Arrow schema, or Arrow data such as a DataFrame.
+            key: A column's name, or any other key that `Gate` takes.
+            **arguments: The other arguments of `Gate`.
+        """
+        return cls(type_for(schema), key, **arguments)
+
     @property
     def type(self) -> str:
         """The type in its standard spelling."""
@@ -121,7 +136,46 @@ class Gate:
             timestamp: The record's time in milliseconds, if it has one.
             row_kind: For a row or an SQL row: `"insert"`, `"update_before"`, `"update_after"` or `"delete"`.
         """
-        return elements.record(self._spec.encode_value(value, row_kind), timestamp)
+        return encode_record(self._spec.plan, value, timestamp, row_kind)
+
+    def encode_batch(self, records: Any, *, timestamps: Any = None, row_kind: str = "insert") -> bytes:
+        """Many records as one buffer, in their order.
+
+        Args:
+            records: An iterable of values, or Arrow data: any object with `__arrow_c_array__` or
+                `__arrow_c_stream__`. Columns match the type's fields by name, or by place if it has no names.
+            timestamps: For each record its time in milliseconds or None, as an iterable or an Arrow column. For Arrow
+                records it may be the name of one of their columns, and is by default their `_timestamp`, if any.
+            row_kind: That of all the records: see `Gate.encode`. Arrow records may have a column `_row_kind` instead.
+
+        Raises:
+            UsageError: A value does not fit. The message names its row and field, and no record is returned.
+        """
+        return encode_all(batches.supply_of(self._spec, records, timestamps, row_kind))
+
+    def partition(
+        self,
+        records: Any,
+        parallelism: int,
+        max_parallelism: int = 128,
+        *,
+        owners: Owners | None = None,
+        timestamps: Any = None,
+        row_kind: str = "insert",
+    ) -> list[bytes]:
+        """Many records as one buffer for each subtask, in their order. For the other arguments, see `Gate.encode_batch`.
+
+        Without a key, the partitioner decides: `"rebalance"` deals the records out from subtask 0 on, `"global"`
+        gives them all to subtask 0, and `"broadcast"` to each subtask.
+
+        Args:
+            parallelism: The receiving operator's count of subtasks.
+            max_parallelism: Its count of key groups.
+            owners: The subtask of each key group, as a list or a dict. The default is Flink's ranges.
+        """
+        spec = spec_of(self)
+        supply = batches.supply_of(spec, records, timestamps, row_kind)
+        return batches.partition(spec, supply, parallelism, max_parallelism, owners)
 
     def encode_watermark(self, timestamp: int) -> bytes:
         """A watermark with its length field.

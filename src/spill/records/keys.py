@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from spill.arguments import as_integer, check_integer
 from spill.errors import UsageError
 from spill.records._nodes import Hashing
+from spill.records.names import quoted, split_outside_quotes, unquoted
 from spill.records.types.base import LogicalType
 from spill.records.types.parser import suggestion
 from spill.records.types.sql import SqlRow
@@ -41,8 +42,8 @@ def parse_hash(name: object) -> str:
 
 
 def parse_key(root: LogicalType, key: KeyFields) -> tuple[FieldPath, ...]:
-    if isinstance(key, str):
-        key = re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", key).split(",")
+    if isinstance(key, str) and not _names_a_field(root, key):
+        key = split_outside_quotes(re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", key), ",")
     fields = key if isinstance(key, list | tuple) else [key]
     paths = tuple(parse_field(root, field) for field in fields)
     if paths == ((),) and isinstance(root, SqlRow):  # SQL hashes a projection, which leaves out the row kind
@@ -60,13 +61,20 @@ def parse_field(root: LogicalType, given: object) -> FieldPath:
         raise UsageError(f'a field is not a float: write {given!r} in quotes, as "{given}", to reach into a nested one')
     if not isinstance(given, str) and as_integer(given) is None:
         raise UsageError(f"a field is an index or a name, not {given!r:.80}")
-    text = str(given).strip()
+    if not isinstance(given, str) and isinstance(root, StructType):
+        return (_field_number(root, str(given)),)  # even if a field has that number as its name
+    text = quoted(given) if isinstance(given, str) and _names_a_field(root, given) else str(given).strip()
     if text == WHOLE_VALUE or (text == "0" and not isinstance(root, StructType)):
         return ()
     path: FieldPath = ()
-    for step in text.split("."):
-        path += (_field_index(field_at(root, path), step.strip().strip("`")),)
+    for step in split_outside_quotes(text, "."):
+        path += (_field_index(field_at(root, path), unquoted(step.strip())),)
     return path
+
+
+def _names_a_field(root: LogicalType, text: str) -> bool:
+    """A column's name may hold a dot, a comma or a space."""
+    return isinstance(root, StructType) and text in root.names and text != WHOLE_VALUE
 
 
 def _field_index(parent: LogicalType, step: str) -> int:
@@ -77,10 +85,14 @@ def _field_index(parent: LogicalType, step: str) -> int:
     alike = [index for index, name in enumerate(parent.names) if name.lower() == step.lower()]
     if len(alike) == 1:
         return alike[0]
+    return _field_number(parent, step)
+
+
+def _field_number(parent: StructType, step: str) -> int:
     number = re.fullmatch(r"([0-9]{1,9})" if parent.names else r"[fF]?([0-9]{1,9})", step)
     if number and int(number[1]) < len(parent.fields):
         return parent.written[int(number[1])] if parent.written else int(number[1])
-    known = ", ".join(parent.names) or f"0 to {len(parent.fields) - 1}"
+    known = ", ".join(map(quoted, parent.names)) or f"0 to {len(parent.fields) - 1}"
     raise UsageError(f"{parent!s:.200} has no field {step!r:.80}: its fields are {known}")
 
 

@@ -5,7 +5,7 @@ Numbers are big-endian, except in a binary row. Each thing in a list takes at le
 
 from typing import Any, Literal, NamedTuple, Protocol
 
-from spill.records._nodes import Format
+from spill.records._nodes import Format, Measure
 
 
 class Bounds(NamedTuple):
@@ -30,6 +30,19 @@ def tuple_hash(count: int) -> HashRule:
 
 def row_hash(count: int) -> HashRule:
     return HashRule(tuple_hash(count).weights, start=pow(31, count, 2**32), presence=31)
+
+
+class Quantity(NamedTuple):
+    """Says that a stored value is one whole number: a count of days, or of `10 ** -scale` seconds or decimal units.
+
+    It is stored as a `Fixed` integer, as the big-endian bytes of `ReservedBytes`, or as a pair: its quotient and its
+    remainder by `radix`, where 0 stands for `2 ** 64`. A decimal has at most `precision` digits.
+    """
+
+    measure: Measure
+    scale: int = 0
+    radix: int = 0
+    precision: int = 0
 
 
 class Converter(Protocol):
@@ -138,6 +151,7 @@ class Converted(NamedTuple):
 
     inner: "Layout"
     converter: Converter
+    quantity: Quantity | None = None
 
 
 Layout = (

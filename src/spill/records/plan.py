@@ -1,15 +1,17 @@
 """Compiles a type and a key into the nodes that the kernels run. `_nodes.pxd` says what a node's fields mean."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
 from spill.errors import UnsupportedError, UsageError
 from spill.records import layouts
 from spill.records._nodes import Format, Hashing, Kind
 from spill.records._plan import MAX_KEY_FIELDS, Plan
+from spill.records.fields import FieldGetters
 from spill.records.keys import HASHES, FieldPath, field_at
-from spill.records.layouts import Bounds, Converter, HashRule, Layout, row_hash, tuple_hash
+from spill.records.layouts import Bounds, Converter, HashRule, Layout, Quantity, row_hash, tuple_hash
+from spill.records.names import quoted
 from spill.records.types.base import LogicalType
 from spill.records.types.sql import SqlRow
 from spill.records.types.structs import Row
@@ -45,6 +47,8 @@ class Node:
     null: bytes = b""
     labels: tuple[str, ...] = ()
     converter: Converter | None = None
+    quantity: Quantity | None = None
+    getters: FieldGetters | None = None
     hash: HashRule | None = None
     span: int = 1
     skip: int = -1
@@ -53,6 +57,7 @@ class Node:
     bias: int = 0
     is_partial: bool = False
     has_sql_key: bool = False
+    has_pairs: bool = False
 
     def walk(self) -> Iterator["Node"]:
         yield self
@@ -63,15 +68,27 @@ class Node:
 def compile_plan(
     root: LogicalType, key: tuple[FieldPath, ...] = (), key_as: str | None = None, hash: str = "flink"
 ) -> Plan:
+    return _compile(root, key, key_as, hash, key_alone=False)
+
+
+def compile_key_plan(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None, hash: str) -> Plan:
+    """The plan of a value that has lost all fields but the key's. Its encoder takes whole values, and picks those."""
+    return _compile(root, key, key_as, hash, key_alone=True)
+
+
+def _compile(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None, hash: str, *, key_alone: bool) -> Plan:
     tree = _node(root.layout(), "")
     key_nodes = [_node_at(tree, path) for path in key]
+    key_row = _node_at(tree, key[0][:-1]) if _is_sql_key(root, key, key_as) else None
+    if key_alone:
+        _keep_only(tree, key)
     hash_start, key_columns = 0, []
     hashing = HASHES[hash] if key else Hashing.FLINK
     if hashing != Hashing.FLINK:
         _check_own_key(hash, key_nodes, key_as)
-    if _is_sql_key(root, key, key_as):
-        _node_at(tree, key[0][:-1]).has_sql_key = True
-        key_columns = [path[-1] for path in key]
+    if key_row:
+        key_row.has_sql_key = True
+        key_columns = list(map(key_row.children.index, key_nodes))
         if any(node.is_partial for key_node in key_nodes for node in key_node.walk()):
             raise _cannot("hash a column that is not read", key_nodes[0].path)
     elif hashing != Hashing.FLINK:
@@ -90,9 +107,25 @@ def compile_plan(
     return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hashing, hash_start, shortcut)
 
 
+def _keep_only(node: Node, paths: Sequence[FieldPath]) -> None:
+    if () in paths:
+        return
+    node = _unguarded(node)
+    assert node.getters is not None
+    picks = tuple(sorted({path[0] for path in paths}))
+    node.getters.picks = picks
+    node.children = [node.children[index] for index in picks]
+    node.labels = node.labels and tuple(node.labels[index] for index in picks)
+    node.arity = len(picks)
+    for place, (index, child) in enumerate(zip(picks, node.children, strict=True)):
+        if child.kind == Kind.MASK_BIT:
+            child.arity = place
+        _keep_only(child, [path[1:] for path in paths if path[0] == index])
+
+
 def _check_own_key(hash: str, key: list[Node], key_as: str | None) -> None:
     node = key[0]
-    is_integer = node.kind == Kind.FIXED and node.format == Format.INTEGER
+    is_integer = _is_integer(node)
     if hash == "kafka":
         wanted = "a string, bytes, a short, an int or a long"
         can_hash = node.kind in (Kind.JAVA_STRING, Kind.COUNTED) or (is_integer and node.width > 1)
@@ -149,39 +182,56 @@ def _node(layout: Layout, path: str) -> Node:
                 raise _cannot("make a dict of fields without labels", path)
             if rule and len(rule.weights) != len(fields):
                 raise _cannot(f"hash {len(fields)} fields with {len(rule.weights)} weights", path)
-            children = _field_nodes(fields, labels, path)
-            return Node(Kind.STRUCT, path, children, Format.DICT if as_dict else Format.TUPLE, labels=labels, hash=rule)
+            node = _struct(Kind.STRUCT, _field_nodes(fields, labels, path), labels, path, as_dict=as_dict)
+            return replace(node, hash=rule)
         case layouts.MaskedStruct(fields, labels, arity):
             children = [_masked(child, index) for index, child in enumerate(_field_nodes(fields, labels, path))]
-            return Node(Kind.MASKED_STRUCT, path, children, Format.TUPLE, arity=arity, hash=row_hash(len(fields)))
+            return replace(_struct(Kind.MASKED_STRUCT, children, labels, path), arity=arity, hash=row_hash(len(fields)))
         case layouts.Repeated(item):
             return Node(Kind.REPEATED, path, _field_nodes((item,), (), path), Format.LIST)
         case layouts.Pairs(key, value, as_dict):
             pair = _node(layouts.Struct((key, value)), path)
-            return Node(Kind.REPEATED, path, [pair], Format.MAPPING if as_dict else Format.LIST)
+            return Node(Kind.REPEATED, path, [pair], Format.MAPPING if as_dict else Format.LIST, has_pairs=True)
         case layouts.BinaryRow(fields, labels, arity):
-            return Node(Kind.BINARY_ROW, path, _field_nodes(fields, labels, path), Format.TUPLE, arity=arity)
+            return replace(_struct(Kind.BINARY_ROW, _field_nodes(fields, labels, path), labels, path), arity=arity)
         case layouts.ReservedBytes(lengths):
             if lengths.high % 8:
                 raise _cannot(f"read {layout}, which is no whole words", path)
             return Node(Kind.RESERVED_BYTES, path, width=lengths.high, bounds=lengths)
         case layouts.ReservedLong(numbers):
             return Node(Kind.RESERVED_LONG, path, format=Format.TUPLE, width=8, bounds=numbers)
-        case layouts.Converted(inner, converter):
+        case layouts.Converted(inner, converter, quantity):
             node = _node(inner, path)
             if _unguarded(node).converter:
                 raise _cannot("convert one value twice", path)
-            _unguarded(node).converter = converter
+            if quantity and not _holds_a_count(_unguarded(node)):
+                raise _cannot(f"take {inner} for one whole number", path)
+            _unguarded(node).converter, _unguarded(node).quantity = converter, quantity
             return node
         case _:
             assert_never(layout)
+
+
+def _struct(kind: Kind, children: list[Node], labels: tuple[str, ...], path: str, *, as_dict: bool = False) -> Node:
+    getters = FieldGetters(len(children), labels, by_name_only=as_dict)
+    return Node(kind, path, children, Format.DICT if as_dict else Format.TUPLE, labels=labels, getters=getters)
+
+
+def _is_integer(node: Node) -> bool:
+    return node.kind == Kind.FIXED and node.format == Format.INTEGER
+
+
+def _holds_a_count(node: Node) -> bool:
+    if node.kind == Kind.STRUCT:
+        return len(node.children) == 2 and all(map(_is_integer, node.children))
+    return _is_integer(node) or node.kind == Kind.RESERVED_LONG or (node.kind, node.width) == (Kind.RESERVED_BYTES, 16)
 
 
 def _field_nodes(fields: tuple[Layout, ...], labels: tuple[str, ...], path: str) -> list[Node]:
     if not fields or len(labels) not in (0, len(fields)):
         raise _cannot(f"read {len(fields)} fields with {len(labels)} labels", path)
     prefix = f"{path}." if path else ""
-    return [_node(each, f"{prefix}{labels[index] if labels else index}") for index, each in enumerate(fields)]
+    return [_node(each, f"{prefix}{quoted(labels[index]) if labels else index}") for index, each in enumerate(fields)]
 
 
 def _fixed_width(node: Node) -> int | None:
@@ -263,7 +313,7 @@ def _shortcut(root: Node, key: Node | None) -> Shortcut:
     fields = [each.children[0] if each.kind == Kind.MASK_BIT else each for each in root.children] if is_row else [root]
     leaves = [node for field in fields for node in field.walk() if node.kind != Kind.STRUCT]
     pivot = key or next((node for node in leaves if node.skip < 0), None) or max(leaves, key=lambda node: node.width)
-    is_number = pivot.kind == Kind.FIXED and pivot.format == Format.INTEGER and pivot.width >= 4 and not pivot.bounds
+    is_number = _is_integer(pivot) and pivot.width >= 4 and not pivot.bounds
     others = [node for node in leaves if node is not pivot]
     if not (is_number or pivot.kind == Kind.JAVA_STRING) or any(node.skip < 0 for node in others):
         return Shortcut()

@@ -8,10 +8,11 @@ from typing import Any
 from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records._plan import Plan
-from spill.records.forms._objects import ROW_KINDS, decode
-from spill.records.forms.encoder import MISFITS, Encoder, encoder_for
+from spill.records.elements import value_bytes
+from spill.records.encoding._encoder import encode_record, key_group_of
+from spill.records.forms._objects import decode
 from spill.records.keys import FieldPath, path_text
-from spill.records.plan import compile_plan
+from spill.records.plan import compile_key_plan, compile_plan
 from spill.records.types.base import LogicalType
 from spill.records.types.java import Opaque, Rest
 from spill.records.types.parser import parse_type
@@ -42,6 +43,15 @@ class GateSpec:
     def plan(self) -> Plan:
         return compile_plan(self.value_type, self.key_paths, self.key_as, self.hash)
 
+    @cached_property
+    def keyless_plan(self) -> Plan:
+        """For reading values, which need not pay for the key's hash."""
+        return compile_plan(self.value_type) if self.key_paths else self.plan
+
+    @cached_property
+    def _key_plan(self) -> Plan:
+        return compile_key_plan(self.value_type, self.key_paths, self.key_as, self.hash)
+
     @property
     def type(self) -> str:
         return str(self.value_type)
@@ -71,19 +81,8 @@ class GateSpec:
         """For another layout of the same fields."""
         return replace(self, value_type=value_type)
 
-    def encode_value(self, value: object, row_kind: str = "insert") -> bytes:
-        if row_kind not in self._encoders:
-            if row_kind not in (ROW_KINDS if self.has_row_kind else ROW_KINDS[:1]):
-                raise UsageError(f"row_kind is one of {', '.join(ROW_KINDS)}, and only for a row or sql type")
-            self._encoders[row_kind] = encoder_for(self.value_type.layout(), ROW_KINDS.index(row_kind))
-        try:
-            return self._encoders[row_kind](value)
-        except MISFITS as error:
-            raise UsageError(f"{value!r:.200} does not fit {self.type}: {error}") from None
-
-    @cached_property
-    def _encoders(self) -> dict[str, Encoder]:
-        return {}
+    def encode_value(self, value: object) -> bytes:
+        return value_bytes(encode_record(self.plan, value, None, "insert"))
 
     def key_group(self, value: Any, max_parallelism: int) -> int:
         if self.key_function and self.key_spec:
@@ -94,11 +93,7 @@ class GateSpec:
             if group is None or not 0 <= group < max_parallelism:
                 raise UsageError(f"the key_group function gave {given!r:.40}, not one of 0 to {max_parallelism - 1}")
             return group
-        encoded = self.encode_value(value)
-        try:
-            return self.plan.key_group(encoded, max_parallelism)
-        except ValueError as error:
-            raise UsageError(f"{value!r:.200} has no key group: {error}") from None
+        return key_group_of(self._key_plan, value, max_parallelism)
 
     def group_of_bytes(self, max_parallelism: int) -> Callable[[bytes], int] | None:
         """What the filter calls for each record, where the key cannot be found natively."""

@@ -11,7 +11,7 @@ from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
-from spill.records.forms.encoder import MISFITS
+from spill.records.encoding._encoder import MISFITS
 from spill.records.types.base import ConvertedType, LogicalType
 from spill.records.types.java import (
     Boolean,

@@ -6,10 +6,10 @@ from typing import Any
 
 from spill.arguments import check_integer
 from spill.errors import SpillError, UsageError
-from spill.records._elements import ElementStream
-from spill.records.decoder import Record, Watermark, WatermarkStatus
+from spill.records.decoder import Record, controls_of
 from spill.records.forms._columns import Columns, ColumnStream
 from spill.records.forms._objects import ValueStream
+from spill.records.forms.arrow._gathering import Gatherer
 from spill.records.forms.numpy import Batch, batch_builder
 from spill.records.gate import Gates
 from spill.records.spec import GateSpec
@@ -31,13 +31,12 @@ def read_records(state: FetchedChannelState, gates: Gates | None = None, *, wate
         watermarks: Also yield each `Watermark` and `WatermarkStatus`, in its place among the records.
     """
     gate_of = _typed_gates(state, gates)
-    control = (Watermark, WatermarkStatus) if watermarks else (None, None)
     found: list[Any] = []
 
     def open_stream(channel: Channel) -> ValueStream:
-        return ValueStream(gate_of(channel[0]).plan, found, *channel, Record, *control)
+        return ValueStream(gate_of(channel[0]).keyless_plan, found, *channel, Record, controls_of(channel, watermarks))
 
-    return GuardedGenerator(_drain(state, open_stream, found))
+    return GuardedGenerator(drain(feed_bundle(SpillBundle(state), open_stream), found))
 
 
 def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batch_size: int = 65536) -> Iterator[Batch]:
@@ -56,12 +55,11 @@ def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batc
     @cache
     def columns_of(number: int) -> Columns:
         gate = gate_of(number)
-        builders.append(batch_builder(number, gate.value_type, gate.plan, batch_size, found.append))
+        builders.append(batch_builder(number, gate.value_type, gate.keyless_plan, batch_size, found.append))
         return builders[-1]
 
-    return GuardedGenerator(
-        _drain(state, lambda channel: ColumnStream(columns_of(channel[0]), channel[1]), found, builders)
-    )
+    pieces = feed_bundle(SpillBundle(state), lambda channel: ColumnStream(columns_of(channel[0]), channel[1]))
+    return GuardedGenerator(drain(pieces, found, builders))
 
 
 def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[int], GateSpec]:
@@ -76,20 +74,16 @@ def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[i
     return gate_of
 
 
-def _drain(
-    state: FetchedChannelState,
-    open_stream: Callable[[Channel], ElementStream],
-    found: list[Any],
-    builders: Iterable[Columns] = (),
+def drain(
+    pieces: Iterator[int], found: list[Any], builders: Iterable[Columns | Gatherer] = ()
 ) -> Generator[Any, None, None]:
-    """The streams append to `found`, and so do `builders` when they are flushed."""
+    """Each step of `pieces` feeds a stream. The streams append to `found`, and so do `builders` when they are flushed."""
 
     def rest() -> list[Any]:
         for builder in builders:
             builder.flush()
         return found
 
-    pieces = feed_bundle(SpillBundle(state), open_stream)
     while True:
         try:
             next(pieces)

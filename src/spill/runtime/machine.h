@@ -45,7 +45,11 @@ SPILL_LOAD(load_le64, 64, SPILL_LE)
 
 SPILL_STORE(store_be32, 32, SPILL_BE)
 SPILL_STORE(store_be64, 64, SPILL_BE)
+SPILL_STORE(store_le32, 32, SPILL_LE)
 SPILL_STORE(store_le64, 64, SPILL_LE)
+
+/* An integer of 128 bits, which holds any decimal's digits and any time's nanoseconds. */
+typedef __int128 spill_wide;
 
 /* Reserves disk space without changing the file's size. It is only a hint, so a refusal is ignored. */
 #ifdef __linux__

@@ -117,4 +117,4 @@ def warn_of_doubts(source: Source, inputs: Sequence[AnyInput], *, uses_values: b
 
 
 def source_changed(path: str) -> SpillError:
-    return SpillError(f"{path} changed during the rescale, or a worker sees another file there")
+    return SpillError(f"{path} changed while it was read, or a worker sees another file there")

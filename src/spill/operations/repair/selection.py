@@ -153,7 +153,7 @@ class ChannelMatcher:
         self._decoder = self._open_decoder()
 
     def _open_decoder(self) -> ValueStream:
-        return ValueStream(self._plan, self._decoded, *self._bundle.channel, Record, None, None)
+        return ValueStream(self._plan, self._decoded, *self._bundle.channel, Record, None)
 
     def matches(self, offset: int, element: bytes) -> bool:
         """Takes a record's offset in the channel, and its element with the length field."""

@@ -47,7 +47,7 @@ def _up_to_inner_mask(root: LogicalType) -> Plan:
 def _decoded(plan: Plan, element: bytes) -> Record | None:
     found: list[Record] = []
     try:
-        ValueStream(plan, found, 0, 0, Record, None, None).feed(element)
+        ValueStream(plan, found, 0, 0, Record, None).feed(element)
     except ElementError:
         return None
     return found[0]

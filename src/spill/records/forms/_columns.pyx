@@ -4,12 +4,14 @@ from cpython.bytearray cimport PyByteArray_AS_STRING
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cython cimport final
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
 
-from spill.records._elements cimport RECORD, ElementStream, timestamp_of, value_of
+from spill.records._elements cimport timestamp_of, value_of
 from spill.records._nodes cimport Kind, Node
-from spill.records._plan cimport Plan, Walk
+from spill.records._plan cimport Plan
 from spill.records._rows cimport row_kind_of
-from spill.records.forms._form cimport feed_value
+from spill.records._run_stream cimport RunStream
+from spill.records.forms._form cimport feed_run
 from spill.records.forms._objects cimport ObjectForm
 
 
@@ -49,18 +51,17 @@ cdef class Columns(ObjectForm):
     cdef object emit, channels, timestamps, kinds
     cdef list values, nulls, object_columns
     cdef Py_ssize_t rows, size, most_rows, most_bytes
-    # The struct whose fields are the columns.
-    cdef const Node* record
-    # These point into `values` and `nulls`. `column` is that of the field that the walk is in, if any.
+    cdef bint has_fields
+    # These point into `values` and `nulls`. `current` is that of the field that the walk is in.
     cdef Column* columns
-    cdef const Column* column
+    cdef const Column* current
 
     def __cinit__(
         self, Plan plan not None, bint has_fields, bytes widths not None, Py_ssize_t most_rows, most_bytes, emit
     ):
-        if has_fields:
-            self.record = plan.program.nodes + (plan.program.nodes.kind == Kind.CLASS_TAG)
-        if most_rows < 1 or len(widths) != (self.record.count if has_fields else 1):
+        cdef const Node* record = plan.program.nodes + (plan.program.nodes.kind == Kind.CLASS_TAG)
+        self.has_fields = has_fields
+        if most_rows < 1 or len(widths) != (record.count if has_fields else 1):
             raise ValueError("each field needs a width, and a batch at least one row")
         self.columns = <Column*>PyMem_Calloc(len(widths), sizeof(Column))
         if not self.columns:
@@ -93,61 +94,55 @@ cdef class Columns(ObjectForm):
                 self.columns[field].values = bytes_of(self.values[field])
         return 0
 
-    cdef int add(self, int32_t channel, const uint8_t* at, Py_ssize_t size) except -1:
+    cdef Py_ssize_t add(self, int32_t channel, const uint8_t** starts, Py_ssize_t count) except -1:
+        """Add as many of the records as the batch has room for, and return how many."""
         cdef list objects
+        cdef Py_ssize_t index
         if not self.rows:
             self.start()
-        (<int32_t*>bytes_of(self.channels))[self.rows] = channel
-        (<int64_t*>bytes_of(self.timestamps))[self.rows] = timestamp_of(at)
-        bytes_of(self.kinds)[self.rows] = row_kind_of(self.plan.program.nodes, value_of(at))
-        self.column = NULL if self.record else self.columns
-        feed_value(self, &self.plan.program, value_of(at), at + size)
+        count = min(count, self.most_rows - self.rows)
+        cdef int32_t* channels = <int32_t*>bytes_of(self.channels) + self.rows
+        cdef int64_t* timestamps = <int64_t*>bytes_of(self.timestamps) + self.rows
+        cdef uint8_t* kinds = bytes_of(self.kinds) + self.rows
+        for index in range(count):
+            channels[index] = channel
+            timestamps[index] = timestamp_of(starts[index])
+            kinds[index] = row_kind_of(self.plan.program.nodes, value_of(starts[index]))
+        feed_run(self, &self.plan.program, self.has_fields, starts, count)
         for objects in self.object_columns:
-            objects.append(self.take())
-        self.rows += 1
-        self.size += size
+            for index in range(self.depth - count, self.depth):
+                objects.append(<object>self.stack[index])
+            for index in range(count):
+                self.take()
+        self.rows += count
+        self.size += starts[count] - starts[0]
         if self.rows == self.most_rows or self.size >= self.most_bytes:
             self.flush()
+        return count
+
+    cdef int column(self, Py_ssize_t index) except -1:
+        self.current = self.columns + index
         return 0
 
-    cdef int item(self, const Node* node, Py_ssize_t index) except -1:
-        if node == self.record:
-            self.column = self.columns + index
-        return 0
-
-    cdef int close(self, const Node* node, Py_ssize_t count) except -1:
-        return 0 if node == self.record else ObjectForm.close(self, node, count)
-
-    cdef int number(self, const Node* node, uint64_t bits) except -1:
-        if not self.column.width:
-            return ObjectForm.number(self, node, bits)
-        store(self.column, self.rows, bits)
-        return 0
-
-    cdef int null(self) except -1:
-        cdef Py_ssize_t field
-        if self.column == NULL:  # the record itself is null, and so is each of its fields
-            for field in range(len(self.widths)):
-                self.column = self.columns + field
-                self.null()
-        elif self.column.width:
-            self.column.nulls[self.rows] = 1
-        else:
-            ObjectForm.null(self)
+    cdef int numbers(self, const Node* node, const uint64_t* bits, const uint8_t* nulls, Py_ssize_t count) except -1:
+        cdef Column column = self.current[0]
+        cdef Py_ssize_t index, first = self.rows
+        if not column.width:
+            return ObjectForm.numbers(self, node, bits, nulls, count)
+        for index in range(count):
+            store(&column, first + index, bits[index])
+        if nulls:
+            memcpy(column.nulls + first, nulls, count)
         return 0
 
 
-cdef class ColumnStream(ElementStream):
+cdef class ColumnStream(RunStream):
     cdef Columns columns
     cdef int32_t channel
 
     def __init__(self, Columns columns not None, int32_t channel):
-        self.columns = columns
+        self.columns, self.plan = columns, columns.plan
         self.channel = channel
 
-    cdef int element(self, const uint8_t* at, Py_ssize_t size) except -1:
-        cdef Walk walk
-        if at[4] <= RECORD:
-            self.check(self.columns.plan, &walk, at, size)
-            self.columns.add(self.channel, at, size)
-        return 0
+    cdef Py_ssize_t take(self, const uint8_t** starts, Py_ssize_t count) except -1:
+        return self.columns.add(self.channel, starts, count)

@@ -6,6 +6,9 @@ from spill.records._plan cimport Walk
 
 
 cdef class Form:
+    # Whether `numbers` takes the stored numbers of a quantity, which otherwise go through a conversion.
+    cdef bint takes_counts
+
     cdef int null(self) except -1
     cdef int number(self, const Node* node, uint64_t bits) except -1
     cdef int data(self, const Node* node, const uint8_t* at, Py_ssize_t size) except -1
@@ -15,9 +18,15 @@ cdef class Form:
     cdef int close(self, const Node* node, Py_ssize_t count) except -1
     cdef Form before_conversion(self)
     cdef int convert(self, object converter) except -1
+    cdef int column(self, Py_ssize_t index) except -1
+    cdef int numbers(self, const Node* node, const uint64_t* bits, const uint8_t* nulls, Py_ssize_t count) except -1
+    cdef int java_strings(
+        self, const uint8_t** places, const uint8_t* nulls, Py_ssize_t count, const uint8_t* end
+    ) except -1
 
 
 cdef int feed_value(Form form, const Program* program, const uint8_t* value, const uint8_t* end) except -1
+cdef int feed_run(Form form, const Program* program, bint has_fields, const uint8_t** starts, Py_ssize_t count) except -1
 cdef int feed_key(Form form, const Program* program, const Walk* walk, const uint8_t* end) except -1
 
 

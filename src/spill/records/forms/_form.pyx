@@ -4,8 +4,10 @@ A form is what a value can become. It derives from `Form`, and needs to know not
 """
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcpy
 
-from spill.records._nodes cimport NULL_POJO, Format, Kind, Node, Program, is_sentinel, load_number
+from spill.records._elements cimport value_of
+from spill.records._nodes cimport NULL_POJO, Format, Kind, Measure, Node, Program, is_sentinel, load_number
 from spill.records._plan cimport Walk
 from spill.records._rows cimport (
     COUNT_SIZE,
@@ -17,6 +19,7 @@ from spill.records._rows cimport (
     pointed_to,
     slot_of,
 )
+from spill.records._runs cimport RUN_LENGTH
 from spill.records._strings cimport next_varint
 from spill.runtime._machine cimport load_be32, load_le32, load_le64
 
@@ -63,10 +66,165 @@ cdef class Form:
     cdef int convert(self, object converter) except -1:
         raise NotImplementedError
 
+    # Only `feed_run` calls the rest. `nulls`, if it is given, marks the values that are null.
+
+    cdef int column(self, Py_ssize_t index) except -1:
+        """The values that follow are of that top-level field, one for each record."""
+        raise NotImplementedError
+
+    cdef int numbers(self, const Node* node, const uint64_t* bits, const uint8_t* nulls, Py_ssize_t count) except -1:
+        cdef Py_ssize_t index
+        for index in range(count):
+            if nulls and nulls[index]:
+                self.null()
+            else:
+                self.number(node, bits[index])
+        return 0
+
+    cdef int java_strings(
+        self, const uint8_t** places, const uint8_t* nulls, Py_ssize_t count, const uint8_t* end
+    ) except -1:
+        """Move each place past its string. All bytes before `end` may be read."""
+        cdef Py_ssize_t index, units
+        for index in range(count):
+            units = 0 if nulls and nulls[index] else next_varint(places + index)
+            if units:
+                places[index] = self.java_string(places[index], units - 1)
+            else:
+                self.null()
+        return 0
+
 
 cdef int feed_value(Form form, const Program* program, const uint8_t* value, const uint8_t* end) except -1:
     feed(form, program.nodes, NULL, value, end)
     return 0
+
+
+cdef int feed_run(Form form, const Program* program, bint has_fields, const uint8_t** starts, Py_ssize_t count) except -1:
+    """Go through a run of records field by field, which gives a form its columns in tight loops.
+
+    Without `has_fields`, the whole value is the one field. All fields of a null record are null.
+    """
+    cdef const Node* record = program.nodes
+    cdef const Node* field = record
+    cdef const uint8_t* values[RUN_LENGTH]
+    cdef const uint8_t* places[RUN_LENGTH]
+    cdef uint8_t absent[RUN_LENGTH]
+    cdef bint some_absent = False
+    cdef Py_ssize_t index, head = mask_size(record.arity) if has_fields and record.kind == Kind.MASKED_STRUCT else 0
+    for index in range(count):
+        values[index] = value_of(starts[index])
+        places[index] = values[index] + head
+    if has_fields and record.kind == Kind.CLASS_TAG:
+        some_absent = pass_guard(record, values, places, starts, absent, False, count)
+        record += 1
+    field = record + has_fields
+    for index in range(record.count if has_fields else 1):
+        form.column(index)
+        if has_fields and record.kind == Kind.BINARY_ROW:
+            feed_slots(form, record, field, index, values, count)
+        else:
+            feed_places(form, field, values, places, starts, absent if some_absent else NULL, count)
+        field += field.span
+    return 0
+
+
+cdef inline bint is_guard(const Node* node) noexcept:
+    return node.kind in (Kind.MASK_BIT, Kind.FLAG, Kind.CLASS_TAG, Kind.SENTINEL)
+
+
+cdef inline bint is_null_at(const Node* guard, const uint8_t* mask, const uint8_t** at, const uint8_t* end) noexcept:
+    """Also moves past the guard's own bytes."""
+    if guard.kind == Kind.MASK_BIT:
+        return mask_says_null(mask, guard.arity)
+    if guard.kind == Kind.SENTINEL:
+        if not is_sentinel(guard, at[0], end):
+            return False
+        at[0] += guard.width
+        return True
+    at[0] += 1
+    return (at[0] - 1)[0] == (guard.null[0] if guard.kind == Kind.FLAG else NULL_POJO)
+
+
+cdef inline bint pass_guard(
+    const Node* guard,
+    const uint8_t** masks,
+    const uint8_t** places,
+    const uint8_t** starts,
+    uint8_t* nulls,
+    bint some_null,
+    Py_ssize_t count,
+) noexcept:
+    """Fill `nulls`, which counts so far only if `some_null`, and return whether any is set."""
+    cdef Node own = guard[0]  # a copy, which no store can change, so that the compiler takes its kind out of the loop
+    cdef Py_ssize_t index
+    cdef uint8_t is_null, seen = 0
+    for index in range(count):
+        is_null = (some_null and nulls[index]) or is_null_at(&own, masks[index], places + index, starts[index + 1])
+        nulls[index] = is_null
+        seen |= is_null
+    return seen
+
+
+cdef inline bint is_plain_number(Form form, const Node* node) noexcept:
+    is_converted = node.converter != NULL and not (form.takes_counts and node.measure != Measure.NOTHING)
+    return node.kind == Kind.FIXED and node.format != Format.BYTES and not is_converted
+
+
+cdef int feed_places(
+    Form form,
+    const Node* field,
+    const uint8_t** masks,
+    const uint8_t** places,
+    const uint8_t** starts,
+    const uint8_t* absent,
+    Py_ssize_t count,
+) except -1:
+    """One field of each record, which starts at its place. That is moved past the field."""
+    cdef uint64_t bits[RUN_LENGTH]
+    cdef uint8_t nulls[RUN_LENGTH]
+    cdef bint some_null = absent != NULL
+    cdef Py_ssize_t index
+    if some_null:
+        memcpy(nulls, absent, count)
+    while is_guard(field):
+        some_null = pass_guard(field, masks, places, starts, nulls, some_null, count)
+        field += 1
+    cdef int width = field.width
+    cdef const uint8_t* marks = &nulls[0] if some_null else NULL
+    if is_plain_number(form, field):
+        for index in range(count):
+            bits[index] = 0
+            if not (some_null and nulls[index]):
+                bits[index] = load_number(places[index], width)
+                places[index] += width
+        return form.numbers(field, bits, marks, count)
+    if field.kind == Kind.JAVA_STRING and field.converter == NULL:
+        return form.java_strings(places, marks, count, starts[count])
+    for index in range(count):
+        if some_null and nulls[index]:
+            form.null()
+        else:
+            places[index] = feed(form, field, NULL, places[index], starts[index + 1])
+    return 0
+
+
+cdef int feed_slots(
+    Form form, const Node* record, const Node* column, Py_ssize_t number, const uint8_t** values, Py_ssize_t count
+) except -1:
+    """One column of each binary row."""
+    cdef uint64_t bits[RUN_LENGTH]
+    cdef uint8_t nulls[RUN_LENGTH]
+    cdef const uint8_t* slot
+    cdef Py_ssize_t index
+    cdef bint is_number = is_plain_number(form, column)
+    for index in range(count):
+        slot = slot_of(record, values[index] + COUNT_SIZE, number)
+        if is_number:
+            bits[index], nulls[index] = 0 if slot == NULL else load_le64(slot), slot == NULL
+        else:
+            feed_column(form, column, values[index] + COUNT_SIZE, slot)
+    return form.numbers(column, bits, nulls, count) if is_number else 0
 
 
 cdef int feed_key(Form form, const Program* program, const Walk* walk, const uint8_t* end) except -1:
@@ -96,26 +254,12 @@ cdef inline const uint8_t* feed(
     Form form, const Node* node, const uint8_t* mask, const uint8_t* at, const uint8_t* end
 ) except NULL:
     """Return the end of the node's bytes. `mask` is that of the row around it."""
-    cdef bint is_null = False
-    while not is_null:
-        if node.kind == Kind.MASK_BIT:
-            is_null = mask_says_null(mask, node.arity)
-        elif node.kind == Kind.FLAG:
-            is_null = at[0] == node.null[0]
-            at += 1
-        elif node.kind == Kind.CLASS_TAG:
-            is_null = at[0] == NULL_POJO
-            at += 1
-        elif node.kind == Kind.SENTINEL:
-            is_null = is_sentinel(node, at, end)
-            at += node.width if is_null else 0
-        elif node.converter == NULL:
-            return feed_stored(form, node, at, end)
-        else:
-            return feed_converted(form, node, at, end)
+    while is_guard(node):
+        if is_null_at(node, mask, &at, end):
+            form.null()
+            return at
         node += 1
-    form.null()
-    return at
+    return feed_stored(form, node, at, end) if node.converter == NULL else feed_converted(form, node, at, end)
 
 
 cdef const uint8_t* feed_converted(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:

@@ -1,4 +1,5 @@
 from cpython.ref cimport PyObject
+from libc.stdint cimport uint8_t
 
 from spill.records.forms._form cimport Form
 
@@ -9,3 +10,9 @@ cdef class ObjectForm(Form):
 
     cdef int push(self, object value) except -1
     cdef object take(self)
+
+
+cdef class ControlMaker:
+    cdef object gate, channel, watermark, status
+
+    cdef object make(self, const uint8_t* at)

@@ -1,10 +1,11 @@
 """Checked values as Python objects."""
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
+from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
 from cpython.unicode cimport PyUnicode_DecodeASCII, PyUnicode_DecodeUTF8, PyUnicode_DecodeUTF16
-from libc.stdint cimport INT64_MIN, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MIN, uint8_t, uint16_t, uint32_t, uint64_t
 
 from spill.records._elements cimport (
     INTERNAL_WATERMARK,
@@ -22,7 +23,13 @@ from spill.records._strings cimport next_varint
 from spill.records.forms._form cimport Form, as_real, feed_value
 from spill.runtime._machine cimport load_be32
 
+
+cdef extern from "Python.h":
+    object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
+
+
 ROW_KINDS = ("insert", "update_before", "update_after", "delete")
+cdef tuple KINDS = ROW_KINDS
 
 
 cdef class ObjectForm(Form):
@@ -137,32 +144,61 @@ def decode(Plan plan not None, bytes value not None):
     return form.take()
 
 
+cdef class ControlMaker:
+    """Makes one channel's watermarks and statuses, as objects of these two classes."""
+
+    def __cinit__(self, gate, channel, watermark, status):
+        self.gate, self.channel, self.watermark, self.status = gate, channel, watermark, status
+
+    cdef object make(self, const uint8_t* at):
+        """None for the other control elements."""
+        if at[4] == WATERMARK or at[4] == INTERNAL_WATERMARK:
+            return self.watermark(self.gate, self.channel, timestamp_of(at))
+        if at[4] == WATERMARK_STATUS:
+            return self.status(self.gate, self.channel, load_be32(at + 5) != 0)
+        return None
+
+
+cdef inline void set_item(object items, Py_ssize_t index, object item) noexcept:
+    Py_INCREF(item)
+    PyTuple_SET_ITEM(items, index, item)
+
+
 cdef class ValueStream(ElementStream):
-    """Appends each record to `found`, and each watermark and status too if their classes are given."""
+    """Appends each record to `found`, as the named tuple `record`, and also what `controls` makes, if it is given."""
 
     cdef Plan plan
     cdef ObjectForm form
     cdef list found
-    cdef object gate, channel, record, watermark, status
+    cdef object gate, channel
+    cdef type record
+    cdef ControlMaker controls
 
-    def __init__(self, Plan plan not None, list found not None, gate, channel, record, watermark, status):
+    def __init__(self, Plan plan not None, list found not None, gate, channel, type record, ControlMaker controls):
+        if not issubclass(record, tuple):
+            raise TypeError("a record is a named tuple")
         self.plan = plan
         self.form = ObjectForm()
         self.found = found
         self.gate, self.channel = gate, channel
-        self.record, self.watermark, self.status = record, watermark, status
+        self.record, self.controls = record, controls
 
     cdef int element(self, const uint8_t* at, Py_ssize_t size) except -1:
         cdef Walk walk
-        cdef int64_t time = timestamp_of(at)
-        if at[4] <= RECORD:
-            self.check(self.plan, &walk, at, size)
-            feed_value(self.form, &self.plan.program, value_of(at), at + size)
-            kind = ROW_KINDS[row_kind_of(self.plan.program.nodes, value_of(at))]
-            fields = (self.gate, self.channel, None if time == INT64_MIN else time, self.form.take(), kind)
-            self.found.append(tuple.__new__(self.record, fields))
-        elif self.watermark is not None and (at[4] == WATERMARK or at[4] == INTERNAL_WATERMARK):
-            self.found.append(self.watermark(self.gate, self.channel, time))
-        elif self.status is not None and at[4] == WATERMARK_STATUS:
-            self.found.append(self.status(self.gate, self.channel, load_be32(at + 5) != 0))
+        if at[4] > RECORD:
+            made = None if self.controls is None else self.controls.make(at)
+            if made is not None:
+                self.found.append(made)
+            return 0
+        self.check(self.plan, &walk, at, size)
+        feed_value(self.form, &self.plan.program, value_of(at), at + size)
+        value = self.form.take()
+        timestamp = None if timestamp_of(at) == INT64_MIN else timestamp_of(at)
+        record = PyType_GenericAlloc(<PyTypeObject*>self.record, 5)  # its `__new__` takes longer than all the rest
+        set_item(record, 0, self.gate)
+        set_item(record, 1, self.channel)
+        set_item(record, 2, timestamp)
+        set_item(record, 3, value)
+        set_item(record, 4, KINDS[row_kind_of(self.plan.program.nodes, value_of(at))])
+        self.found.append(record)
         return 0

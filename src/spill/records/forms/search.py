@@ -5,8 +5,6 @@ import struct
 from contextlib import suppress
 from uuid import UUID
 
-from spill.records.forms.encoder import string_units, varint
-
 # By the name that a user is told.
 Encodings = dict[str, list[bytes]]
 
@@ -19,7 +17,15 @@ _ONE_BYTE_VARINTS = range(-64, 128)  # zigzag below 0, plain above 63
 def as_text(text: str) -> Encodings:
     utf8 = text.encode(errors="surrogatepass")
     kryo = [utf8[:-1] + bytes([utf8[-1] | 0x80])] if text.isascii() and len(text) > 1 else []
-    return {"text (Flink's, UTF-8, Kryo's)": [utf8, b"".join(string_units(text)), *kryo]}
+    return {"text (Flink's, UTF-8, Kryo's)": [utf8, _flink_units(text), *kryo]}
+
+
+def _flink_units(text: str) -> bytes:
+    return b"".join(_varint(unit) for (unit,) in struct.iter_unpack(">H", text.encode("utf-16-be", "surrogatepass")))
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
 def as_number(text: str) -> Encodings:
@@ -82,4 +88,4 @@ def _varints(number: int) -> list[bytes]:
     if not -(1 << 63) <= number < 1 << 63:
         return []
     zigzag = number << 1 ^ number >> 63
-    return [needle for needle in (varint(number & _ALL_BITS), varint(zigzag)) if len(needle) > 1]
+    return [needle for needle in (_varint(number & _ALL_BITS), _varint(zigzag)) if len(needle) > 1]

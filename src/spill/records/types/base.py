@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar
 
-from spill.records.layouts import Converted, Layout, Sentinel
+from spill.records.arrow_types import ArrowType
+from spill.records.layouts import Converted, Layout, Quantity, Sentinel
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class LogicalType(ABC):
     @abstractmethod
     def layout(self) -> Layout:
         """How a value lies in bytes."""
+
+    @abstractmethod
+    def arrow_type(self) -> ArrowType:
+        """The column that its values make."""
 
     @abstractmethod
     def from_json(self, given: Any) -> Any:
@@ -80,8 +85,15 @@ class ConvertedType(LogicalType):
     def stored(self, value: Any) -> object:
         """Takes a Python value or its text. Raises `ValueError` rather than round."""
 
+    def quantity(self) -> Quantity | None:
+        """With one, the kernels convert a value themselves. Without, its Arrow column has its text."""
+        return None
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("u")
+
     def layout(self) -> Layout:
-        converted = Converted(self.stored_layout(), self)
+        converted = Converted(self.stored_layout(), self, self.quantity())
         return converted if self.null is None else Sentinel(converted, self.null)
 
     def from_json(self, given: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+from spill.records.arrow_types import LIST, MAP, STRUCT, ArrowType
 from spill.records.layouts import Flagged, Layout, Pairs, Repeated
 from spill.records.types.base import LogicalType, expected_value, java_type
 from spill.records.types.java import Byte, Bytes, Primitive, String
@@ -17,6 +18,9 @@ class Collection(LogicalType):
     @property
     def item(self) -> LogicalType:
         return self.fields[0]
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType(LIST, children=(self.item.arrow_type().named("item"),))
 
     def from_json(self, given: Any) -> list[Any]:
         if not isinstance(given, list):
@@ -83,6 +87,11 @@ class MapType(Collection):
     @property
     def item(self) -> LogicalType:
         return Tuple(self.fields)
+
+    def arrow_type(self) -> ArrowType:
+        key, value = (each.arrow_type() for each in self.fields)
+        pair = key._replace(name="key", nullable=False), value.named("value")
+        return ArrowType(MAP, children=(ArrowType(STRUCT, "entries", pair, nullable=False),))
 
     def _pairs(self, key: Layout) -> Layout:
         key_type, value_type = self.fields

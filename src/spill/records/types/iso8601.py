@@ -31,11 +31,15 @@ def parse_date(text: str) -> int:
     return (datetime(2000 + year, month, day) - EPOCH).days + cycles * _DAYS_IN_400_YEARS
 
 
+def fraction_text(nanoseconds: int) -> str:
+    """What follows the seconds: nothing, or a point and 3, 6 or 9 digits."""
+    return re.sub(r"\.?(000)+$", "", f".{nanoseconds:09}")
+
+
 def clock_text(nanoseconds: int) -> str:
     seconds, fraction = divmod(abs(nanoseconds), SECOND)
-    digits = re.sub(r"\.?(000)+$", "", f".{fraction:09}")
     sign = "-" if nanoseconds < 0 else ""
-    return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{digits}"
+    return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction_text(fraction)}"
 
 
 def parse_clock(text: str) -> int:

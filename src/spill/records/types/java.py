@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 from spill.records._nodes import Format
+from spill.records.arrow_types import ArrowType
 from spill.records.layouts import Bounds, Counted, Fixed, JavaString, Layout, Unread
 from spill.records.types.base import LogicalType, java_type, parsed, sql_column
 
 _MOST_STOOD_FOR = 100_000
+_ARROW_INTEGERS = {1: "c", 2: "s", 4: "i", 8: "l"}
 
 
 class Primitive(LogicalType):
@@ -23,6 +25,9 @@ class Integer(Primitive):
 
     def layout(self) -> Layout:
         return Fixed(self.width)
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType(_ARROW_INTEGERS[self.width])
 
     def from_json(self, given: Any) -> int:
         return parsed(int, str(given), "whole number")
@@ -65,6 +70,9 @@ class Enum(LogicalType):
     def layout(self) -> Layout:
         return Int().layout()
 
+    def arrow_type(self) -> ArrowType:
+        return Int().arrow_type()
+
     def from_json(self, given: Any) -> int:
         return Int().from_json(given)
 
@@ -77,6 +85,9 @@ class Boolean(Primitive):
 
     def layout(self) -> Layout:
         return Fixed(1, Format.BOOLEAN, Bounds(0, 1, "is neither 0 nor 1"))
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("b")
 
     def from_json(self, given: Any) -> bool:
         word = str(given).lower()
@@ -93,6 +104,9 @@ class Float(Primitive):
     def layout(self) -> Layout:
         return Fixed(4, Format.REAL)
 
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("f")
+
     def from_json(self, given: Any) -> float:
         rounded: float = struct.unpack("f", struct.pack("f", Double().from_json(given)))[0]
         return rounded
@@ -106,6 +120,9 @@ class Double(Primitive):
     def layout(self) -> Layout:
         return Fixed(8, Format.REAL)
 
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("g")
+
     def from_json(self, given: Any) -> float:
         return parsed(float, given, "number")
 
@@ -114,6 +131,9 @@ class Text(LogicalType):
     """In a condition, its value keeps the spaces around it."""
 
     why_unhashable: ClassVar[str | None] = None
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("u")
 
     def from_json(self, given: Any) -> str:
         return str(given)
@@ -139,6 +159,9 @@ class String(Text):
 
 class Binary(LogicalType):
     """It is printed in Base64."""
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("z")
 
     def from_json(self, given: Any) -> bytes:
         return parsed(partial(base64.b64decode, validate=True), given, "Base64")

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from spill.errors import UsageError
+from spill.records.names import PLAIN_NAME, QUOTED_NAME, unquoted
 from spill.records.types.base import LogicalType, java_type, sql_column
 from spill.records.types.collections import Collection, array_of
 from spill.records.types.java import Opaque, Rest
@@ -13,8 +14,7 @@ from spill.records.types.structs import StructType
 
 MAX_NESTING = 32
 
-_TOKEN = re.compile(r"`[\w$]+`|[\w$.]+|\S")
-_NAME = re.compile(r"(?!\d)[\w$]+")
+_TOKEN = re.compile(rf"{QUOTED_NAME.pattern}|[\w$.]+|\S")
 _NUMBERED_TUPLE = re.compile(r"tuple([0-9]{1,3})")
 # What may follow an SQL type and changes nothing in its bytes, and the words that start such phrases.
 _IGNORED_PHRASES = ("precision", "without time zone", "not null")
@@ -81,7 +81,7 @@ class _Parser:
     def _look_up(self, spelling: str, in_sql: bool) -> tuple[type[LogicalType], int | None]:
         """The type's class, and the count of fields that `Tuple3` states."""
         word = spelling.lower()
-        if not _NAME.fullmatch(word):
+        if not PLAIN_NAME.fullmatch(word):
             raise self._expected("a type")
         if not in_sql and (numbered := _NUMBERED_TUPLE.fullmatch(word)):
             return java_type["tuple"], int(numbered[1])
@@ -100,7 +100,7 @@ class _Parser:
         names: list[str] = []
         fields: list[LogicalType] = []
         while not fields or self._accept(","):
-            if name := self._field_name():
+            if (name := self._field_name()) is not None:
                 names.append(name)
             fields.append(self.parse(depth, in_sql))
         ending = _as_ending(fields[-1]) if len(fields) > 1 else None
@@ -133,13 +133,13 @@ class _Parser:
 
     def _field_name(self) -> str | None:
         """Takes `name:` or, as SQL writes it, `name` before another word."""
-        name, following = self.peek().strip("`"), self.peek(1).lower()
-        before_type = _NAME.match(following) and following not in _PHRASE_STARTS
-        if not _NAME.fullmatch(name) or not (following == ":" or before_type):
+        name, following = self.peek(), self.peek(1).lower()
+        before_type = PLAIN_NAME.match(following) and following not in _PHRASE_STARTS
+        if not (PLAIN_NAME.fullmatch(name) or QUOTED_NAME.fullmatch(name)) or not (following == ":" or before_type):
             return None
         self._at += 1
         self._accept(":")
-        return name
+        return unquoted(name)
 
     def _numbers(self) -> tuple[int, ...]:
         numbers: list[int] = []

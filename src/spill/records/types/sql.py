@@ -1,10 +1,13 @@
 """SQL's binary row, and the columns that only it has. Those of dates and times are in `time`."""
 
 import decimal
+from abc import abstractmethod
 from fractions import Fraction
 from typing import Any, Self
 
-from spill.records.layouts import BinaryRow, Bounds, Counted, Fixed, Layout, ReservedBytes
+from spill.records._nodes import Measure
+from spill.records.arrow_types import ArrowType
+from spill.records.layouts import BinaryRow, Bounds, Counted, Fixed, Layout, Quantity, ReservedBytes
 from spill.records.types.base import ConvertedType, LogicalType, java_type, parsed, sql_column
 from spill.records.types.java import Binary, Integer, Opaque, Text
 from spill.records.types.structs import StructType
@@ -89,12 +92,9 @@ class VarBinary(_Sized, Binary):
         return Counted()
 
 
-@sql_column
-class Decimal(ConvertedType):
-    """Its digits are stored as one integer: in the slot, or where they may not fit, as Java's `BigInteger` has them."""
+class ScaledDecimal(ConvertedType):
+    """A decimal of a fixed scale. Its digits are stored as one integer, which is a long if it `is_compact`."""
 
-    name = "decimal"
-    aliases = ("dec", "numeric")
     why_unhashable = None
 
     @classmethod
@@ -106,26 +106,52 @@ class Decimal(ConvertedType):
         return cls(parameters=(precision, scale))
 
     @property
-    def _is_compact(self) -> bool:
+    def is_compact(self) -> bool:
         return self.parameters[0] <= _MOST_DIGITS_IN_A_LONG
 
-    def stored_layout(self) -> Layout:
-        return Fixed(8) if self._is_compact else ReservedBytes(Bounds(1, 16, "holds no pointer to a decimal"))
+    @abstractmethod
+    def digits_of(self, stored: Any) -> int: ...
 
-    def value(self, stored: int | bytes) -> decimal.Decimal:
-        digits = stored if isinstance(stored, int) else int.from_bytes(stored, signed=True)
-        return decimal.Decimal(f"{digits}e-{self.parameters[1]}")
+    @abstractmethod
+    def wide_stored(self, digits: int) -> object:
+        """What is stored for them unless the decimal is compact."""
 
-    def text(self, stored: int | bytes) -> str:
+    def quantity(self) -> Quantity:
+        return Quantity(Measure.DIGITS, scale=self.parameters[1], precision=self.parameters[0])
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType(f"d:{self.parameters[0]},{self.parameters[1]}")
+
+    def value(self, stored: Any) -> decimal.Decimal:
+        return decimal.Decimal(f"{self.digits_of(stored)}e-{self.parameters[1]}")
+
+    def text(self, stored: Any) -> str:
         return f"{self.value(stored):f}"
 
-    def stored(self, value: Any) -> int | bytes:
+    def stored(self, value: Any) -> object:
         precision, scale = self.parameters
         exact = parsed(decimal.Decimal, str(value), "decimal")
         if exact and not (exact.is_finite() and -scale <= exact.adjusted() < precision - scale):
             raise ValueError("it is out of range")
         digits = without_fraction(Fraction(exact) * 10**scale)
-        return digits if self._is_compact else big_integer_bytes(digits)
+        return digits if self.is_compact else self.wide_stored(digits)
+
+
+@sql_column
+class Decimal(ScaledDecimal):
+    """Digits that may not fit the slot are stored as Java's `BigInteger` has them."""
+
+    name = "decimal"
+    aliases = ("dec", "numeric")
+
+    def stored_layout(self) -> Layout:
+        return Fixed(8) if self.is_compact else ReservedBytes(Bounds(1, 16, "holds no pointer to a decimal"))
+
+    def digits_of(self, stored: int | bytes) -> int:
+        return stored if isinstance(stored, int) else int.from_bytes(stored, signed=True)
+
+    def wide_stored(self, digits: int) -> bytes:
+        return big_integer_bytes(digits)
 
 
 def big_integer_bytes(number: int) -> bytes:

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
+from spill.records.arrow_types import STRUCT, ArrowType
 from spill.records.layouts import ClassTagged, Flagged, Layout, MaskedStruct, Struct, tuple_hash
+from spill.records.names import quoted
 from spill.records.types.base import LogicalType, expected_value, java_type
 from spill.records.types.java import Opaque, Rest
 
@@ -42,10 +44,15 @@ class StructType(LogicalType):
         return sum(each.count if isinstance(each, Opaque) else 1 for each in self.fields)
 
     def label(self, index: int) -> str:
-        return self.names[index] if self.names else str(index)
+        return quoted(self.names[index]) if self.names else str(index)
 
     def field_layouts(self) -> tuple[Layout, ...]:
         return tuple(each.layout() for each in self.fields)
+
+    def arrow_type(self) -> ArrowType:
+        names = self.names or [f"f{index}" for index in range(len(self.fields))]
+        columns = (each.arrow_type().named(name) for name, each in zip(names, self.fields, strict=True))
+        return ArrowType(STRUCT, children=tuple(columns))
 
     def field_of(self, value: Any, index: int) -> Any:
         return value[index]
@@ -58,7 +65,7 @@ class StructType(LogicalType):
     def __str__(self) -> str:
         items = list(map(str, self.fields))
         if self.names:
-            items = [f"{name}:{item}" for name, item in zip(self.names, items, strict=True)]
+            items = [f"{quoted(name)}:{item}" for name, item in zip(self.names, items, strict=True)]
         if self.ending:
             items.append(str(self.ending))
         return f"{self.name}<{','.join(items)}>"

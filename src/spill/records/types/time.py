@@ -5,7 +5,9 @@ from datetime import date, datetime, time, timedelta
 from fractions import Fraction
 from typing import Any, ClassVar, Self
 
-from spill.records.layouts import Bounds, Fixed, HashRule, Layout, ReservedLong, Struct
+from spill.records._nodes import Measure
+from spill.records.arrow_types import ArrowType, timestamp_type
+from spill.records.layouts import Bounds, Fixed, HashRule, Layout, Quantity, ReservedLong, Struct
 from spill.records.types import iso8601
 from spill.records.types.base import ConvertedType, java_type, sql_column
 from spill.records.types.iso8601 import DAY, EPOCH, MILLISECOND, SECOND
@@ -24,6 +26,12 @@ class Instant(ConvertedType):
         seconds = Fixed(8, bounds=Bounds(-31557014167219200, 31556889864403199, "is past the years of an Instant"))
         nanoseconds = Fixed(4, bounds=Bounds(0, SECOND - 1, "is not from 0 to 999999999"))
         return Struct((seconds, nanoseconds), ("seconds", "nanoseconds"), HashRule(weights=(1, 51)))
+
+    def quantity(self) -> Quantity:
+        return Quantity(Measure.MOMENT, 9, radix=SECOND)
+
+    def arrow_type(self) -> ArrowType:
+        return timestamp_type(9, utc=True)
 
     def value(self, stored: tuple[int, int]) -> datetime | str:
         seconds, nanoseconds = stored
@@ -46,6 +54,12 @@ class SqlDate(ConvertedType):
 
     def stored_layout(self) -> Layout:
         return Fixed(4)
+
+    def quantity(self) -> Quantity:
+        return Quantity(Measure.DAYS)
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("tdD")
 
     def value(self, stored: int) -> date | str:
         try:
@@ -74,6 +88,12 @@ class SqlTime(ConvertedType):
 
     def stored_layout(self) -> Layout:
         return Fixed(4)
+
+    def quantity(self) -> Quantity:
+        return Quantity(Measure.CLOCK, 3)
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("ttm")
 
     def value(self, stored: int) -> time | str:
         text = self.text(stored)
@@ -107,6 +127,12 @@ class SqlTimestamp(ConvertedType):
         if self._is_compact:
             return Fixed(8)
         return ReservedLong(Bounds(0, MILLISECOND - 1, "holds no nanoseconds of a millisecond"))
+
+    def quantity(self) -> Quantity:
+        return Quantity(Measure.MOMENT, 3) if self._is_compact else Quantity(Measure.MOMENT, 9, radix=MILLISECOND)
+
+    def arrow_type(self) -> ArrowType:
+        return timestamp_type(3 if self._is_compact else 6 if self.parameters[0] <= 6 else 9, utc=self.utc)
 
     def value(self, stored: int | tuple[int, int]) -> datetime | str:
         if self.parameters[0] > 6:  # so that a column's values are all of one class

@@ -1,0 +1,3 @@
+"""The one encoder: Python objects or Arrow data, as the bytes that Flink's serializers write."""
+
+__all__: list[str] = []

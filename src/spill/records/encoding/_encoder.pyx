@@ -1,0 +1,413 @@
+"""The encoder's walk. It follows a plan's nodes, so it needs nothing for a new type.
+
+It is compiled twice: for a Python object, and for a cell of an Arrow column.
+"""
+
+from cpython.tuple cimport PyTuple_GET_ITEM
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy
+
+from spill.records._counts cimport fits_width, power_of_ten, split_count
+from spill.records._elements cimport value_of
+from spill.records._hashes cimport NO_GROUP, group_of_code
+from spill.records._nodes cimport DECLARED_CLASS, NULL_POJO, Format, Kind, Measure, Node, Program
+from spill.records._plan cimport Plan, Walk, fits, key_hash
+from spill.records._rows cimport COUNT_SIZE, INLINE, MASK_KIND_BITS, SLOT_SIZE, header_size, mask_size, padded
+from spill.records.encoding._arrow_values cimport number_at, put_span, put_text
+from spill.records.encoding._output cimport Output
+from spill.records.encoding._values cimport (
+    count_of,
+    fields_of,
+    items_of,
+    number_of,
+    put_buffer,
+    put_str,
+    timestamp_from,
+)
+from spill.records.forms.arrow._cells cimport Cell, Span, cell_at, items_at, span_at, wide_at
+from spill.runtime._machine cimport Wide, store_be32, store_be64, store_le64
+
+from spill.errors import UsageError
+from spill.records.forms._objects import ROW_KINDS
+
+# What a value that does not fit its type can raise.
+MISFITS = (TypeError, ValueError, ArithmeticError)
+
+ctypedef const Cell* CellPointer
+
+ctypedef fused Value:
+    object
+    CellPointer
+
+
+cdef inline bint is_null(Value value) noexcept:
+    if Value is object:
+        return value is None
+    else:
+        return value.column == NULL
+
+
+cdef inline int number_in(const Node* node, Value value, uint64_t* bits) except -1:
+    if Value is object:
+        return number_of(node, value, bits)
+    else:
+        return number_at(node, value, bits)
+
+
+cdef inline int put_bare(Output out, const Node* node, Value value) except -1:
+    """Bytes or UTF-8, with no length."""
+    if Value is object:
+        return put_buffer(out, node, value)
+    else:
+        return put_span(out, node, value)
+
+
+cdef int put_exactly(Output out, const Node* node, Value value, Py_ssize_t width) except -1:
+    cdef Py_ssize_t start = out.size()
+    put_bare(out, node, value)
+    if out.size() - start != width:
+        raise ValueError(f"it takes {width} bytes, not {out.size() - start}")
+    return 0
+
+
+cdef inline int put(Output out, const Node* node, Value value) except -1:
+    """Only what most fields are is here, which keeps it small enough to be inlined in the loops over them."""
+    cdef uint64_t bits
+    out.node = node
+    if not is_null(value) and node.converter == NULL:
+        if node.kind == Kind.FIXED and node.format != Format.BYTES:
+            number_in(node, value, &bits)
+            return out.number(bits, node.width)
+        if node.kind == Kind.JAVA_STRING:
+            if Value is object:
+                return put_str(out, value)
+            else:
+                return put_text(out, value)
+    return put_other(out, node, value)
+
+
+cdef int put_other(Output out, const Node* node, Value value) except -1:
+    cdef Py_ssize_t start = out.size()
+    cdef Wide count
+    if node.kind == Kind.FLAG:
+        out.number(node.null[0] if is_null(value) else 1 - node.null[0], 1)
+        return 0 if is_null(value) else put(out, node + 1, value)
+    if node.kind == Kind.CLASS_TAG:
+        out.number(NULL_POJO if is_null(value) else DECLARED_CLASS, 1)
+        return 0 if is_null(value) else put(out, node + 1, value)
+    if node.kind == Kind.SENTINEL:
+        if is_null(value):
+            return out.raw(node.null, node.width)
+        put(out, node + 1, value)
+        if out.size() - start >= node.width and memcmp(out.start + start, node.null, node.width) == 0:
+            raise ValueError("its bytes are those of a null")
+        return 0
+    if is_null(value):
+        if node.kind != Kind.JAVA_STRING:
+            raise TypeError("it cannot be null")
+        return out.number(0, 1)
+    if node.converter == NULL:
+        return put_stored(out, node, value, 0)
+    if count_in(node, value, &count):
+        return put_count(out, node, count)
+    return put_stored[object](out, node, stored_for(node, value), 0)
+
+
+cdef inline bint count_in(const Node* node, Value value, Wide* count) except -1:
+    """Return whether the value is a quantity that needs no Python."""
+    if node.measure == Measure.NOTHING:
+        return False
+    if Value is object:
+        if not count_of(node, value, count):
+            return False
+    else:
+        wide_at(value, count)
+    cdef Wide limit = power_of_ten(node.precision)
+    if node.precision and not -limit < count[0] < limit:
+        raise ValueError("it is out of range")
+    return True
+
+
+cdef object stored_for(const Node* node, Value value):
+    """By the type's own conversion. The Arrow column of a type without a quantity has its text."""
+    cdef Span span
+    if Value is object:
+        return (<object>node.converter).stored(value)
+    else:
+        span_at(value, &span)
+        return (<object>node.converter).stored(PyUnicode_DecodeUTF8(<const char*>span.start, span.size, NULL))
+
+
+cdef inline int check_range(const Node* node, Wide number, int width) except -1:
+    if not fits_width(number, width) or (node.is_bounded and not node.low <= number <= node.high):
+        raise ValueError("it is out of range")
+    return 0
+
+
+cdef int put_count(Output out, const Node* node, Wide count) except -1:
+    cdef uint64_t remainder = 0
+    cdef const Node* first = node if node.kind == Kind.FIXED else node + 1
+    if first != node:
+        count = split_count(node, count, &remainder)
+    check_range(first, count, first.width)
+    out.number(<uint64_t>count, first.width)
+    return 0 if first == node else out.number(remainder, (node + 2).width)
+
+
+cdef int put_stored(Output out, const Node* node, Value value, int row_kind) except -1:
+    """A value that is not null, and needs no conversion."""
+    cdef Kind kind = node.kind
+    cdef Py_ssize_t start
+    cdef uint64_t bits
+    if kind == Kind.STRUCT or kind == Kind.MASKED_STRUCT:
+        return put_fields(out, node, value, row_kind)
+    if kind == Kind.COUNTED or kind == Kind.BINARY_ROW:
+        out.number(0, COUNT_SIZE)
+        start = out.size()
+        if kind == Kind.COUNTED:
+            put_bare(out, node, value)
+        else:
+            put_binary_row(out, node, value, row_kind)
+        store_be32(out.start + start - COUNT_SIZE, out.size() - start)
+        return 0
+    if kind == Kind.REPEATED:
+        return put_items(out, node, value)
+    if kind == Kind.UNREAD:
+        return put_bare(out, node, value)
+    if kind == Kind.FIXED:
+        if node.format == Format.BYTES:
+            return put_exactly(out, node, value, node.width)
+        number_in(node, value, &bits)
+        return out.number(bits, node.width)
+    if Value is object:
+        if kind == Kind.JAVA_STRING:
+            return put_str(out, value)
+    raise NotImplementedError(f"kind {<int>kind} has no place outside a binary row")
+
+
+cdef inline int put_field(Output out, const Node* field, Value value, Py_ssize_t mask, Py_ssize_t index) except -1:
+    """`mask` is the offset of the row's mask, or -1 if it has none."""
+    if mask >= 0 and is_null(value):
+        index += MASK_KIND_BITS
+        out.start[mask + (index >> 3)] |= 0x80 >> (index & 7)
+        return 0
+    return put(out, field + (field.kind == Kind.MASK_BIT), value)
+
+
+cdef int put_fields(Output out, const Node* node, Value value, int row_kind) except -1:
+    cdef const Node* field = node + 1
+    cdef Py_ssize_t index, mask = -1
+    cdef Cell cell
+    if node.kind == Kind.MASKED_STRUCT:
+        mask = out.size()
+        out.number((row_kind & 1) << 7 | (row_kind & 2) << 5, 1)
+        if mask_size(node.arity) > 1:
+            out.zeros(mask_size(node.arity) - 1)
+    if Value is object:
+        fields = fields_of(node, value)
+    for index in range(node.count):
+        if Value is object:
+            put_field[object](out, field, <object>PyTuple_GET_ITEM(fields, index), mask, index)
+        else:
+            out.node = field
+            cell_at(&cell, value.column.children[index], value.row)
+            put_field[CellPointer](out, field, &cell, mask, index)
+        field += field.span
+    return 0
+
+
+cdef int put_items(Output out, const Node* node, Value value) except -1:
+    cdef Py_ssize_t index, count
+    cdef int64_t first
+    cdef Cell cell
+    if Value is object:
+        items = items_of(node, value)
+        count = len(items)
+    else:
+        count = items_at(value, &first)
+    out.room(COUNT_SIZE + count)  # each takes a byte at least, so a count past the limit is refused at once
+    out.number(count, COUNT_SIZE)
+    for index in range(count):
+        if Value is object:
+            put[object](out, node + 1, <object>PyTuple_GET_ITEM(items, index))
+        else:
+            cell_at(&cell, value.column.children[0], first + index)
+            put[CellPointer](out, node + 1, &cell)
+    return 0
+
+
+cdef int put_binary_row(Output out, const Node* node, Value value, int row_kind) except -1:
+    cdef const Node* column = node + 1
+    cdef Py_ssize_t index, row = out.size(), header = header_size(node.arity)
+    cdef uint64_t slot
+    cdef Cell cell
+    out.zeros(header + SLOT_SIZE * <Py_ssize_t>node.arity)
+    out.start[row] = row_kind
+    if Value is object:
+        fields = fields_of(node, value)
+    for index in range(node.count):
+        out.node = column
+        if Value is object:
+            put_column[object](out, column, <object>PyTuple_GET_ITEM(fields, index), row, index, &slot)
+        else:
+            cell_at(&cell, value.column.children[index], value.row)
+            put_column[CellPointer](out, column, &cell, row, index, &slot)
+        store_le64(out.start + row + header + SLOT_SIZE * index, slot)
+        column += column.span
+    return 0
+
+
+cdef inline int put_column(
+    Output out, const Node* column, Value value, Py_ssize_t row, Py_ssize_t index, uint64_t* slot
+) except -1:
+    """Append the column's item if it has one, and give its slot."""
+    cdef Wide count
+    slot[0] = 0
+    if is_null(value):
+        out.start[row + 1 + (index >> 3)] |= 1 << (index & 7)
+        if column.kind == Kind.RESERVED_BYTES or column.kind == Kind.RESERVED_LONG:
+            slot[0] = pointer(out.size() - row, 0)
+            out.zeros(column.width)
+        return 0
+    if column.converter == NULL:
+        return put_stored_column(out, column, value, row, slot)
+    if count_in(column, value, &count):
+        return put_count_column(out, column, count, row, slot)
+    return put_stored_column[object](out, column, stored_for(column, value), row, slot)
+
+
+cdef inline uint64_t pointer(Py_ssize_t offset, uint64_t low_half) noexcept:
+    return <uint64_t>offset << 32 | low_half
+
+
+cdef inline uint64_t lowest_bytes(uint64_t bits, int width) noexcept:
+    return bits << (64 - 8 * width) >> (64 - 8 * width)
+
+
+cdef int put_stored_column(Output out, const Node* column, Value value, Py_ssize_t row, uint64_t* slot) except -1:
+    cdef Py_ssize_t size, item = out.size()
+    cdef uint64_t bits
+    if column.kind == Kind.FIXED and column.format != Format.BYTES:
+        number_in(column, value, &bits)
+        slot[0] = lowest_bytes(bits, column.width)
+        return 0
+    if column.kind == Kind.FIXED or column.kind == Kind.UNREAD:
+        put_exactly(out, column, value, column.width or SLOT_SIZE)
+        slot[0] = taken_back(out, item)
+        return 0
+    if Value is object:
+        if column.kind == Kind.RESERVED_LONG:
+            return put_reserved_long(out, column, value[0], value[1], row, slot)
+    if column.kind == Kind.BINARY_ROW:
+        put_binary_row(out, column, value, 0)
+    else:
+        put_bare(out, column, value)
+    size = out.size() - item
+    if column.kind == Kind.COUNTED and size < SLOT_SIZE:
+        slot[0] = <uint64_t>(INLINE | size) << 56 | taken_back(out, item)
+        return 0
+    check_range(column, size, 8)
+    slot[0] = pointer(item - row, size)
+    return out.zeros((column.width or padded(size)) - size)
+
+
+cdef inline uint64_t taken_back(Output out, Py_ssize_t start) noexcept:
+    """The last few bytes, as the slot that holds them."""
+    cdef uint64_t slot = 0
+    while out.size() > start:
+        out.cursor -= 1
+        slot = slot << 8 | out.cursor[0]
+    return slot
+
+
+cdef int put_reserved_long(
+    Output out, const Node* column, Wide whole, Wide number, Py_ssize_t row, uint64_t* slot
+) except -1:
+    check_range(column, number, 4)
+    if not fits_width(whole, 8):
+        raise ValueError("it is out of range")
+    slot[0] = pointer(out.size() - row, <uint32_t>number)
+    store_le64(out.room(8), <uint64_t>whole)
+    out.cursor += 8
+    return 0
+
+
+cdef int put_count_column(Output out, const Node* column, Wide count, Py_ssize_t row, uint64_t* slot) except -1:
+    cdef uint64_t remainder
+    cdef uint8_t digits[16]
+    cdef int size = 1
+    if column.kind == Kind.FIXED:
+        check_range(column, count, column.width)
+        slot[0] = lowest_bytes(<uint64_t>count, column.width)
+        return 0
+    if column.kind == Kind.RESERVED_LONG:
+        count = split_count(column, count, &remainder)
+        return put_reserved_long(out, column, count, remainder, row, slot)
+    while count >> (8 * size - 1) not in (0, -1):  # the fewest bytes that hold the sign too
+        size += 1
+    store_be64(digits, <uint64_t>(count >> 64))
+    store_be64(digits + 8, <uint64_t>count)
+    slot[0] = pointer(out.size() - row, size)
+    out.zeros(16)
+    memcpy(out.cursor - 16, digits + 16 - size, size)
+    return 0
+
+
+cdef inline int put_root(Output out, const Node* root, Value value, int row_kind) except -1:
+    """Only the outermost row has a kind."""
+    out.node = root
+    if root.getters != NULL and root.converter == NULL and not is_null(value):
+        return put_stored(out, root, value, row_kind)
+    return put(out, root, value)
+
+
+cdef int put_object(Output out, const Program* program, object value, int row_kind) except -1:
+    return put_root[object](out, program.nodes, value, row_kind)
+
+
+cdef int put_cell(Output out, const Program* program, const Cell* cell, int row_kind) except -1:
+    return put_root[CellPointer](out, program.nodes, cell, row_kind)
+
+
+cdef object misfit(Plan plan, Output out, str subject, object error):
+    """The `UsageError` for one of `MISFITS`."""
+    path = plan.paths[out.node - plan.program.nodes] if out.node else ""
+    return UsageError(f"{subject} does not fit {plan.name:.400}: {f'field {path}: ' if path else ''}{error}")
+
+
+cdef int row_kind_number(Plan plan, object row_kind) except -1:
+    if row_kind == "insert":
+        return 0
+    if row_kind not in ROW_KINDS or not plan.has_row_kind():
+        raise UsageError(f"row_kind is one of {', '.join(ROW_KINDS)}, and only for a row or sql type")
+    return ROW_KINDS.index(row_kind)
+
+
+cdef Output encoded(Plan plan, object value, object timestamp, int row_kind):
+    cdef Output out = Output.__new__(Output)
+    out.begin_record(timestamp is not None, 0 if timestamp is None else timestamp_from(timestamp))
+    try:
+        put_object(out, &plan.program, value, row_kind)
+        out.end_record()
+    except MISFITS as error:
+        raise misfit(plan, out, f"{value!r:.200}", error) from None
+    return out
+
+
+def encode_record(Plan plan not None, value, timestamp, row_kind):
+    """One element, with its length field."""
+    return encoded(plan, value, timestamp, row_kind_number(plan, row_kind)).take()
+
+
+def key_group_of(Plan plan not None, value, uint32_t groups):
+    """With a plan from `compile_key_plan`, nothing but the key is looked at."""
+    cdef Output out = encoded(plan, value, None, 0)
+    cdef const uint8_t* start = value_of(out.start)
+    cdef Walk walk
+    if not (groups and plan.program.key_count and fits(&plan.program, &walk, start, out.cursor)):
+        raise ValueError("there is no key, or no key group")
+    cdef uint32_t group = group_of_code(&plan.program, key_hash(&plan.program, &walk), groups)
+    if group == NO_GROUP:
+        raise UsageError(f"{value!r:.200} has no key group: {plan.why_no_group(groups)}")
+    return group

@@ -1,0 +1,154 @@
+"""The columns that a gate's records become, and the batches that hold them."""
+
+from collections.abc import Callable, Iterable
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+from spill.errors import UsageError
+from spill.records._nodes import Measure
+from spill.records._plan import Plan
+from spill.records.arrow_types import STRUCT, ArrowType, timestamp_type
+from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule, stream_capsule
+from spill.records.forms.arrow._gathering import Gatherer
+from spill.records.forms.arrow._storage import Storage
+from spill.records.forms.arrow.formats import DAY, Physical, physical_of, tick_of
+from spill.records.layouts import Fixed, Quantity
+from spill.records.types.base import ConvertedType, LogicalType
+from spill.records.types.collections import Collection
+from spill.records.types.structs import StructType
+
+TIMESTAMP, ROW_KIND, SUBTASK = "_timestamp", "_row_kind", "_subtask"
+OWN_COLUMNS = {
+    SUBTASK: ArrowType("i"),
+    "_channel": ArrowType("i"),
+    TIMESTAMP: timestamp_type(3, utc=True),
+    ROW_KIND: ArrowType("u"),
+}
+BATCH_SIZE = 65536
+
+
+class ArrowBatch:
+    """Records of one gate as Arrow columns, each channel's in order. It never changes, and no consumer copies it.
+
+    Give it to any Arrow library, as in `pyarrow.record_batch(batch)`, or back to `Gate.partition`. `len` counts rows.
+
+    Attributes:
+        gate: The number of the gate that the records belong to.
+    """
+
+    __slots__ = ("_array", "_type", "gate")
+
+    def __init__(self, gate: int, arrow_type: ArrowType, array: BuiltArray) -> None:
+        self.gate = gate
+        self._type = arrow_type
+        self._array = array
+
+    def __len__(self) -> int:
+        return len(self._array)
+
+    def __arrow_c_schema__(self) -> Any:
+        return schema_capsule(self._type)
+
+    def __arrow_c_array__(self, requested_schema: Any = None) -> tuple[Any, Any]:
+        return schema_capsule(self._type), self._array.capsule()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return stream_capsule(self._type, iter([self._array]))
+
+    def __repr__(self) -> str:
+        names = ", ".join(repr(column.name) for column in self._type.children)
+        return f"<ArrowBatch of gate {self.gate}: {len(self)} rows of {names}>"
+
+
+class CountPlan(NamedTuple):
+    """From a stored quantity to the column's number, which must lie from `low` to `high`."""
+
+    is_verbatim: bool
+    radix: int
+    multiplier: int
+    divisor: int
+    low: int
+    high: int
+
+
+class ColumnPlan(NamedTuple):
+    storage: Storage
+    width: int = 0
+    path: str = ""
+    is_required: bool = False
+    quantity: CountPlan | None = None
+    children: tuple["ColumnPlan", ...] = ()
+
+
+class TableLayout:
+    """A record's fields, and then those of our own columns that `own` names.
+
+    A timestamp column takes its unit from the column of its name in `requested`.
+    """
+
+    def __init__(self, root: LogicalType, own: tuple[str, ...], requested: ArrowType | None = None) -> None:
+        self._has_fields = isinstance(root, StructType)
+        self._own = own
+        fields = root.fields if self._has_fields else (root,)
+        columns = root.arrow_type().children if self._has_fields else (root.arrow_type().named("value"),)
+        if clash := next((column.name for column in columns if column.name in own), None):
+            raise UsageError(f"the type has a field {clash}, so `include=` cannot add a column of that name")
+        table = ArrowType(STRUCT, children=columns, nullable=False)
+        table = _with_units(table, requested) if requested else table
+        plans = [
+            _plan(field, column, root.label(index) if self._has_fields else "")
+            for index, (field, column) in enumerate(zip(fields, table.children, strict=True))
+        ]
+        ours = [OWN_COLUMNS[name].named(name) for name in own]
+        plans += [ColumnPlan(*physical_of(column.format)[1:3]) for column in ours]
+        self.type = table._replace(children=(*table.children, *ours))
+        self._plan = ColumnPlan(Storage.FIELDS, children=tuple(plans))
+
+    def gatherer(self, plan: Plan, most_rows: int, emit: Callable[[BuiltArray], None]) -> Gatherer:
+        return Gatherer(plan, self._has_fields, self._plan, self._own, most_rows, emit)
+
+
+def parse_own_columns(include: Iterable[str] | str) -> tuple[str, ...]:
+    """Each may be named with or without its underscore."""
+    if not isinstance(include, Iterable):
+        raise UsageError(f"`include=` is a list of names, not {include!r:.80}")
+    names = []
+    for given in [include] if isinstance(include, str) else include:
+        if (name := f"_{str(given).removeprefix('_')}") not in OWN_COLUMNS:
+            known = ", ".join(name.removeprefix("_") for name in OWN_COLUMNS)
+            raise UsageError(f"`include=` takes {known}, and not {given!r:.80}")
+        names.append(name)
+    return tuple(dict.fromkeys(names))
+
+
+def _with_units(own: ArrowType, requested: ArrowType) -> ArrowType:
+    if own.format.startswith("ts") and requested.format.startswith("ts"):
+        return own._replace(format=requested.format[:3] + own.format[3:])
+    wanted = {child.name if own.format == STRUCT else "": child for child in requested.children}
+    children = (_with_units(each, wanted.get(each.name if own.format == STRUCT else "", each)) for each in own.children)
+    return own._replace(children=tuple(children))
+
+
+def _plan(field: LogicalType, column: ArrowType, path: str) -> ColumnPlan:
+    physical, prefix = physical_of(column.format), f"{path}." if path else ""
+    plan = ColumnPlan(physical.storage, physical.width, path, is_required=not column.nullable)
+    if isinstance(field, Collection):
+        return plan._replace(children=(_plan(field.item, column.children[0], f"{prefix}0"),))
+    if isinstance(field, StructType):
+        pairs = enumerate(zip(field.fields, column.children, strict=True))
+        return plan._replace(children=tuple(_plan(*pair, prefix + field.label(index)) for index, pair in pairs))
+    if isinstance(field, ConvertedType) and (quantity := field.quantity()):
+        return plan._replace(quantity=_count_plan(field, quantity, physical))
+    return plan
+
+
+def _count_plan(field: ConvertedType, quantity: Quantity, physical: Physical) -> CountPlan:
+    ratio: Fraction = tick_of(quantity) / physical.tick
+    low, high = -(2 ** (8 * physical.width - 1)), 2 ** (8 * physical.width - 1) - 1
+    stored = field.stored_layout()
+    is_verbatim = ratio == 1 and isinstance(stored, Fixed) and stored.width == physical.width
+    if quantity.measure == Measure.DIGITS:
+        low, high, is_verbatim = 1 - 10**quantity.precision, 10**quantity.precision - 1, False
+    elif quantity.measure == Measure.CLOCK:
+        low, high, is_verbatim = 0, int(DAY / physical.tick) - 1, False
+    return CountPlan(is_verbatim, quantity.radix, ratio.numerator, ratio.denominator, low, high)

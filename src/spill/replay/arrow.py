@@ -1,0 +1,168 @@
+"""A spill, or one gate of a checkpoint, as a stream of Arrow batches."""
+
+import os
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from spill.arguments import check_integer
+from spill.errors import UsageError
+from spill.files.locations import Location
+from spill.files.storage import Storage
+from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule, stream_capsule
+from spill.records.forms.arrow._gathering import ArrowStream
+from spill.records.forms.arrow._importing import type_in
+from spill.records.forms.arrow.tables import BATCH_SIZE, ArrowBatch, TableLayout, parse_own_columns
+from spill.records.gate import Gate, Gates
+from spill.records.spec import GateSpec
+from spill.replay._iterators import GuardedGenerator
+from spill.replay.drainer import check_state
+from spill.replay.reading import drain
+from spill.scan.bundles import Bundle, Channel, feed_bundle
+from spill.sources.spills.channels import SpillTable
+from spill.sources.spills.gates import resolve_spill_gates
+from spill.store.state import FetchedChannelState, files_of
+
+if TYPE_CHECKING:
+    from spill.flink.graph.edges import Edge
+    from spill.flink.paths import PathMap
+    from spill.scan.table import ChannelTable
+    from spill.sources.description import Description
+    from spill.sources.source import Bookmark
+
+
+class _StoredGate(NamedTuple):
+    number: int
+    spec: GateSpec
+    open_channels: "Callable[[], AbstractContextManager[ChannelTable]]"
+
+
+class ArrowReader:
+    """What `read_arrow` returns: give it to any Arrow library, or iterate over it for each `ArrowBatch`.
+
+    It holds nothing open. Each use reads the records anew from the start, one batch at a time. Iterating raises this
+    package's errors, and a library raises its own with their text. Either way the records before one come first.
+    """
+
+    def __init__(self, gate: _StoredGate, own: tuple[str, ...], batch_size: int) -> None:
+        self._gate = gate
+        self._own = own
+        self._batch_size = batch_size
+        self._layout = TableLayout(gate.spec.value_type, own)
+
+    def __iter__(self) -> Iterator[ArrowBatch]:
+        return GuardedGenerator(self._read(self._layout, partial(ArrowBatch, self._gate.number, self._layout.type)))
+
+    def __arrow_c_schema__(self) -> Any:
+        return schema_capsule(self._layout.type)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        layout = self._layout
+        if requested_schema is not None:
+            layout = TableLayout(self._gate.spec.value_type, self._own, type_in(requested_schema))
+        return stream_capsule(layout.type, self._read(layout, lambda array: array))
+
+    def _read(self, layout: TableLayout, wrap: Callable[[BuiltArray], Any]) -> Generator[Any, None, None]:
+        found: list[Any] = []
+        gatherer = layout.gatherer(self._gate.spec.keyless_plan, self._batch_size, lambda a: found.append(wrap(a)))
+
+        def feed(bundle: Bundle) -> Iterator[int]:
+            def open_stream(channel: Channel) -> ArrowStream | None:
+                return ArrowStream(gatherer, bundle.subtask, channel[1]) if channel[0] == self._gate.number else None
+
+            return feed_bundle(bundle, open_stream)
+
+        with self._gate.open_channels() as channels:
+            bundles = channels.bundles(lambda _, channel: channel[0] == self._gate.number)
+            yield from drain((size for bundle in bundles for size in feed(bundle)), found, [gatherer])
+
+
+def read_arrow(
+    source: FetchedChannelState | Location,
+    gates: Gate | Gates | None = None,
+    *,
+    gate: int | None = None,
+    include: Iterable[str] = (),
+    batch_size: int = BATCH_SIZE,
+    operator: str | None = None,
+    job: "Location | Sequence[Edge] | None" = None,
+    path_map: "PathMap | None" = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> ArrowReader:
+    """Stream one gate's records as Arrow data, with a column for each field, and each channel's records in order.
+
+    Args:
+        source: A spill's state, which must stay open while it is read. Or the path or URL of a spill, of a
+            directory of `subtask-N` spills, or of a Flink checkpoint.
+        gates: The records' types: one `Gate`, or a list or dict of them by gate number. A spill's manifest has them.
+        gate: The number of the gate to read. It is needed if there are several.
+        include: Any of `"subtask"`, `"channel"`, `"timestamp"` and `"row_kind"`. Each adds a column of that name
+            with an underscore before it.
+        batch_size: The most records in a batch. A batch also ends at about 8 MiB.
+        operator: For a path: the receiving operator's uid, name or id. It is needed if several have input in flight.
+        job: For a path: the job's edges, as the path of a `job.toml` or a list of `Edge`.
+        path_map: For files of a checkpoint that have moved: by the start of a path, where that is now.
+        storage_options: Options for the fsspec file system of each URL, such as credentials.
+    """
+    batch_size = min(check_integer("batch_size", batch_size, least=1), 1 << 31)
+    gate = None if gate is None else check_integer("gate", gate)
+    own = parse_own_columns(include)
+    if isinstance(source, str | os.PathLike):
+        description: Description = {
+            "operator": operator,
+            "gates": gates,
+            "job": job,
+            "path_map": path_map,
+            "storage_options": storage_options,
+        }
+        return ArrowReader(_gate_at(source, description, gate), own, batch_size)
+    if any(given is not None for given in (operator, job, path_map, storage_options)):
+        raise UsageError("`operator=`, `job=`, `path_map=` and `storage_options=` are for a path, not for a state")
+    return ArrowReader(_gate_of_state(source, gates, gate), own, batch_size)
+
+
+def _gate_of_state(state: FetchedChannelState, gates: Gate | Gates | None, wanted: int | None) -> _StoredGate:
+    check_state(state)
+    specs = resolve_spill_gates(
+        state, {wanted or 0: gates} if isinstance(gates, Gate) and not state.channels else gates
+    )
+    number = _chosen(wanted, {channel.gate for channel in state.channels}, specs)
+    table = SpillTable({files_of(state).manifest.origin.subtask or 0: state})
+    return _StoredGate(number, specs[number], partial(nullcontext, table))
+
+
+def _gate_at(location: Location, description: "Description", wanted: int | None) -> _StoredGate:
+    # Most programs read no checkpoint, and `import spill` should not pay for all that this needs.
+    from spill.sources.opening import open_source
+    from spill.sources.source import warn_of_doubts
+
+    with open_source(location, description) as source:
+        source.require_one_receiver()
+        source.require_paired()
+        warn_of_doubts(source, source.inputs, uses_values=True)
+        if not source.inputs:
+            raise UsageError(f"{source.path} has nothing in flight: name an `operator=` to get a table without rows")
+        (found,) = source.inputs
+        specs = {number: gate.spec for number, gate in found.gates.items() if gate.spec}
+        number = _chosen(wanted, [gate.number for gate in found.gates_in_flight], specs)
+        return _StoredGate(number, specs[number], partial(_reopened, source.bookmark(), description["storage_options"]))
+
+
+@contextmanager
+def _reopened(bookmark: "Bookmark", storage_options: Mapping[str, Any] | None) -> "Iterator[ChannelTable]":
+    with Storage(storage_options) as storage, bookmark.reopen(storage) as channels:
+        yield channels
+
+
+def _chosen(wanted: int | None, in_flight: Collection[int], specs: Mapping[int, GateSpec]) -> int:
+    """Which gates have data differs from one checkpoint to the next, so that alone never chooses among several."""
+    known = sorted({*in_flight, *specs})
+    if wanted is None and len(known) > 1:
+        raise UsageError(f"there are the gates {', '.join(map(str, known)):.200}: choose one with `gate=`")
+    number = next(iter(known), 0) if wanted is None else wanted
+    if known and number not in known:
+        raise UsageError(f"there is no gate {number}, only {', '.join(map(str, known)):.200}")
+    if number not in specs:
+        raise UsageError(f"the type of gate {number} is not known: give it in `gates=`")
+    return number
