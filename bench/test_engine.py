@@ -44,7 +44,9 @@ def lists():
     dice = np.random.default_rng(1)
     names = users(dice, foreign_share=0.1)
     numbers = dice.integers(0, KEYS, (LISTS, LIST, 2)).tolist()
-    return [[(names[key], {"time": 1_700_000_000_000 + key, "cents": cents}) for key, cents in each] for each in numbers]
+    return [
+        [(names[key], {"time": 1_700_000_000_000 + key, "cents": cents}) for key, cents in each] for each in numbers
+    ]
 
 
 def assert_same_work(ours, theirs, directory, records):

@@ -9,10 +9,11 @@ ERRORS = """CorruptionError LockedError MismatchError NoMatchError OutputExistsE
     StoreError UnsupportedError UsageError"""
 PUBLIC = {
     "spill": f"""{ERRORS}
-        AbstractSpillingHandler Batch ChannelInfo ChannelStateFilteringHandler Channels Decoder Drainer
-        FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Record Remainder Replay Rescale
-        Segment SequentialChannelStateReader SpillingFanOutHandler SpillingNoFilteringHandler
-        SpillingWithFilteringHandler Watermark WatermarkStatus read_batches read_records""",
+        AbstractSpillingHandler ArrowBatch ArrowReader Batch ChannelInfo ChannelStateFilteringHandler Channels
+        Decoder Drainer FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Record
+        Remainder Replay Rescale Segment SequentialChannelStateReader SpillingFanOutHandler
+        SpillingNoFilteringHandler SpillingWithFilteringHandler Watermark WatermarkStatus
+        read_arrow read_batches read_records""",
     "spill.flink": "Edge UploadState",
     "spill.operations": """ChannelReport GateReport HotKey Inspection Load OperatorReport Repaired Rescaled Salvaged
         Share UnpairedOutput Upload Uploads Verification cat inspect load_job repair rescale uploads verify""",

@@ -46,6 +46,7 @@ logging.disable()
 
 ORDER = (7, "zoë", 2.5)
 SQL_TIMES = "sql<date,time,timestamp(3),timestamp(9),timestamp_ltz(6),decimal(10,2),decimal(38,10)>"
+COUNTS = "row<date32,time64(3),timestamp64(9),duration64,decimal128(38,10),instant>"
 # A type, its key, `key_as`, and a value to start from.
 SAMPLES = [
     (ORDER_TYPE, "1", None, ORDER),
@@ -69,6 +70,7 @@ SAMPLES = [
     ("sql<boolean,tinyint,smallint,int,float,bytes,string>", "*", None, (True, 1, 2, 3, 0.5, b"123456789", "a")),
     ("sql<row<string,row<int,string>>,any,int>", "2", None, (("abcdefghij", (1, "b")), None, 1)),
     ("sql<row<string,int>,int>", "0", None, (("abcdefghij", 1), 1)),
+    (COUNTS, "0", None, ("2024-02-29", "12:30:00", "2024-02-29T12:30:00", "PT1S", "1.25", "1970-01-01T00:00:00Z")),
     (SQL_TIMES, "*", None, ("2024-02-29", "12:30:00", *["2024-02-29T12:30:00.123"] * 3, "1.25", "-12345.5")),
 ]
 
@@ -100,6 +102,11 @@ def through_kernels(gate, data, cut):
         for piece in pieces:
             decoder.feed((0, 0), piece)
         decoder.finish()
+    with suppress(SpillError):
+        decoder = Decoder([gate], arrow=True, include=["channel", "timestamp", "row_kind"])
+        for piece in pieces:
+            for batch in decoder.feed((0, 0), piece):
+                gate.partition(batch, 2) if gate.key else gate.encode_batch(batch)
     encoders = [SegmentEncoder(lambda block, *_: block, 64, 200) for _ in range(2)]
     routing = Routing({0: spec}, Rescale(1, 2, groups), range(2), encoders, 1 << 40)
     lanes = [routing.lane(ChannelInfo(0, channel), 0) for channel in range(2)]

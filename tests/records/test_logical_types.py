@@ -17,6 +17,7 @@ from spill import (
     SpillingNoFilteringHandler,
     UnsupportedError,
     UsageError,
+    read_arrow,
     read_batches,
 )
 from spill.operations.repair.conditions import Condition
@@ -49,6 +50,13 @@ JAVA_SAMPLES = [
         "1970-01-01T00:00:02.000001Z",
         51002,
     ),
+    ("date32", date(1970, 1, 3), "00000002", "1970-01-03", 2),
+    ("time64(3)", time(0, 0, 1), "00000000000003e8", "00:00:01", 1000),
+    ("timestamp64(0)", datetime(1970, 1, 1, 0, 1), "000000000000003c", "1970-01-01T00:01:00", 60),
+    ("timestamp64_ltz", datetime(1970, 1, 1, 0, 0, 0, 2, UTC), "0000000000000002", "1970-01-01T00:00:00.000002Z", 2),
+    ("duration64(3)", timedelta(milliseconds=-2), "fffffffffffffffe", "-PT0.002S", 1),
+    ("decimal128(18,2)", Decimal("0.05"), "0000000000000005", "0.05", 5),
+    ("decimal128(20,0)", Decimal(2**64 + 2), "00000000000000010000000000000002", str(2**64 + 2), 33),
     ("rest", b"\xff", "ff", "/w==", None),
     ("tuple<byte,byte>", (1, 2), "0102", [1, 2], 33),
     ("row<byte,byte>", (None, 2), "2002", [None, 2], 994),
@@ -92,6 +100,7 @@ def assert_every_form_has(gate, field, text, directory):
         handler.recover((0, 0), element)
         with handler.finish() as state:
             assert [batch.columns[0].tolist() for batch in read_batches(state)] == [[field]]
+            assert gate.encode_batch(read_arrow(state)) == element
 
 
 def test_each_type_in_the_tables_has_a_sample():

@@ -12,7 +12,7 @@ from itertools import pairwise
 from hypothesis import strategies as st
 
 from support import twin
-from support.twin import Type
+from support.twin import Type, counts
 from support.twin.times import instant_value, timestamp_nanos, timestamp_value
 from support.twin.values import utf16_text
 
@@ -51,11 +51,10 @@ def _pojo(names, children):
 
 @cache
 def _columns(depth):
-    precisions = st.sampled_from([18, 19, 38]) | st.integers(1, 38)
     options = [
         _named([*PLAIN_COLUMNS, "any"]),
         _named(["string", "bigint", "bytes"]),
-        precisions.flatmap(lambda p: st.integers(0, p).map(lambda s: Type("decimal", numbers=(p, s)))),
+        _decimals("decimal"),
         st.builds(Type, st.sampled_from(["timestamp", "timestamp_ltz"]), numbers=st.tuples(st.integers(0, 9))),
     ]
     if depth:
@@ -67,9 +66,21 @@ def sql_types():
     return st.builds(Type, st.just("sql"), _fields(_columns(2)) | _fields(_columns(0), wide=(8, 9, 56, 57)))
 
 
+def _decimals(name):
+    precisions = st.sampled_from([18, 19, 38]) | st.integers(1, 38)
+    return precisions.flatmap(lambda p: st.integers(0, p).map(lambda s: Type(name, numbers=(p, s))))
+
+
+@cache
+def _scalars():
+    timed = [Type(name, numbers=(digits,)) for name in counts.NAMES if "64" in name for digits in (0, 3, 6, 9)]
+    counted = st.sampled_from([Type("date32")] * 4 + timed) | _decimals("decimal128")
+    return st.integers(0, 3).flatmap(lambda roll: counted if roll == 3 else _named([*HASHABLE, "enum"]))
+
+
 @cache
 def _nested_types(depth):
-    scalars = _named([*HASHABLE, "enum"])
+    scalars = _scalars()
     if not depth:
         return scalars
     inner = scalars | _nested_types(depth - 1)
@@ -145,10 +156,25 @@ def _values(type_, present=(), flagged=False, in_sql=False):
     return st.integers(0, 4).flatmap(lambda roll: st.none() if roll == 4 else non_null)
 
 
+def _counts(type_):
+    if type_.name == "decimal128":
+        return _integers(1 - 10 ** type_.numbers[0], 10 ** type_.numbers[0] - 1)
+    if type_.name == "time64":
+        return _integers(0, 86_400 * 10 ** type_.numbers[0] - 1)
+    return _signed(8 * counts.size_of(type_)) | st.integers(-(10**5), 10**5).map(lambda count: count * 1000)
+
+
+def _moments():
+    """In nanoseconds: any that Python has, and often those that a long holds."""
+    return _integers(timestamp_nanos(datetime.min), timestamp_nanos(datetime.max) + 999) | _signed(63)
+
+
 def _non_null(type_, present, in_sql):
     name, children = type_.name, type_.children
     if name in INTEGER_BITS:
         return _signed(INTEGER_BITS[name])
+    if name in counts.NAMES:
+        return _counts(type_).map(lambda count: counts.value_of(type_, count))
     match name:
         case "boolean":
             return st.booleans()
@@ -173,10 +199,9 @@ def _non_null(type_, present, in_sql):
             return st.times().map(lambda time: time.replace(microsecond=time.microsecond // 1000 * 1000, fold=0))
         case "timestamp" | "timestamp_ltz":
             step = 10 ** (9 - type_.numbers[0])
-            nanos = _integers(timestamp_nanos(datetime.min), timestamp_nanos(datetime.max) + 999)
-            return nanos.map(lambda nanos: timestamp_value(type_, nanos // step * step))
+            return _moments().map(lambda nanos: timestamp_value(type_, nanos // step * step))
         case "instant":
-            seconds = _integers(timestamp_nanos(datetime.min) // 10**9, timestamp_nanos(datetime.max) // 10**9)
+            seconds = _moments().map(lambda nanos: nanos // 10**9)
             return st.builds(instant_value, seconds, _integers(0, 10**9 - 1) | st.sampled_from([10**6, 999_999_000]))
         case "list" | "nullable_list" | "array":
             return st.lists(_values(children[0], flagged=name != "list"), max_size=3)
@@ -201,7 +226,7 @@ def _steps(type_):
 def _hashable(type_):
     if type_.name in ("tuple", "row", "sql"):
         return all(map(_hashable, type_.children))
-    return not type_.children and type_.name not in ("enum", "rest", "any")
+    return not type_.children and type_.name not in ("enum", "rest", "any", *counts.NAMES)
 
 
 def _paths(type_, path=(), sql_at=None):

@@ -7,6 +7,7 @@ import struct
 from contextlib import suppress
 from decimal import ROUND_HALF_EVEN, ROUND_UP, Context
 
+from . import counts
 from .elements import decode_element, split
 from .times import timestamp_nanos, timestamp_text
 from .types import parse
@@ -39,6 +40,8 @@ def json_value(type_, value):
     children = type_.children
     if value is None:
         return None
+    if type_.name in counts.NAMES:
+        return counts.text_of(type_, counts.count_of(type_, value))
     match type_.name:
         case "float" | "double" if not math.isfinite(value):
             return json.dumps(value)  # NaN, Infinity or -Infinity

@@ -3,7 +3,7 @@
 import io
 import struct
 
-from . import sql
+from . import counts, sql
 from .times import instant_value, timestamp_nanos
 from .types import parse
 
@@ -38,6 +38,8 @@ def encode(type_, value, row_kind=0):
     name, children = type_.name, type_.children
     if name in FIXED:
         return struct.pack(FIXED[name], value)
+    if name in counts.NAMES:
+        return counts.count_of(type_, value).to_bytes(counts.size_of(type_), signed=True)
     match name:
         case "char":
             return struct.pack(">H", ord(value))
@@ -124,6 +126,8 @@ def _read(type_, stream):
     name, children = type_.name, type_.children
     if name in FIXED:
         return _unpack(FIXED[name], stream)
+    if name in counts.NAMES:
+        return counts.value_of(type_, int.from_bytes(_take(counts.size_of(type_), stream), signed=True))
     match name:
         case "char":
             return chr(_unpack(">H", stream))

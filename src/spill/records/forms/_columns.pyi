@@ -3,8 +3,8 @@ from typing import Any, final
 
 from typing_extensions import disjoint_base
 
-from spill.records._elements import ElementStream
 from spill.records._plan import Plan
+from spill.records._run_stream import RunStream
 from spill.records.forms._objects import ObjectForm
 
 @final
@@ -21,5 +21,5 @@ class Columns(ObjectForm):
     def flush(self) -> None: ...
 
 @disjoint_base
-class ColumnStream(ElementStream):
+class ColumnStream(RunStream):
     def __init__(self, columns: Columns, channel: int) -> None: ...

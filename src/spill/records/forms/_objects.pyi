@@ -14,6 +14,12 @@ class ObjectForm(Form): ...
 def decode(plan: Plan, value: bytes) -> Any: ...
 
 @disjoint_base
+class ControlMaker:
+    def __new__(
+        cls, gate: int, channel: int, watermark: type[tuple[Any, ...]], status: type[tuple[Any, ...]]
+    ) -> ControlMaker: ...
+
+@disjoint_base
 class ValueStream(ElementStream):
     def __init__(
         self,
@@ -22,6 +28,5 @@ class ValueStream(ElementStream):
         gate: int,
         channel: int,
         record: type[tuple[Any, ...]],
-        watermark: type[tuple[Any, ...]] | None,
-        status: type[tuple[Any, ...]] | None,
+        controls: ControlMaker | None,
     ) -> None: ...

@@ -1,0 +1,6 @@
+from spill.records._plan import Plan
+
+MISFITS: tuple[type[Exception], ...]
+
+def encode_record(plan: Plan, value: object, timestamp: int | None, row_kind: str) -> bytes: ...
+def key_group_of(plan: Plan, value: object, groups: int) -> int: ...
