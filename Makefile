@@ -9,7 +9,8 @@ WAYS ?= wheel sdist git
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
 # What runs under the sanitizers: the rooms that are mostly kernels, and the tests of the other kernels.
-KERNEL_TESTS := tests/records tests/rescale tests/replay/test_reading.py tests/sources/test_open_layouts.py \
+KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py \
+	$(addprefix tests/replay/test_,reading.py read_arrow.py) \
 	$(addprefix tests/store/test_,store_writing.py store_reading.py stored_format.py write_behind.py) \
 	$(addprefix tests/runtime/test_,threads.py dropped.py)
 # Python is not built with the sanitizers, so they are preloaded, and it allocates where ASan can see it.

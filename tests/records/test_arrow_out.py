@@ -105,7 +105,7 @@ def test_columns_that_cannot_be_added_are_refused(type_, arguments, cause):
     ("type_", "good", "bad", "cause"),
     [
         ("row<n:long,x:list<string>>", [None], ["a", None, "\ud800"], r"x\.0: it has half a surrogate pair"),
-        ("row<n:long,x:map<string,int>>", {"a": None}, {None: 1}, r"x\.0\.0: a map's key is null"),
+        ("row<n:long,x:map<string,int>>", {"a": None}, {None: 1}, r"x: it has a null key"),
         ("row<n:long,x:instant>", None, "9999-12-31T00:00:00Z", "x: it is out of the column's range"),
         ("sql<n:bigint,x:timestamp(6)>", None, "2024-01-01T00:00:00.000000001", "x: it would have to be rounded"),
         ("sql<n:bigint,x:time>", None, "24:00:00", "x: it is out of the column's range"),

@@ -90,10 +90,10 @@ def test_a_spill_without_types_needs_them(scratch):
 @pytest.mark.parametrize("consume", [pa.table, pl.DataFrame, lambda data: duckdb.connect().from_arrow(data).fetchall()])
 def test_no_library_takes_damage_for_the_end(scratch, consume):
     with write(scratch, [(0, 0, EVENT.encode_batch(ROWS)[:-1])], gates=[EVENT]) as state:
-        with pytest.raises(Exception, match="CorruptionError: .*the channel ends inside an element"):
+        with pytest.raises(Exception, match=r"CorruptionError: .*the channel ends inside an element"):
             consume(read_arrow(state, batch_size=100))
         rows = []
-        with pytest.raises(CorruptionError, match="spill-segment-0.bin"):
+        with pytest.raises(CorruptionError, match="spill-segment-0"):
             for batch in read_arrow(state):
                 rows += pl.DataFrame(batch).rows()
         assert rows == ROWS[:-1]
@@ -124,13 +124,37 @@ def test_a_stream_that_is_dropped_half_way_lets_go_of_the_files(scratch):
     assert batch["cents"][0].as_py() == 0
 
 
-def test_a_consumer_can_ask_for_a_coarser_unit_that_holds_a_far_instant(scratch):
-    gate, far = Gate("tuple<until:list<instant>>"), datetime(9999, 12, 31, tzinfo=UTC)
-    with write(scratch, [(0, 0, gate.encode(([far],)))], gates=[gate]) as state:
-        with pytest.raises(MismatchError, match="Arrow cannot hold field until.0"):
-            list(read_arrow(state))
-        schema = pa.schema({"until": pa.list_(pa.timestamp("us", "UTC"))})
-        assert pa.table(read_arrow(state), schema=schema).to_pydict() == {"until": [[far]]}
+FAR = datetime(9999, 12, 31, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("type_", "values", "column"),
+    [
+        ("instant", ["2024-01-01T00:00:00.000000001Z"], pa.timestamp("ns", "UTC")),
+        ("instant", [None, FAR], pa.timestamp("us", "UTC")),
+        ("list<instant>", [[FAR], ["2024-01-01T00:00:00.000000001Z"]], pa.list_(pa.string())),
+        ("sql<timestamp(9)>", [("+300000-01-01T00:00:00",)], pa.string()),
+        ("map<string,int>", [{"a": 1}], pa.map_(pa.string(), pa.int32())),
+        ("map<string,int>", [{"a": 1}, {None: 2}], pa.list_(pa.struct({"key": pa.string(), "value": pa.int32()}))),
+        ("map<instant,int>", [{FAR: 1}], pa.map_(pa.timestamp("us", "UTC"), pa.int32())),
+    ],
+)
+def test_values_that_the_usual_column_cannot_hold_get_another(scratch, caplog, type_, values, column):
+    gate = Gate(type_)
+    with write(scratch, [(0, 0, gate.encode_batch(values))], gates=[gate]) as state:
+        table = pa.table(read_arrow(state))
+    assert table.schema.types == [column]
+    assert gate.encode_batch(table) == gate.encode_batch(values)
+    with write(scratch, [], gates=[gate]) as empty:
+        is_usual = pa.schema(read_arrow(empty)) == table.schema
+    assert ("does not fit its usual Arrow column" in caplog.text) != is_usual
+
+
+def test_half_a_surrogate_pair_is_refused_with_its_place(scratch):
+    gate = Gate("tuple<at:instant,name:string>")
+    refusal = pytest.raises(MismatchError, match=r"spill-segment-0\.bin, byte 12: .* Arrow cannot hold field name")
+    with write(scratch, [(0, 0, gate.encode((None, "\ud800")))], gates=[gate]) as state, refusal:
+        list(read_arrow(state))
 
 
 def test_a_columnar_engine_checkpoints_at_any_buffer_and_resumes(state, tmp_path):

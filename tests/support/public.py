@@ -18,7 +18,14 @@ PUBLIC = {name: getattr(package, name) for name, package in EXPORTED_BY.items()}
 # What annotations name, but modules import only for the type checker.
 UNIMPORTED = {"Buffer": bytes, "NDArray": NDArray}
 # The library makes these, so their constructors are not public.
-ONLY_HANDED_OUT = {"FetchedChannelStateReader", "FetchedChannelStateSnapshot", "Remainder", "Segment"}
+ONLY_HANDED_OUT = {
+    "ArrowBatch",
+    "ArrowReader",
+    "FetchedChannelStateReader",
+    "FetchedChannelStateSnapshot",
+    "Remainder",
+    "Segment",
+}
 
 
 def is_ours(thing):

@@ -12,7 +12,7 @@ from spill.records.encoding import batches
 from spill.records.encoding._batches import encode_all
 from spill.records.encoding._encoder import encode_record
 from spill.records.forms.arrow.inference import type_for
-from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, parse_hash, parse_key
+from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, owner_of, parse_hash, parse_key
 from spill.records.owners import Owners, Ownership
 from spill.records.plan import KEY_FORMS
 from spill.records.spec import GateSpec
@@ -163,10 +163,10 @@ class Gate:
         timestamps: Any = None,
         row_kind: str = "insert",
     ) -> list[bytes]:
-        """Many records as one buffer for each subtask, in their order. For the other arguments, see `Gate.encode_batch`.
+        """Many records as one buffer for each subtask, in their order.
 
-        Without a key, the partitioner decides: `"rebalance"` deals the records out from subtask 0 on, `"global"`
-        gives them all to subtask 0, and `"broadcast"` to each subtask.
+        For the other arguments, see `Gate.encode_batch`. Without a key, the partitioner decides: `"rebalance"` deals
+        the records out from subtask 0 on, `"global"` gives them all to subtask 0, and `"broadcast"` to each subtask.
 
         Args:
             parallelism: The receiving operator's count of subtasks.
@@ -214,6 +214,8 @@ class Gate:
             max_parallelism: The operator's count of key groups.
             owners: The subtask of each key group, as a list or a dict. The default is Flink's ranges.
         """
+        if owners is None and type(parallelism) is type(max_parallelism) is int and 0 < parallelism <= max_parallelism:
+            return owner_of(self.key_group(value, max_parallelism), parallelism, max_parallelism)  # spares the checks
         ownership = Ownership.of(parallelism, max_parallelism, owners)
         return ownership.owner_of(self.key_group(value, ownership.max_parallelism))
 

@@ -1,41 +1,47 @@
 """A spill, or one gate of a checkpoint, as a stream of Arrow batches."""
 
+import logging
 import os
+from collections import deque
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from spill.arguments import check_integer
-from spill.errors import UsageError
+from spill.errors import SpillError, UsageError
 from spill.files.locations import Location
 from spill.files.storage import Storage
+from spill.flink.graph.edges import Edge
+from spill.flink.paths import PathMap
 from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule, stream_capsule
-from spill.records.forms.arrow._gathering import ArrowStream
-from spill.records.forms.arrow._importing import type_in
+from spill.records.forms.arrow._gathering import ArrowStream, Gatherer
+from spill.records.forms.arrow.fallbacks import fallbacks_in
 from spill.records.forms.arrow.tables import BATCH_SIZE, ArrowBatch, TableLayout, parse_own_columns
 from spill.records.gate import Gate, Gates
 from spill.records.spec import GateSpec
 from spill.replay._iterators import GuardedGenerator
 from spill.replay.drainer import check_state
 from spill.replay.reading import drain
-from spill.scan.bundles import Bundle, Channel, feed_bundle
+from spill.scan.bundles import Channel, feed_bundle
+from spill.scan.table import ChannelTable
 from spill.sources.spills.channels import SpillTable
 from spill.sources.spills.gates import resolve_spill_gates
 from spill.store.state import FetchedChannelState, files_of
 
 if TYPE_CHECKING:
-    from spill.flink.graph.edges import Edge
-    from spill.flink.paths import PathMap
-    from spill.scan.table import ChannelTable
     from spill.sources.description import Description
     from spill.sources.source import Bookmark
+
+log = logging.getLogger("spill")
+# By the first letter of the format.
+_FALLBACK_NAMES = {"+": "a list of pairs", "t": "microseconds", "u": "text"}
 
 
 class _StoredGate(NamedTuple):
     number: int
     spec: GateSpec
-    open_channels: "Callable[[], AbstractContextManager[ChannelTable]]"
+    open_channels: Callable[[], AbstractContextManager[ChannelTable]]
 
 
 class ArrowReader:
@@ -47,35 +53,56 @@ class ArrowReader:
 
     def __init__(self, gate: _StoredGate, own: tuple[str, ...], batch_size: int) -> None:
         self._gate = gate
-        self._own = own
         self._batch_size = batch_size
         self._layout = TableLayout(gate.spec.value_type, own)
+        if formats := self._needed_fallbacks():
+            self._layout = TableLayout(gate.spec.value_type, own, formats)
 
     def __iter__(self) -> Iterator[ArrowBatch]:
-        return GuardedGenerator(self._read(self._layout, partial(ArrowBatch, self._gate.number, self._layout.type)))
+        return GuardedGenerator(self._read(partial(ArrowBatch, self._gate.number, self._layout.type)))
 
     def __arrow_c_schema__(self) -> Any:
         return schema_capsule(self._layout.type)
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        layout = self._layout
-        if requested_schema is not None:
-            layout = TableLayout(self._gate.spec.value_type, self._own, type_in(requested_schema))
-        return stream_capsule(layout.type, self._read(layout, lambda array: array))
+        return stream_capsule(self._layout.type, self._read(lambda array: array))
 
-    def _read(self, layout: TableLayout, wrap: Callable[[BuiltArray], Any]) -> Generator[Any, None, None]:
+    def _read(self, wrap: Callable[[BuiltArray], Any]) -> Generator[Any, None, None]:
         found: list[Any] = []
-        gatherer = layout.gatherer(self._gate.spec.keyless_plan, self._batch_size, lambda a: found.append(wrap(a)))
+        plan = self._gate.spec.keyless_plan
+        gatherer = self._layout.gatherer(plan, self._batch_size, lambda array: found.append(wrap(array)))
+        with closing(self._feed(gatherer)) as pieces:
+            yield from drain(pieces, found, [gatherer])
 
-        def feed(bundle: Bundle) -> Iterator[int]:
-            def open_stream(channel: Channel) -> ArrowStream | None:
-                return ArrowStream(gatherer, bundle.subtask, channel[1]) if channel[0] == self._gate.number else None
+    def _feed(self, gatherer: Gatherer) -> Generator[int, None, None]:
+        def is_wanted(subtask: int, channel: Channel) -> bool:
+            return channel[0] == self._gate.number
 
-            return feed_bundle(bundle, open_stream)
+        def open_stream(subtask: int, channel: Channel) -> ArrowStream | None:
+            return ArrowStream(gatherer, subtask, channel[1]) if is_wanted(subtask, channel) else None
 
         with self._gate.open_channels() as channels:
-            bundles = channels.bundles(lambda _, channel: channel[0] == self._gate.number)
-            yield from drain((size for bundle in bundles for size in feed(bundle)), found, [gatherer])
+            for bundle in channels.bundles(is_wanted):
+                yield from feed_bundle(bundle, partial(open_stream, bundle.subtask))
+
+    def _needed_fallbacks(self) -> dict[str, str]:
+        """A stream's columns are fixed before its first row, so a type that may need fallbacks is tried out first."""
+        spec = self._gate.spec
+        untried, formats = fallbacks_in(spec.value_type), dict[str, str]()
+        while any(untried.values()):
+            gatherer = TableLayout(spec.value_type, (), formats).gatherer(spec.keyless_plan, BATCH_SIZE, lambda _: None)
+            with suppress(SpillError):  # any other problem is for the real pass to report, after the records before it
+                deque(self._feed(gatherer), maxlen=0)
+            if gatherer.refused is None or not untried.get(gatherer.refused):
+                break
+            formats[gatherer.refused] = untried[gatherer.refused].pop(0)
+        for path, format in formats.items():
+            log.warning(
+                "%s does not fit its usual Arrow column, and comes as %s",
+                f"field {path}" if path else "the value",
+                _FALLBACK_NAMES[format[0]],
+            )
+        return formats
 
 
 def read_arrow(
@@ -86,8 +113,8 @@ def read_arrow(
     include: Iterable[str] = (),
     batch_size: int = BATCH_SIZE,
     operator: str | None = None,
-    job: "Location | Sequence[Edge] | None" = None,
-    path_map: "PathMap | None" = None,
+    job: Location | Sequence[Edge] | None = None,
+    path_map: PathMap | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ArrowReader:
     """Stream one gate's records as Arrow data, with a column for each field, and each channel's records in order.
@@ -129,7 +156,7 @@ def _gate_of_state(state: FetchedChannelState, gates: Gate | Gates | None, wante
     )
     number = _chosen(wanted, {channel.gate for channel in state.channels}, specs)
     table = SpillTable({files_of(state).manifest.origin.subtask or 0: state})
-    return _StoredGate(number, specs[number], partial(nullcontext, table))
+    return _StoredGate(number, specs[number], lambda: nullcontext(table))
 
 
 def _gate_at(location: Location, description: "Description", wanted: int | None) -> _StoredGate:
@@ -150,7 +177,7 @@ def _gate_at(location: Location, description: "Description", wanted: int | None)
 
 
 @contextmanager
-def _reopened(bookmark: "Bookmark", storage_options: Mapping[str, Any] | None) -> "Iterator[ChannelTable]":
+def _reopened(bookmark: "Bookmark", storage_options: Mapping[str, Any] | None) -> Iterator[ChannelTable]:
     with Storage(storage_options) as storage, bookmark.reopen(storage) as channels:
         yield channels
 

@@ -77,7 +77,7 @@ def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[i
 def drain(
     pieces: Iterator[int], found: list[Any], builders: Iterable[Columns | Gatherer] = ()
 ) -> Generator[Any, None, None]:
-    """Each step of `pieces` feeds a stream. The streams append to `found`, and so do `builders` when they are flushed."""
+    """Each step of `pieces` feeds a stream that appends to `found`. So do `builders`, when they are flushed."""
 
     def rest() -> list[Any]:
         for builder in builders:

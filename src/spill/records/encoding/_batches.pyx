@@ -54,12 +54,15 @@ cdef class Partition:
     cdef int64_t row
 
     def __cinit__(self, Supply supply not None, uint32_t parallelism, uint32_t groups, owners, key_group):
-        if not parallelism or (owners is not None and (len(owners) != groups or not 0 <= min(owners) <= max(owners) < parallelism)):
-            raise ValueError("each key group needs one of the subtasks")
+        if not parallelism or (owners is not None and len(owners) != groups):
+            raise ValueError("each key group needs a subtask")
         self.supply = supply
         self.outputs = [Output() for _ in range(parallelism)]
         self.groups = groups
         self.owners = owners
+        for group in range(groups if owners is not None else 0):
+            if <uint32_t>self.owners[group] >= parallelism:
+                raise IndexError(self.owners[group])
         self.key_group = key_group
 
     def buffers(self):

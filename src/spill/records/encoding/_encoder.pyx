@@ -26,6 +26,7 @@ from spill.records.encoding._values cimport (
     timestamp_from,
 )
 from spill.records.forms.arrow._cells cimport Cell, Span, cell_at, items_at, span_at, wide_at
+from spill.records.forms.arrow._storage cimport Storage
 from spill.runtime._machine cimport Wide, store_be32, store_be64, store_le64
 
 from spill.errors import UsageError
@@ -121,6 +122,8 @@ cdef inline bint count_in(const Node* node, Value value, Wide* count) except -1:
     if Value is object:
         if not count_of(node, value, count):
             return False
+    elif value.column.storage != Storage.SIGNED and value.column.storage != Storage.UNSIGNED:
+        return False
     else:
         wide_at(value, count)
     cdef Wide limit = power_of_ten(node.precision)
@@ -130,7 +133,7 @@ cdef inline bint count_in(const Node* node, Value value, Wide* count) except -1:
 
 
 cdef object stored_for(const Node* node, Value value):
-    """By the type's own conversion. The Arrow column of a type without a quantity has its text."""
+    """By the type's own conversion. A cell has the value's text."""
     cdef Span span
     if Value is object:
         return (<object>node.converter).stored(value)

@@ -5,8 +5,10 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 
 from spill.records._counts cimport fits_width
+from spill.records._nodes cimport Node
 from spill.records._plan cimport Plan
 from spill.records.encoding._encoder cimport misfit, put_cell, put_object, row_kind_number
+from spill.records.encoding._flat_rows cimport is_flat, put_flat_row
 from spill.records.encoding._output cimport Output
 from spill.records.encoding._values cimport timestamp_from
 from spill.records.forms.arrow._cells cimport BoundColumn, Cell, Column, Span, cell_at, span_at, wide_at
@@ -180,6 +182,8 @@ cdef class ArrowSupply(Supply):
         if not self.rows.has_more():
             return 0
         cdef const Column* table = &self.rows.bound.column
+        cdef const Node* record = self.plan.program.nodes
+        cdef bint has_shortcut = is_flat(record, table)
         cdef int64_t first = self.rows.index, timestamp = 0
         cdef Py_ssize_t count = 0
         cdef int row_kind = self.row_kind
@@ -198,10 +202,11 @@ cdef class ArrowSupply(Supply):
                 out.node, is_encoding = NULL, True
                 if self.kind_place >= 0:
                     row_kind = self.kind_at(table.children[self.kind_place], table.offset + first + count)
-                cell_at(&cell, table, first + count)
-                if self.value_place >= 0 and cell.column:
-                    cell_at(&cell, table.children[self.value_place], cell.row)
-                put_cell(out, &self.plan.program, &cell, row_kind)
+                if not (has_shortcut and not row_kind and put_flat_row(out, record, table, first + count)):
+                    cell_at(&cell, table, first + count)
+                    if self.value_place >= 0 and cell.column:
+                        cell_at(&cell, table.children[self.value_place], cell.row)
+                    put_cell(out, &self.plan.program, &cell, row_kind)
                 out.end_record()
                 is_encoding = False
                 count += 1

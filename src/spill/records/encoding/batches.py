@@ -51,9 +51,8 @@ def partition(
         if not spec.is_keyed:
             raise UsageError('the gate needs a key to be partitioned, or else the partitioner "rebalance"')
         ownership = Ownership.of(parallelism, max_parallelism, owners)
-        groups, table = ownership.max_parallelism, ownership.table
-        by_function = spec.group_of_bytes(groups)
-        return Partition(supply, ownership.parallelism, groups, table and array("i", table), by_function).buffers()
+        groups, table = ownership.max_parallelism, array("i", ownership.table) if ownership.table else None
+        return Partition(supply, ownership.parallelism, groups, table, spec.group_of_bytes(groups)).buffers()
     parallelism = check_parallelism("parallelism", parallelism)
     if spec.partitioner == "rebalance":
         return Partition(supply, parallelism, 0, None, None).buffers()

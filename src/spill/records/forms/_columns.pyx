@@ -97,7 +97,7 @@ cdef class Columns(ObjectForm):
     cdef Py_ssize_t add(self, int32_t channel, const uint8_t** starts, Py_ssize_t count) except -1:
         """Add as many of the records as the batch has room for, and return how many."""
         cdef list objects
-        cdef Py_ssize_t index
+        cdef Py_ssize_t index, _
         if not self.rows:
             self.start()
         count = min(count, self.most_rows - self.rows)
@@ -112,7 +112,7 @@ cdef class Columns(ObjectForm):
         for objects in self.object_columns:
             for index in range(self.depth - count, self.depth):
                 objects.append(<object>self.stack[index])
-            for index in range(count):
+            for _ in range(count):
                 self.take()
         self.rows += count
         self.size += starts[count] - starts[0]

@@ -26,7 +26,9 @@ cdef class Form:
 
 
 cdef int feed_value(Form form, const Program* program, const uint8_t* value, const uint8_t* end) except -1
-cdef int feed_run(Form form, const Program* program, bint has_fields, const uint8_t** starts, Py_ssize_t count) except -1
+cdef int feed_run(
+    Form form, const Program* program, bint has_fields, const uint8_t** starts, Py_ssize_t count
+) except -1
 cdef int feed_key(Form form, const Program* program, const Walk* walk, const uint8_t* end) except -1
 
 

@@ -100,7 +100,9 @@ cdef int feed_value(Form form, const Program* program, const uint8_t* value, con
     return 0
 
 
-cdef int feed_run(Form form, const Program* program, bint has_fields, const uint8_t** starts, Py_ssize_t count) except -1:
+cdef int feed_run(
+    Form form, const Program* program, bint has_fields, const uint8_t** starts, Py_ssize_t count
+) except -1:
     """Go through a run of records field by field, which gives a form its columns in tight loops.
 
     Without `has_fields`, the whole value is the one field. All fields of a null record are null.

@@ -15,10 +15,10 @@ cdef enum:
 cdef class Builder:
     cdef Storage storage
     cdef int width
-    cdef bint is_count, is_verbatim, is_required
+    cdef bint is_count, is_verbatim
     cdef int64_t radix
     cdef Wide multiplier, divisor, low, high
-    cdef str path
+    cdef str path, key_of
     cdef list children
     cdef Py_ssize_t length, capacity, null_count, data_size, data_capacity
     # The sizes of the last array, which the next is likely to have too.

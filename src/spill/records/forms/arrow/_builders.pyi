@@ -1,6 +1,7 @@
 from typing import Any, final
 
-class NoArrowValue(ValueError): ...
+class NoArrowValue(ValueError):
+    def __init__(self, path: str, cause: str) -> None: ...
 
 @final
 class Builder:

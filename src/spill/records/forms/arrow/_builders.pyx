@@ -14,6 +14,10 @@ from spill.runtime._machine cimport Wide
 class NoArrowValue(ValueError):
     """A sound value that its column cannot hold."""
 
+    def __init__(self, path, cause):
+        super().__init__(f"Arrow cannot hold {f'field {path}' if path else 'the value'}: {cause}")
+        self.path = path
+
 
 cdef int resize(uint8_t** block, Py_ssize_t size) except -1:
     cdef uint8_t* resized = <uint8_t*>realloc(block[0], size)
@@ -32,7 +36,7 @@ cdef class Builder:
     """Made from a `ColumnPlan`. Its buffers are C's, so that any thread can free them without the GIL."""
 
     def __cinit__(self, plan):
-        self.storage, self.width, self.path, self.is_required, count, children = plan
+        self.storage, self.width, self.path, self.key_of, count, children = plan
         if count is not None:
             self.is_count = True
             self.is_verbatim, self.radix, self.multiplier, self.divisor, self.low, self.high = count
@@ -66,7 +70,7 @@ cdef class Builder:
         return 0
 
     cdef int refuse(self, str cause) except -1:
-        raise NoArrowValue(f"Arrow cannot hold {f'field {self.path}' if self.path else 'the value'}: {cause}")
+        raise NoArrowValue(self.path, cause)
 
     cdef int mark_null(self, Py_ssize_t row) except -1:
         """For a row that was added."""

@@ -109,7 +109,8 @@ cdef inline int span_at(const Cell* cell, Span* span) except -1:
             return long_view_at(cell, span)
         span.start = column.values + VIEW_SIZE * cell.row + 4
     elif column.storage == Storage.SPANS:
-        start, end = offset_at(column.values, cell.row, column.width), offset_at(column.values, cell.row + 1, column.width)
+        start = offset_at(column.values, cell.row, column.width)
+        end = offset_at(column.values, cell.row + 1, column.width)
         if not 0 <= start <= end <= column.data_size:
             return refuse_array(b"its offsets are out of order")
         span.start, span.size = column.data + start, end - start

@@ -75,8 +75,8 @@ cdef class ArrowForm(Form):
         return 0
 
     cdef int null(self) except -1:
-        if self.current.is_required:
-            self.current.refuse("a map's key is null")
+        if self.current.key_of is not None:
+            raise NoArrowValue(self.current.key_of, "it has a null key")
         return self.current.add_null()
 
     cdef int number(self, const Node* node, uint64_t bits) except -1:
@@ -200,6 +200,7 @@ cdef class Gatherer:
     """Gathers one gate's records. `table` is the plan of all columns, of which the last are those named in `own`.
 
     When it has `most_rows` records or about 8 MiB of them, or on `flush`, it calls `emit(array)` and starts anew.
+    `refused` is the path of the field for which a record was refused, if one was.
     """
 
     cdef Plan plan
@@ -208,6 +209,7 @@ cdef class Gatherer:
     cdef bint has_fields
     cdef Py_ssize_t most_rows
     cdef object emit
+    cdef readonly str refused
     cdef Builder channels, subtasks, timestamps, row_kinds
 
     def __cinit__(self, Plan plan not None, bint has_fields, table, tuple own not None, Py_ssize_t most_rows, emit):
@@ -294,6 +296,7 @@ cdef class ArrowStream(RunStream):
                 break
             except NoArrowValue as error:
                 if count == 1:
+                    gatherer.refused = error.path
                     raise ElementError(ElementError.TYPE, self.offset, str(error)) from None
                 count //= 2  # the records before the bad one are still due
         if gatherer.table.length == gatherer.most_rows or gatherer.table.size() >= BATCH_BYTES:

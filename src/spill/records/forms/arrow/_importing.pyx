@@ -91,4 +91,4 @@ cdef class Chunks:
         if not code:
             return 0
         cdef const char* cause = self.stream.get_last_error(self.stream)
-        raise OSError(code, f"the Arrow stream failed: {cause.decode('utf-8', 'replace') if cause else 'no cause given'}")
+        raise OSError(code, f"the Arrow stream failed: {cause.decode('utf-8', 'replace') if cause else 'no cause'}")

@@ -8,7 +8,7 @@ from spill.records.arrow_types import ArrowType
 from spill.records.forms.arrow._storage import Storage
 from spill.records.forms.arrow.formats import Physical, physical_of, tick_of
 from spill.records.forms.arrow.tables import OWN_COLUMNS, ROW_KIND, TIMESTAMP
-from spill.records.layouts import Fixed
+from spill.records.layouts import Fixed, Layout
 from spill.records.names import quoted
 from spill.records.types.base import ConvertedType, LogicalType
 from spill.records.types.collections import Collection
@@ -114,6 +114,8 @@ def _bind(field: LogicalType, given: ArrowType, path: str) -> Binding:
         return binding._replace(dictionary=_bind(field, given.dictionary, path))
     if physical.family == "null":
         return binding
+    if physical.family == "string" and isinstance(field, ConvertedType):
+        return binding
     wanted = physical_of(field.arrow_type().format)
     if physical.family not in (wanted.family, _ALSO_TAKEN.get(wanted.family)):
         raise ValueError(f"{column} has {physical.family} values, which are no {field!s:.200}")
@@ -126,12 +128,12 @@ def _bind(field: LogicalType, given: ArrowType, path: str) -> Binding:
         ratio = physical.tick / tick_of(quantity)
         if max(ratio.numerator, ratio.denominator) >= _WIDEST:
             raise ValueError(f"{column} has a scale too far from that of {field}")
-        return binding._replace(multiplier=ratio.numerator, divisor=ratio.denominator)
-    return binding._replace(is_verbatim=_is_verbatim(field, physical, wanted))
+        is_verbatim = ratio == 1 and not quantity.precision and _is_as_stored(field.stored_layout(), physical, wanted)
+        return binding._replace(is_verbatim=is_verbatim, multiplier=ratio.numerator, divisor=ratio.denominator)
+    return binding._replace(is_verbatim=_is_as_stored(field.layout(), physical, wanted))
 
 
-def _is_verbatim(field: LogicalType, physical: Physical, wanted: Physical) -> bool:
-    layout = field.layout()
+def _is_as_stored(layout: Layout, physical: Physical, wanted: Physical) -> bool:
     return physical == wanted and isinstance(layout, Fixed) and (layout.width, layout.bounds) == (physical.width, None)
 
 

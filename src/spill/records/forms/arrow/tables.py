@@ -1,20 +1,20 @@
 """The columns that a gate's records become, and the batches that hold them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 from typing import Any, NamedTuple
 
 from spill.errors import UsageError
 from spill.records._nodes import Measure
 from spill.records._plan import Plan
-from spill.records.arrow_types import STRUCT, ArrowType, timestamp_type
+from spill.records.arrow_types import MAP, STRUCT, ArrowType, timestamp_type
 from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule, stream_capsule
 from spill.records.forms.arrow._gathering import Gatherer
 from spill.records.forms.arrow._storage import Storage
+from spill.records.forms.arrow.fallbacks import fields_below, with_fallbacks
 from spill.records.forms.arrow.formats import DAY, Physical, physical_of, tick_of
 from spill.records.layouts import Fixed, Quantity
 from spill.records.types.base import ConvertedType, LogicalType
-from spill.records.types.collections import Collection
 from spill.records.types.structs import StructType
 
 TIMESTAMP, ROW_KIND, SUBTASK = "_timestamp", "_row_kind", "_subtask"
@@ -75,7 +75,8 @@ class ColumnPlan(NamedTuple):
     storage: Storage
     width: int = 0
     path: str = ""
-    is_required: bool = False
+    # The path of the map whose keys these are, which cannot be null.
+    key_of: str | None = None
     quantity: CountPlan | None = None
     children: tuple["ColumnPlan", ...] = ()
 
@@ -83,26 +84,21 @@ class ColumnPlan(NamedTuple):
 class TableLayout:
     """A record's fields, and then those of our own columns that `own` names.
 
-    A timestamp column takes its unit from the column of its name in `requested`.
+    `formats` has, by their paths, the fields whose columns are fallbacks.
     """
 
-    def __init__(self, root: LogicalType, own: tuple[str, ...], requested: ArrowType | None = None) -> None:
+    def __init__(self, root: LogicalType, own: tuple[str, ...], formats: Mapping[str, str] | None = None) -> None:
         self._has_fields = isinstance(root, StructType)
         self._own = own
-        fields = root.fields if self._has_fields else (root,)
-        columns = root.arrow_type().children if self._has_fields else (root.arrow_type().named("value"),)
+        whole = with_fallbacks(root, root.arrow_type(), formats) if formats else root.arrow_type()
+        plan = _plan(root, whole, "")
+        columns, plans = (whole.children, plan.children) if self._has_fields else ((whole.named("value"),), (plan,))
         if clash := next((column.name for column in columns if column.name in own), None):
             raise UsageError(f"the type has a field {clash}, so `include=` cannot add a column of that name")
-        table = ArrowType(STRUCT, children=columns, nullable=False)
-        table = _with_units(table, requested) if requested else table
-        plans = [
-            _plan(field, column, root.label(index) if self._has_fields else "")
-            for index, (field, column) in enumerate(zip(fields, table.children, strict=True))
-        ]
         ours = [OWN_COLUMNS[name].named(name) for name in own]
-        plans += [ColumnPlan(*physical_of(column.format)[1:3]) for column in ours]
-        self.type = table._replace(children=(*table.children, *ours))
-        self._plan = ColumnPlan(Storage.FIELDS, children=tuple(plans))
+        own_plans = [ColumnPlan(each.storage, each.width) for each in (physical_of(column.format) for column in ours)]
+        self.type = ArrowType(STRUCT, children=(*columns, *ours), nullable=False)
+        self._plan = ColumnPlan(Storage.FIELDS, children=(*plans, *own_plans))
 
     def gatherer(self, plan: Plan, most_rows: int, emit: Callable[[BuiltArray], None]) -> Gatherer:
         return Gatherer(plan, self._has_fields, self._plan, self._own, most_rows, emit)
@@ -121,23 +117,15 @@ def parse_own_columns(include: Iterable[str] | str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _with_units(own: ArrowType, requested: ArrowType) -> ArrowType:
-    if own.format.startswith("ts") and requested.format.startswith("ts"):
-        return own._replace(format=requested.format[:3] + own.format[3:])
-    wanted = {child.name if own.format == STRUCT else "": child for child in requested.children}
-    children = (_with_units(each, wanted.get(each.name if own.format == STRUCT else "", each)) for each in own.children)
-    return own._replace(children=tuple(children))
-
-
 def _plan(field: LogicalType, column: ArrowType, path: str) -> ColumnPlan:
-    physical, prefix = physical_of(column.format), f"{path}." if path else ""
-    plan = ColumnPlan(physical.storage, physical.width, path, is_required=not column.nullable)
-    if isinstance(field, Collection):
-        return plan._replace(children=(_plan(field.item, column.children[0], f"{prefix}0"),))
-    if isinstance(field, StructType):
-        pairs = enumerate(zip(field.fields, column.children, strict=True))
-        return plan._replace(children=tuple(_plan(*pair, prefix + field.label(index)) for index, pair in pairs))
-    if isinstance(field, ConvertedType) and (quantity := field.quantity()):
+    physical = physical_of(column.format)
+    below = zip(fields_below(field, path), column.children, strict=True)
+    children = tuple(_plan(each, child, its_path) for (each, its_path), child in below)
+    if column.format == MAP:
+        key, value = children[0].children
+        children = (children[0]._replace(children=(key._replace(key_of=path), value)),)
+    plan = ColumnPlan(physical.storage, physical.width, path, children=children)
+    if isinstance(field, ConvertedType) and (quantity := field.quantity()) and physical.family != "string":
         return plan._replace(quantity=_count_plan(field, quantity, physical))
     return plan
 
