@@ -46,7 +46,9 @@ def fan_out(directory, gates, rescale, buffers, **options):
 
 def native(gate: twin.Gate) -> Gate:
     key = gate.key and [".".join(map(str, path)) or "*" for path in gate.key]
-    return Gate(str(gate.type), key, key_as=gate.key_as, partitioner=gate.partitioner, senders=gate.senders)
+    return Gate(
+        str(gate.type), key, key_as=gate.key_as, partitioner=gate.partitioner, senders=gate.senders, hash=gate.hash
+    )
 
 
 def printed(type_, buffers, *, raw=False, control=False, needles=(), address=None):

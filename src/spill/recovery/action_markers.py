@@ -2,6 +2,8 @@
 
 A marker has each partition's end, and the offsets of the entries whose records the subtask had not finished. So a
 restore needs an entry exactly if it is past that end or among those offsets; the checkpoint covers all others.
+
+`key_groups` is [first, stop] in version 1. Version 2 has a list of such runs, and the `hash`.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -10,8 +12,10 @@ from typing import Any, NamedTuple
 
 from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
+from spill.recovery.action_keys import OwnedKeys
 from spill.recovery.entries import Place
 from spill.recovery.markers import Marker, new_marker, parse_markers, whole_number
+from spill.scan.owned import Groups
 
 Markers = Iterable[Mapping[Any, Any]]
 # Of an entry's key group, or None if it has no known owner, and its place.
@@ -23,12 +27,14 @@ _TOOL = "the action log"
 class LogMarker(NamedTuple):
     """A marker that has been checked. `ends` and `unfinished` are by partition."""
 
-    groups: range
+    groups: Groups
     ends: dict[int, int]
     unfinished: dict[int, frozenset[int]]
+    # None for a marker that does not say.
+    hash: str | None = None
 
-    def overlaps(self, groups: range) -> bool:
-        return self.groups.start < groups.stop and groups.start < self.groups.stop
+    def overlaps(self, groups: Groups) -> bool:
+        return any(True for _ in _common(self.groups, groups))
 
     def needs(self, partition: int, offset: int) -> bool:
         return offset >= self.ends.get(partition, 0) or offset in self.unfinished.get(partition, ())
@@ -37,25 +43,45 @@ class LogMarker(NamedTuple):
         return min(self.unfinished.get(partition, ()), default=self.ends.get(partition, 0))
 
 
-def make_marker(
-    identity: str | None, groups: range, max_parallelism: int, ends: Mapping[int, int], unfinished: Iterable[Place]
-) -> Marker:
+def _common(some: Groups, others: Groups) -> Iterable[int]:
+    if isinstance(some, range) and isinstance(others, range):
+        return range(max(some.start, others.start), min(some.stop, others.stop))
+    fewer, more = sorted((some, others), key=len)
+    return (group for group in fewer if group in more)
+
+
+def make_marker(identity: str | None, keys: OwnedKeys, ends: Mapping[int, int], unfinished: Iterable[Place]) -> Marker:
     offsets: dict[int, list[int]] = {partition: [] for partition in ends}
     for partition, offset in unfinished:
         offsets[partition].append(plain_integer(offset))
+    runs = _runs(keys.groups)
+    is_as_in_flink = keys.hash == "flink" and isinstance(keys.groups, range)
     return new_marker(
         _TOOL,
+        1 if is_as_in_flink else 2,
         **({"identity": identity} if identity else {}),
-        key_groups=[groups.start, groups.stop],
-        max_parallelism=max_parallelism,
+        **({"key_groups": runs[0]} if is_as_in_flink else {"hash": keys.hash, "key_groups": runs}),
+        max_parallelism=keys.max_parallelism,
         partitions=[{"partition": n, "end": ends[n], "unfinished": sorted(offsets[n])} for n in sorted(ends)],
     )
 
 
-def parse_log_markers(markers: Markers, identity: str | None, max_parallelism: int) -> list[LogMarker]:
+def _runs(groups: Groups) -> list[list[int]]:
+    if isinstance(groups, range):
+        return [[groups.start, groups.stop]]
+    firsts = sorted(group for group in groups if group - 1 not in groups)
+    lasts = sorted(group for group in groups if group + 1 not in groups)
+    return [[first, last + 1] for first, last in zip(firsts, lasts, strict=True)]
+
+
+def parse_log_markers(markers: Markers, identity: str | None, keys: OwnedKeys) -> list[LogMarker]:
     """Identities are compared where both the marker and the store have one."""
+    max_parallelism = keys.max_parallelism
     parse = partial(_parse, identity=identity, max_parallelism=max_parallelism)
     parsed = parse_markers(markers, _TOOL, parse, partial(_parse_older, max_parallelism=max_parallelism))
+    for marker in parsed:
+        if marker.hash is not None:
+            keys.require_hash(marker.hash)
     if len(parsed) > 1 and all(len(marker.groups) == max_parallelism and not marker.unfinished for marker in parsed):
         # Older markers say nothing of owners, so only what lies before them all is covered.
         partitions = {partition for marker in parsed for partition in marker.ends}
@@ -73,9 +99,12 @@ def _parse(marker: Mapping[str, Any], identity: str | None, max_parallelism: int
     if marker["max_parallelism"] != max_parallelism:
         raise ValueError(f"its max parallelism is not {max_parallelism}")
     partitions = {whole_number(fields["partition"]): fields for fields in marker["partitions"]}
-    first, stop = marker["key_groups"]
+    is_version_1 = marker["version"] == 1
+    bounds = [marker["key_groups"]] if is_version_1 else marker["key_groups"]
+    runs = [range(whole_number(first), min(stop, max_parallelism)) for first, stop in bounds]
     return LogMarker(
-        groups=range(whole_number(first), min(stop, max_parallelism)),
+        groups=runs[0] if len(runs) == 1 else frozenset().union(*runs),
+        hash="flink" if is_version_1 else str(marker["hash"]),
         ends={number: whole_number(fields["end"]) for number, fields in partitions.items()},
         unfinished={
             number: frozenset(map(whole_number, fields["unfinished"])) for number, fields in partitions.items()
@@ -89,10 +118,10 @@ def _parse_older(marker: Mapping[Any, Any], max_parallelism: int) -> LogMarker:
     return LogMarker(range(max_parallelism), ends, {})
 
 
-def needed_by(markers: list[LogMarker], groups: range) -> Needed:
+def needed_by(markers: list[LogMarker], groups: Groups) -> Needed:
     owners: dict[int, list[LogMarker]] = {}
     for marker in markers:
-        for group in range(max(marker.groups.start, groups.start), min(marker.groups.stop, groups.stop)):
+        for group in _common(marker.groups, groups):
             owners.setdefault(group, []).append(marker)
 
     def needed(group: int | None, place: Place) -> bool:
@@ -103,7 +132,7 @@ def needed_by(markers: list[LogMarker], groups: range) -> Needed:
     return needed
 
 
-def require_all(markers: list[LogMarker], groups: range) -> None:
+def require_all(markers: list[LogMarker], groups: Groups) -> None:
     if missing := set(groups).difference(*(marker.groups for marker in markers)):
         raise UsageError(f"no marker is from the owner of key group {min(missing)}: give those of all old subtasks")
 

@@ -11,6 +11,7 @@ from spill.recovery.action_markers import LogMarker, needed_by, require_all, req
 from spill.recovery.entries import Place, place_text
 from spill.recovery.fragments import Fragments
 from spill.recovery.stores import ActionStore, offsets_of
+from spill.scan.owned import Groups
 
 log = logging.getLogger("spill")
 
@@ -31,7 +32,8 @@ def rebuild(store: ActionStore, keys: OwnedKeys, markers: list[LogMarker]) -> Ac
     # By stored key, so that the latest entry of each wins.
     theirs: dict[bytes, tuple[agents.AgentsKey | agents.Unsupported, Place, bytes]] = {}
     for place, key, value in _read(store, keys.groups, markers):
-        group, groups = entries.group_of(key) or (None, keys.max_parallelism)
+        group, groups, hash = entries.grouping_of(key) or (None, keys.max_parallelism, keys.hash)
+        keys.require_hash(hash)
         if groups != keys.max_parallelism:
             raise UsageError(f"the log was written with a max parallelism of {groups}, not {keys.max_parallelism}")
         parsed = agents_keys.parse(key, value) if group is None else None
@@ -62,9 +64,10 @@ def rebuild(store: ActionStore, keys: OwnedKeys, markers: list[LogMarker]) -> Ac
     return index
 
 
-def _read(store: ActionStore, groups: range, markers: list[LogMarker]) -> Iterator[_Stored]:
+def _read(store: ActionStore, groups: Groups, markers: list[LogMarker]) -> Iterator[_Stored]:
     held = offsets_of(store)
-    own = [marker for marker in markers if marker.overlaps(groups)]
+    # A subtask that owns no key group still holds the entries that have no known owner.
+    own = [marker for marker in markers if marker.overlaps(groups)] or markers
     require_within(own, held)
     for partition, (first, end) in sorted(held.items()):
         start = min((marker.start(partition) for marker in own), default=first)

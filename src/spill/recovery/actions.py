@@ -8,6 +8,7 @@ from uuid import UUID
 
 from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
+from spill.records.owners import Owners
 from spill.recovery import agents, entries
 from spill.recovery.action_index import Entry
 from spill.recovery.action_keys import OwnedKeys
@@ -43,8 +44,13 @@ class ActionLog:
         parallelism: The number of subtasks. Give it together with `subtask`.
         max_parallelism: The number of key groups. It can never change for a store.
         key_as: "row" or "tuple", to hash the key as `Gate` does with that argument.
+        hash: How a key gives its key group, as for `Gate`. It can never change for a store. Under "identity", a key
+            of several fields has its key group in the first.
+        owners: The subtask of each key group, as a list or a dict. The default is Flink's ranges. It may differ from
+            the table that the markers were taken under.
 
     Raises:
+        UsageError: The log was written with another hash or max parallelism.
         StoreError: The markers are of another log, or the store no longer holds the entries that they need.
     """
 
@@ -58,9 +64,11 @@ class ActionLog:
         parallelism: int | None = None,
         max_parallelism: int = 128,
         key_as: str | None = None,
+        hash: str = "flink",
+        owners: Owners | None = None,
     ) -> None:
         self._store = store
-        self._keys = OwnedKeys(key_type, key_as, subtask, parallelism, max_parallelism)
+        self._keys = OwnedKeys(key_type, key_as, hash, subtask, parallelism, max_parallelism, owners)
         self._process = os.getpid()
         require_sync_methods(store, ("append", "offsets", "read", "trim"), iterated=["read"], strict=True)
         self._identity = self._present_identity()
@@ -90,10 +98,10 @@ class ActionLog:
             # A store that cannot cross a fork has to say so before the effect, not after it.
             self._store.offsets()
             self._process = os.getpid()
-        index = self._index
-        group, name = self._keys.identify(key)
+        index, keys = self._index, self._keys
+        group, name = keys.identify(key)
         step = _step(sequence, event, action)
-        stored_key = entries.encode_key(group, self._keys.max_parallelism, self._keys.type_text, name, step)
+        stored_key = entries.encode_key(group, keys.max_parallelism, keys.type_text, name, step, keys.hash)
         with index.lock:
             value = index.unrecorded(name, step)
         if value is None:
@@ -150,7 +158,7 @@ class ActionLog:
             ends = {partition: end for partition, (_, end) in offsets_of(self._store).items()}
             unfinished = self._index.unfinished_places()
         self._require_same_log()
-        return make_marker(self._identity, self._keys.groups, self._keys.max_parallelism, ends, unfinished)
+        return make_marker(self._identity, self._keys, ends, unfinished)
 
     def complete(self, markers: Markers) -> None:
         """Drop from memory the entries that a completed checkpoint covers.
@@ -198,7 +206,7 @@ class ActionLog:
             raise StoreError(f"the log was made anew while it was open: it was {self._identity!r}, and is {present!r}")
 
     def _parse(self, markers: Markers) -> list[LogMarker]:
-        return parse_log_markers(markers, self._identity, self._keys.max_parallelism)
+        return parse_log_markers(markers, self._identity, self._keys)
 
 
 def _sequence(sequence: int) -> int:

@@ -82,7 +82,8 @@ class AgentsKeys:
             return None
         if hashed := _HASHED.fullmatch(text):
             group = int(hashed["group"])
-            return Unsupported(group if group < self._max_parallelism else None, "it has only a hash of its key")
+            is_ours_too = group < self._max_parallelism and self._gate.hash == "flink"
+            return Unsupported(group if is_ours_too else None, "it has only a hash of its key")
         first, last = _KEY_FIRST.fullmatch(text), _KEY_LAST.fullmatch(text)
         if last:
             key = self._with_group(int(last["group"]), last["key"], _step(last))

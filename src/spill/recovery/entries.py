@@ -1,6 +1,9 @@
 """The action log's entries, as a store keeps them.
 
 A key is `spill:1:GROUP/GROUPS:` and then the JSON list [key type, the key's bytes in hex, sequence, event, action].
+Under another hash than Flink's it starts with `spill:1:0/99999:2:HASH:GROUP/GROUPS:`, which is version 2. A release
+that knows only version 1 would pass over a key that it cannot parse, and run the action again. This start reads to it
+as another max parallelism, which it refuses.
 A value is `j` and JSON, `b` and bytes, or `!` and the reason why the result of an action that ran was not kept.
 `fragments` has the entries that are too large for their store, and `agents` those of Apache Flink Agents.
 """
@@ -22,7 +25,16 @@ _BYTES = b"b"
 _NOT_KEPT = b"!"
 FRAGMENTED = b"p"
 
-_OURS = re.compile(rb"spill:1:([0-9]{1,5})/([0-9]{1,5}):")
+_VERSION_2 = "0/99999:2:"
+_OURS = re.compile(rf"spill:1:(?:{_VERSION_2}([a-z0-9_]{{1,40}}):)?([0-9]{{1,5}})/([0-9]{{1,5}}):".encode())
+
+
+class Grouping(NamedTuple):
+    """An entry's key group, and how that was found."""
+
+    group: int
+    max_parallelism: int
+    hash: str
 
 
 class Step(NamedTuple):
@@ -38,22 +50,23 @@ def place_text(place: Place) -> str:
     return f"offset {offset} of partition {partition}"
 
 
-def encode_key(group: int, groups: int, key_type: str, key: bytes, step: Step) -> bytes:
-    return f"spill:1:{group}/{groups}:{compact_json([key_type, key.hex(), *step])}".encode()
+def encode_key(group: int, groups: int, key_type: str, key: bytes, step: Step, hash: str = "flink") -> bytes:
+    version = "" if hash == "flink" else f"{_VERSION_2}{hash}:"
+    return f"spill:1:{version}{group}/{groups}:{compact_json([key_type, key.hex(), *step])}".encode()
 
 
-def group_of(stored: bytes) -> tuple[int, int] | None:
-    """(key group, max parallelism) of one of our keys, with no more decoding than that takes."""
+def grouping_of(stored: bytes) -> Grouping | None:
+    """That of one of our keys, with no more decoding than that takes."""
     found = _OURS.match(stored) if stored.endswith(b"]") else None
     if not found:
         return None
-    group, groups = int(found[1]), int(found[2])
-    return (group, groups) if group < groups else None
+    group, groups = int(found[2]), int(found[3])
+    return Grouping(group, groups, found[1].decode() if found[1] else "flink") if group < groups else None
 
 
 def decode_key(stored: bytes) -> tuple[str, bytes, Step] | None:
     try:
-        fields = json.loads(stored.split(b":", 3)[3])
+        fields = json.loads(_OURS.sub(b"", stored, count=1))
         key_type, key, sequence, event, action = fields
         if list(map(type, fields)) == [str, str, int, str, str]:
             return key_type, bytes.fromhex(key), Step(sequence, event, action)

@@ -1,7 +1,7 @@
 """An entry that is too large for its store, as fragments and a head.
 
 The entry's key, a newline and its value are cut into fragments. Each has a key of its own, so that compaction keeps
-all: the entry's `spill:1:GROUP/GROUPS:`, then ["part", ID, index]. The ID is new at each attempt. The head is written
+all: the entry's key up to its list, then ["part", ID, index]. The ID is new at each attempt. The head is written
 last, and without it the fragments count for nothing. Its value is `p` and [ID, the number of fragments]. Its key is
 the entry's, where a release that knows no fragments finds it and fails. Only if that key is too large is it
 ["head", ID].
@@ -20,7 +20,7 @@ _TOO_LARGE = re.compile(r"too (large|big)|(value|data|key) too long|larger than|
 _LARGEST_WHOLE = 32 * 2**20
 _LARGEST_FRAGMENT = 4 * 2**20
 _SMALLEST_FRAGMENT = 64
-_FRAGMENT_KEY = re.compile(rb'spill:1:[0-9/]+:\["part","([0-9a-f]{32})",([0-9]{1,9})\]')
+_FRAGMENT_KEY = re.compile(rb'spill:1:[a-z0-9_/:]+:\["part","([0-9a-f]{32})",([0-9]{1,9})\]')
 _HEAD_VALUE = re.compile(FRAGMENTED + rb'\["([0-9a-f]{32})",([0-9]{1,9})\]')
 
 

@@ -7,13 +7,14 @@ from spill.arguments import plain_integer
 from spill.errors import UnsupportedError, UsageError
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
 
-VERSION = 1
+# Version 2 is for another hash than Flink's, or a table of owners. Other markers stay of version 1.
+VERSIONS = (1, 2)
 Marker = dict[str, Any]
 Parsed = TypeVar("Parsed")
 
 
-def new_marker(tool: str, **fields: object) -> Marker:
-    return {"version": VERSION, "tool": tool, **fields}
+def new_marker(tool: str, version: int, **fields: object) -> Marker:
+    return {"version": version, "tool": tool, **fields}
 
 
 def parse_markers(
@@ -30,10 +31,8 @@ def parse_markers(
             if parse_older and marker.keys() and "version" not in marker:
                 parsed.append(parse_older(marker))
                 continue
-            if marker["version"] != VERSION:
-                raise UnsupportedError(
-                    f"the marker has version {marker['version']!r:.20}; this release reads {VERSION}"
-                )
+            if marker["version"] not in VERSIONS:
+                raise UnsupportedError(f"the marker has version {marker['version']!r:.20}; this release reads 1 and 2")
             if marker["tool"] != tool:
                 raise ValueError(f"it is one of {marker['tool']!r:.40}")
             parsed.append(parse(marker))
@@ -48,11 +47,15 @@ def whole_number(value: object) -> int:
     return value
 
 
-def check_owner(subtask: int | None, parallelism: int | None, most: int = MAX_PARALLELISM) -> tuple[int, int]:
-    """(subtask, parallelism). With neither given, this is the only subtask."""
+def check_owner(
+    subtask: int | None, parallelism: int | None, owners: object, most: int = MAX_PARALLELISM
+) -> tuple[int, int]:
+    """(subtask, parallelism). With neither given, this is the only subtask. A table lifts the cap of `most`."""
     if subtask is None and parallelism is None:
+        if owners is not None:
+            raise UsageError("`owners=` needs `subtask=` and `parallelism=`")
         return 0, 1
-    parallelism = check_parallelism("parallelism", parallelism, most)
+    parallelism = check_parallelism("parallelism", parallelism, most if owners is None else MAX_PARALLELISM)
     subtask = plain_integer(subtask)
     if not isinstance(subtask, int) or not 0 <= subtask < parallelism:
         raise UsageError(f"subtask must be from 0 to {parallelism - 1}, not {subtask!r:.40}")

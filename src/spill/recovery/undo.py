@@ -13,9 +13,11 @@ from typing import Any, NamedTuple
 from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.records.keys import owner_of
+from spill.records.owners import Owners, Ownership
 from spill.recovery.markers import Marker, check_owner, new_marker, parse_markers, whole_number
 from spill.recovery.stores import Bucket, Change, TableStore, require_sync_methods
 from spill.runtime.callbacks import sync_result
+from spill.store.manifest import owners_checksum
 
 log = logging.getLogger("spill")
 
@@ -33,6 +35,8 @@ class _TableMarker(NamedTuple):
     # Identities, which a marker lacks if its release or its store had none.
     table: str | None
     partitions: dict[str, str]
+    # The checksum of the table of owners, which only version 2 has.
+    owners: str | None
 
 
 class Undo:
@@ -49,6 +53,8 @@ class Undo:
         parallelism: The number of subtasks. Give it together with `subtask`.
         columns: The columns to restore, for a job that writes only some. By default, all.
         timeout: The most seconds that a changelog may stay silent before its end.
+        owners: The subtask of each bucket, as a list or a dict. The default is Flink's ranges. It may differ from the
+            table that the markers were taken under.
 
     Attributes:
         undone: The number of keys that were rolled back.
@@ -66,12 +72,14 @@ class Undo:
         parallelism: int | None = None,
         columns: Sequence[str] | None = None,
         timeout: float = 30.0,
+        owners: Owners | None = None,
     ) -> None:
         if isinstance(columns, str):
             raise UsageError("columns is a list of names")
         require_sync_methods(store, _METHODS, iterated=_ITERATED)
         self._store = store
-        self._subtask, self._parallelism = check_owner(subtask, parallelism)
+        self._subtask, self._parallelism = check_owner(subtask, parallelism, owners)
+        self._owners = None if owners is None else _checked_owners(owners, self._parallelism, self._bucket_count())
         self._keys = list(store.key_columns)
         self._columns = None if columns is None else [name for name in columns if name not in self._keys]
         self._timeout = timeout
@@ -100,8 +108,10 @@ class Undo:
         Args:
             bucket: A bucket, or its number, which has the same owner in every partition.
         """
-        number = bucket.number if isinstance(bucket, Bucket) else bucket
-        return owner_of(plain_integer(number), self._parallelism, self._bucket_count()) == self._subtask
+        number = plain_integer(bucket.number if isinstance(bucket, Bucket) else bucket)
+        if self._owners is None:
+            return owner_of(number, self._parallelism, self._bucket_count()) == self._subtask
+        return 0 <= number < len(self._owners) and self._owners[number] == self._subtask
 
     def marker(self) -> Marker:
         """Flush the store, and return a small dict, fit for JSON, to keep in this subtask's checkpoint.
@@ -115,9 +125,10 @@ class Undo:
             _, end = self._offsets(bucket)
             offsets.append([bucket.partition, plain_integer(bucket.number), end])
         partitions = self._check_not_replaced(partitions)
-        identities = {"table": self._table, "partitions": partitions}
+        identities = {"table": self._table, "partitions": partitions, "owners": owners_checksum(self._owners)}
         return new_marker(
             _TOOL,
+            1 if self._owners is None else 2,
             subtask=self._subtask,
             parallelism=self._parallelism,
             bucket_count=self._bucket_count(),
@@ -172,6 +183,8 @@ class Undo:
         if owners != [(subtask, len(markers)) for subtask in range(len(markers))]:
             found = ", ".join(f"{marker.subtask} of {marker.parallelism}" for marker in markers[:20])
             raise UsageError(f"undo needs the marker of each old subtask once, and got those of {found}")
+        if len({marker.owners for marker in markers}) > 1:
+            raise UsageError("the markers were taken under different `owners=`, so some buckets may be in none of them")
         if any(marker.bucket_count != self._store.bucket_count for marker in markers):
             raise StoreError(
                 f"the table has {self._store.bucket_count} buckets, and had another count at the checkpoint"
@@ -243,6 +256,12 @@ class Undo:
                 )
 
 
+def _checked_owners(owners: Owners, parallelism: int, buckets: int) -> tuple[int, ...] | None:
+    if isinstance(owners, list | tuple | Mapping) and len(owners) != buckets:
+        raise UsageError(f"`owners=` has {len(owners)} owners, but the table has {buckets} buckets")
+    return Ownership.of(parallelism, buckets, owners).table
+
+
 def _parse(marker: Mapping[str, Any]) -> _TableMarker:
     offsets = {
         Bucket(partition, whole_number(number)): whole_number(offset) for partition, number, offset in marker["offsets"]
@@ -250,7 +269,8 @@ def _parse(marker: Mapping[str, Any]) -> _TableMarker:
     table = _checked_identity(marker["table"]) if "table" in marker else None
     partitions = {name: _checked_identity(found) for name, found in marker.get("partitions", {}).items()}
     subtask, parallelism = whole_number(marker["subtask"]), whole_number(marker["parallelism"])
-    return _TableMarker(subtask, parallelism, marker["bucket_count"], offsets, table, partitions)
+    owners = None if marker["version"] == 1 else _checked_identity(marker["owners"])
+    return _TableMarker(subtask, parallelism, marker["bucket_count"], offsets, table, partitions, owners)
 
 
 def _checked_identity(value: object) -> str:

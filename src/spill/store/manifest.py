@@ -5,9 +5,9 @@ import json
 import os
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from spill.arguments import as_integer
 from spill.errors import CorruptionError, UnsupportedError, UsageError
 from spill.files import disk
 
-VERSION = 1
+# A spill has the lowest version that can say how its records are spread, so that older releases read all they can.
+VERSIONS = (1, 2)
 MANIFEST = "manifest.json"
 UNFINISHED_MANIFEST = "manifest.json.tmp"
 SEGMENT_NAME = re.compile(r"spill-segment-[0-9]+\.bin(\.zst)?")
@@ -26,6 +27,8 @@ COMPRESSIONS = (None, "zstd")
 _MAX_STORED_BLOCK = BLOCK_SIZE + BLOCK_SIZE // 64
 _MAX_PARALLELISM = 1 << 15
 _MAX_INDEX = (1 << 31) - 1
+_PARTITIONERS_OF_VERSION_2 = ("forward", "broadcast")
+_TABLE_FIELDS = ("key_groups", "owners")
 
 
 def segment_name(number: int, compression: str | None) -> str:
@@ -35,6 +38,11 @@ def segment_name(number: int, compression: str | None) -> str:
 def checksum_of(document: object) -> str:
     """The checksum of a JSON value. It does not depend on how the text was laid out."""
     return xxhash.xxh3_64_hexdigest(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+
+
+def owners_checksum(table: Sequence[int] | None) -> str | None:
+    """What stands for a table of owners where only one subtask's share of it is stored."""
+    return None if table is None else checksum_of(table)
 
 
 class BlockTable:
@@ -68,19 +76,29 @@ class BlockTable:
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Whose spill this is, as far as its writer knew."""
+    """Whose spill this is, as far as its writer knew.
+
+    Under a table of owners, `key_groups` has those of this subtask, and `owners` the checksum of the whole table.
+    With the table itself in each, a set of spills would grow with the square of its size.
+    """
 
     subtask: int | None = None
     parallelism: int | None = None
     max_parallelism: int | None = None
     checkpoint_id: int | None = None
     operator: str | None = None
+    key_groups: tuple[int, ...] | None = None
+    owners: str | None = None
 
     def __post_init__(self) -> None:
         checkpoint_id = as_integer(self.checkpoint_id)
         if (checkpoint_id is None and self.checkpoint_id is not None) or not isinstance(self.operator, str | None):
             raise UsageError("checkpoint_id is a whole number, and operator is text")
         object.__setattr__(self, "checkpoint_id", checkpoint_id)
+
+    def document(self) -> dict[str, object]:
+        document = {each.name: getattr(self, each.name) for each in fields(self)}
+        return {name: value for name, value in document.items() if self.owners or name not in _TABLE_FIELDS}
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,9 +111,12 @@ class GateEntry:
     partitioner: str
     senders: int | None
     unnamed_key: bool = field(default=False, compare=False)
+    hash: str = "flink"
 
     def document(self) -> dict[str, object]:
         document = asdict(self)
+        if self.hash == "flink":
+            del document["hash"]
         if not self.unnamed_key:
             del document["unnamed_key"]
         return document
@@ -111,13 +132,19 @@ class Manifest:
     files: list[BlockTable] = field(default_factory=list)
     identity: str = ""
 
+    @property
+    def version(self) -> int:
+        gates = self.gates.values()
+        has_new_gate = any(gate.hash != "flink" or gate.partitioner in _PARTITIONERS_OF_VERSION_2 for gate in gates)
+        return 2 if has_new_gate or self.origin.owners else 1
+
     def seal(self) -> bytes:
         """Set the identity, and return the file's content."""
         document = {
-            "version": VERSION,
+            "version": self.version,
             "durable": self.durable,
             "compression": self.compression,
-            **asdict(self.origin),
+            **self.origin.document(),
             "gates": [{"gate": number, **gate.document()} for number, gate in sorted(self.gates.items())],
             "channels": self.channels,
             "files": [
@@ -137,12 +164,10 @@ def parse_manifest(data: bytes, path: disk.StrPath) -> Manifest:
         identity = document.pop("checksum", None)
         version = document.get("version")
         if identity != checksum_of(document):
-            aside = "" if version == VERSION else f", and it has version {version!r:.20} where {VERSION} is known"
+            aside = "" if version in VERSIONS else f", and it has version {version!r:.20} where 1 and 2 are known"
             raise ValueError(f"it does not match its checksum{aside}")
-        if version != VERSION:
-            raise UnsupportedError(
-                f"{path}: the spill has format version {version!r:.20}; this release reads {VERSION}"
-            )
+        if version not in VERSIONS:
+            raise UnsupportedError(f"{path}: the spill has format version {version!r:.20}; this release reads 1 and 2")
         if isinstance(compression := document["compression"], str) and compression not in COMPRESSIONS:
             raise UnsupportedError(f"{path}: this release does not know the compression {compression!r:.20}")
         return _from_document(document, identity)
@@ -161,12 +186,12 @@ def _from_document(document: dict[str, Any], identity: str) -> Manifest:
     manifest = Manifest(
         durable=convert(document["durable"], bool),
         compression=compression,
-        origin=convert(_fields_of(Origin, document), Origin),
+        origin=convert(_fields_of(Origin, dict.fromkeys(_TABLE_FIELDS) | document), Origin),
         channels=convert(document["channels"], list[tuple[int, int]]),
         identity=identity,
     )
     for gate in document["gates"]:
-        entry = _fields_of(GateEntry, {"unnamed_key": False, **gate})
+        entry = _fields_of(GateEntry, {"unnamed_key": False, "hash": "flink", **gate})
         manifest.gates[convert(gate["gate"], int)] = convert(entry, GateEntry)
     for number, file in enumerate(document["files"]):
         name = segment_name(number, compression)
@@ -196,12 +221,24 @@ def _block_table(name: str, rows: list[tuple[int, int, str]], compression: str |
 def _check_ranges(manifest: Manifest) -> None:
     origin = manifest.origin
     _check_range("max_parallelism", origin.max_parallelism, 1, _MAX_PARALLELISM)
-    _check_range("parallelism", origin.parallelism, 1, origin.max_parallelism or _MAX_PARALLELISM)
+    # Under a table, some subtasks may own nothing.
+    most_subtasks = None if origin.owners else origin.max_parallelism
+    _check_range("parallelism", origin.parallelism, 1, most_subtasks or _MAX_PARALLELISM)
     _check_range("subtask", origin.subtask, 0, (origin.parallelism or _MAX_PARALLELISM) - 1)
+    if (origin.key_groups, origin.owners) != (None, None):
+        _check_key_groups(origin)
     for gate in manifest.gates.values():
         _check_range("senders", gate.senders, 1, _MAX_PARALLELISM)
     for number in chain(manifest.gates, *manifest.channels):
         _check_range("the number of a gate or channel", number, 0, _MAX_INDEX)
+
+
+def _check_key_groups(origin: Origin) -> None:
+    groups, count = origin.key_groups, origin.max_parallelism
+    if groups is None or count is None or not origin.owners or None in (origin.subtask, origin.parallelism):
+        raise ValueError("key_groups and owners go together, and need subtask, parallelism and max_parallelism")
+    if not all(lower < higher for lower, higher in pairwise((-1, *groups, count))):
+        raise ValueError(f"key_groups must rise, and lie from 0 to {count - 1}")
 
 
 def _check_range(name: str, number: int | None, least: int, most: int) -> None:

@@ -13,7 +13,7 @@ from .elements import (
     watermark,
     watermark_status,
 )
-from .keys import hash_code, key_group, key_hash, owner
+from .keys import group_of_record, hash_code, kafka_partition, key_group, key_hash, owner
 from .lines import json_lines, json_value
 from .murmur import murmur32, murmur128
 from .routing import Gate, readers, route
@@ -27,10 +27,12 @@ __all__ = [
     "decode",
     "decode_element",
     "encode",
+    "group_of_record",
     "hash_code",
     "internal_watermark",
     "json_lines",
     "json_value",
+    "kafka_partition",
     "key_group",
     "key_hash",
     "latency_marker",

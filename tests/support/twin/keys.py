@@ -7,7 +7,7 @@ import math
 import struct
 
 from . import sql
-from .murmur import int32, murmur32
+from .murmur import int32, murmur2, murmur32
 from .times import timestamp_nanos
 from .types import parse
 from .values import utf16_units
@@ -65,8 +65,33 @@ def key_group(code, max_parallelism):
     return (0 if mixed == -(2**31) else abs(mixed)) % max_parallelism
 
 
-def owner(group, parallelism, max_parallelism):
-    return group * parallelism // max_parallelism
+def kafka_partition(type_, key, partitions):
+    """Return the partition that Kafka's producer chooses for a key, with the serializer for its type."""
+    match parse(type_).name:
+        case "string":
+            # Java joins two halves of a surrogate pair, and writes a question mark for one that stands alone.
+            joined = key.encode("utf-16-be", "surrogatepass").decode("utf-16-be", "surrogatepass")
+            data = joined.encode(errors="replace")
+        case "bytes":
+            data = key
+        case name:
+            data = key.to_bytes({"short": 2, "int": 4, "long": 8}[name], signed=True)
+    return murmur2(data, 0x9747B28C) % 2**31 % partitions
+
+
+def group_of_record(gate, value, row_kind, max_parallelism):
+    """Return the key group of a record's value, under the gate's hash."""
+    if gate.hash == "flink":
+        return key_group(key_hash(gate.type, value, gate.key, gate.key_as, row_kind), max_parallelism)
+    (path,) = gate.key
+    type_, key, _ = _follow(parse(gate.type), value, path)
+    if key is None or (gate.hash == "identity" and key not in range(max_parallelism)):
+        raise ValueError(f"the key {key} has no key group")
+    return key if gate.hash == "identity" else kafka_partition(type_, key, max_parallelism)
+
+
+def owner(group, parallelism, max_parallelism, table=None):
+    return table[group] if table else group * parallelism // max_parallelism
 
 
 def _follow(type_, value, path):

@@ -1,4 +1,4 @@
-"""MurmurHash3: x86-32 for keys, x64-128 for operator ids."""
+"""MurmurHash3: x86-32 for keys, x64-128 for operator ids. MurmurHash2 for Kafka's partitions."""
 
 import struct
 
@@ -25,6 +25,20 @@ def murmur32(data, seed):
     h = (h ^ h >> 16) * 0x85EBCA6B & MASK32
     h = (h ^ h >> 13) * 0xC2B2AE35 & MASK32
     return int32(h ^ h >> 16)
+
+
+def murmur2(data, seed):
+    """Return the unsigned hash."""
+    m = 0x5BD1E995
+    whole = len(data) // 4 * 4
+    h = seed ^ len(data)
+    for (word,) in struct.iter_unpack("<I", data[:whole]):
+        word = word * m & MASK32
+        h = (h * m ^ (word ^ word >> 24) * m) & MASK32
+    if tail := data[whole:]:
+        h = (h ^ int.from_bytes(tail, "little")) * m & MASK32
+    h = (h ^ h >> 13) * m & MASK32
+    return h ^ h >> 15
 
 
 def murmur128(data):

@@ -5,7 +5,7 @@ from functools import cache
 from typing import NamedTuple
 
 from .elements import decode_element, split_whole, watermark_status
-from .keys import key_group, key_hash, owner
+from .keys import group_of_record, owner
 
 
 class Gate(NamedTuple):
@@ -14,27 +14,35 @@ class Gate(NamedTuple):
     key_as: str | None = None
     partitioner: str = "hash"
     senders: tuple | None = None  # their old and new parallelism
+    hash: str = "flink"
 
 
 @cache
-def readers(partitioner, old_subtask, old, new, max_parallelism):
-    """Return the new subtasks that take over part of an old one."""
-    if old == new:
+def readers(partitioner, old_subtask, old, new, max_parallelism, tables=(None, None)):
+    """Return the new subtasks that take over part of an old one. `tables` has the old owners and the new."""
+    if not moves(partitioner, old, new, max_parallelism, tables):
         return (old_subtask,)
     if partitioner == "global":
         return (0,)
     if partitioner == "rebalance":
         return (old_subtask % new,)
-    groups = [group for group in range(max_parallelism) if owner(group, old, max_parallelism) == old_subtask]
-    return tuple(sorted({owner(group, new, max_parallelism) for group in groups}))
+    groups = [group for group in range(max_parallelism) if owner(group, old, max_parallelism, tables[0]) == old_subtask]
+    return tuple(sorted({owner(group, new, max_parallelism, tables[1]) for group in groups}))
 
 
-def route(gates, old, new, max_parallelism, buffers):
+def moves(partitioner, old, new, max_parallelism, tables):
+    before, after = (
+        [owner(group, old, max_parallelism, table) for group in range(max_parallelism)] for table in tables
+    )
+    return old != new or (partitioner == "hash" and before != after)
+
+
+def route(gates, old, new, max_parallelism, buffers, tables=(None, None)):
     """Route `(gate, channel, old_subtask, buffer)`s, given in order of arrival.
 
     Return a dict for each new subtask, from (gate, new channel) to bytes. Channels that get nothing are left out.
     """
-    routers = [_Router(gate, old, new, max_parallelism) for gate in gates]
+    routers = [_Router(gate, old, new, max_parallelism, tables) for gate in gates]
     remainders = defaultdict(bytes)
     routed = [defaultdict(list) for _ in range(new)]
     for gate, channel, old_subtask, buffer in buffers:
@@ -51,9 +59,11 @@ def route(gates, old, new, max_parallelism, buffers):
 class _Router:
     """One gate's rules, and the latest watermark and status of each (old subtask, old channel)."""
 
-    def __init__(self, gate, old, new, max_parallelism):
+    def __init__(self, gate, old, new, max_parallelism, tables):
+        self.tables = tables
         self.gate, self.old, self.new, self.max_parallelism = gate, old, new, max_parallelism
-        self.unchanged = old == new and (gate.senders is None or gate.senders[0] == gate.senders[1])
+        same_senders = gate.senders is None or gate.senders[0] == gate.senders[1]
+        self.unchanged = same_senders and not moves(gate.partitioner, old, new, max_parallelism, tables)
         self.watermarks = {}
         self.idle = {}
 
@@ -61,7 +71,7 @@ class _Router:
         return channel % self.gate.senders[1] if self.gate.senders else channel
 
     def readers(self, old_subtask):
-        return readers(self.gate.partitioner, old_subtask, self.old, self.new, self.max_parallelism)
+        return readers(self.gate.partitioner, old_subtask, self.old, self.new, self.max_parallelism, self.tables)
 
     def merged(self, subtask, channel):
         """Return every (old subtask, old channel) that shares a new channel of `subtask` with `channel`."""
@@ -77,8 +87,8 @@ class _Router:
         fields = decode_element(gate.type if gate.partitioner == "hash" else None, element)
         match fields["kind"]:
             case "record" if gate.partitioner == "hash":
-                code = key_hash(gate.type, fields["value"], gate.key, gate.key_as, fields["row_kind"])
-                yield owner(key_group(code, self.max_parallelism), self.new, self.max_parallelism), element
+                group = group_of_record(gate, fields["value"], fields["row_kind"], self.max_parallelism)
+                yield owner(group, self.new, self.max_parallelism, self.tables[1]), element
             case "record":
                 yield self.readers(old_subtask)[0], element
             case "watermark" | "internal_watermark":

@@ -12,7 +12,7 @@ from typing import Any
 from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.records.gate import Gate
-from spill.records.keys import check_parallelism
+from spill.records.keys import check_parallelism, parse_hash
 from spill.records.types.parser import suggestion
 from spill.recovery.sqlite import catalog
 from spill.recovery.sqlite.database import quoted
@@ -27,7 +27,13 @@ class LoggedTable:
     """`SqliteTableStore` describes the arguments. Rows that come here must be storable."""
 
     def __init__(
-        self, name: str, key: Mapping[str, str], columns: Mapping[str, str], buckets: int, partition_by: str | None
+        self,
+        name: str,
+        key: Mapping[str, str],
+        columns: Mapping[str, str],
+        buckets: int,
+        partition_by: str | None,
+        hash: str,
     ) -> None:
         _require_known(key, tuple(_KEY_TYPES))
         _require_known(columns, tuple(AGGREGATES))
@@ -44,8 +50,7 @@ class LoggedTable:
         self._path = ""
         self._aggregates = dict(columns)
         self._columns = [*key, *columns]
-        hashed_types = ",".join(key[column] for column in self._hashed)
-        self._gate = Gate(f"tuple<{hashed_types}>", list(range(len(self._hashed))))
+        self._gate = _gate_of({column: key[column] for column in self._hashed}, parse_hash(hash))
         self._table = quoted(name)
         self._changelog = quoted(catalog.changelog_of(name))
         self._where = " AND ".join(f"{quoted(column)} = ?" for column in key)
@@ -55,7 +60,11 @@ class LoggedTable:
 
     def open(self, sql: sqlite3.Connection, path: str) -> None:
         key_types = {column: _KEY_TYPES[kind] for column, kind in self.key.items()}
+        definition: list[object]
         definition = [list(self.key.items()), list(self._aggregates.items()), self.bucket_count, self.partition_by]
+        if self._gate.hash != "flink":
+            # Every release compares the whole definition, so one that knows no hashes refuses this table alone.
+            definition.append({"version": 2, "hash": self._gate.hash})
         schema = catalog.Schema(self.name, key_types, list(self._aggregates), json.dumps(definition))
         self._path = path
         self.identity = catalog.open_table(sql, path, schema)
@@ -153,6 +162,16 @@ class LoggedTable:
             [(*place, offset, kind, *map(row.get, self._columns)) for offset, (kind, row) in enumerate(changes, end)],
         )
         sql.execute("REPLACE INTO spill_buckets VALUES (?, ?, ?, ?, ?)", (self.name, *place, first, end + len(changes)))
+
+
+def _gate_of(hashed: Mapping[str, str], hash: str) -> Gate:
+    """For the values of the hashed columns, which are given with their types."""
+    first, first_type = next(iter(hashed.items()))
+    if hash == "kafka" and len(hashed) > 1:
+        raise UsageError(f'the hash "kafka" takes one key column besides the partition, not {", ".join(hashed)}')
+    if hash == "identity" and _KEY_TYPES[first_type] != "INTEGER":
+        raise UsageError(f'under the hash "identity" the first key column is the bucket, but {first!r} is {first_type}')
+    return Gate(f"tuple<{','.join(hashed.values())}>", list(range(len(hashed))) if hash == "flink" else 0, hash=hash)
 
 
 def _require_known(columns: Mapping[str, str], known: tuple[str, ...]) -> None:

@@ -28,6 +28,8 @@ class SqliteTableStore(SqliteStore):
         buckets: The number of buckets. A row's bucket is its key's key group, so with the job's max parallelism
             here, a subtask owns the buckets of its own keys.
         partition_by: A string column of the key that names a row's partition. It is left out of the key's hash.
+        hash: How a key gives its bucket, as for `Gate`. It can never change for a table. "kafka" takes a key of one
+            column. Under "identity", the first column of the key is the bucket.
     """
 
     _database: BufferedDatabase
@@ -41,8 +43,9 @@ class SqliteTableStore(SqliteStore):
         columns: Mapping[str, str],
         buckets: int = 128,
         partition_by: str | None = None,
+        hash: str = "flink",
     ) -> None:
-        self._table = LoggedTable(name, key, columns, buckets, partition_by)
+        self._table = LoggedTable(name, key, columns, buckets, partition_by, hash)
         self._database = BufferedDatabase(path, catalog.FORMAT, name)
         try:
             with self._database.transaction() as sql:
