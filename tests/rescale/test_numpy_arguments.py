@@ -43,7 +43,7 @@ def fanned_out(directory, kind):
 def test_a_rescale_holds_plain_integers(kind):
     rescale = Rescale(kind(2), kind(3), kind(120))
     assert rescale == Rescale(2, 3, 120)
-    assert [type(number) for number in astuple(rescale)] == [int] * 3
+    assert [type(number) for number in astuple(rescale)[:3]] == [int] * 3
 
 
 @each_kind

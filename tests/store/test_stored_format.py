@@ -1,10 +1,11 @@
-"""Spills that format version 1 wrote must stay readable. Never write `data/format-1` anew."""
+"""Spills of each format version must stay readable. Never write `data/format-1` or `data/format-2` anew."""
 
 import json
 from pathlib import Path
 
 import pytest
-from support.command import DATA
+from support.command import DATA, files_of
+from support.owned_spills import IN_PAIRS, ROUND_ROBIN, VALUES, placed, shares_in, write_shares
 from support.spills import segments, write
 
 from spill import Decoder, FetchedChannelState, Gate, MismatchError, Record, Watermark, operations, read_records
@@ -59,3 +60,22 @@ def test_a_stored_spill_still_says_that_it_has_a_key_without_a_name(tmp_path):
         assert sorted(record.value for record in read_records(state)) == [(n, f"key {n}") for n in range(4)]
     with pytest.raises(MismatchError, match="its manifest says that it has a key"):
         operations.rescale(SAMPLES / "unnamed-key", tmp_path / "out", 3, gates=Gate("rest", partitioner="rebalance"))
+
+
+def test_a_stored_rescale_of_version_2_keeps_its_hash_its_table_and_its_broadcast(tmp_path):
+    assert not operations.verify(DATA / "format-2" / "rescaled").problems
+    operations.rescale(DATA / "format-2" / "rescaled", tmp_path / "out", 3, owners=IN_PAIRS)
+    assert shares_in(tmp_path / "out") == placed(3, IN_PAIRS, VALUES[:12])
+    assert shares_in(tmp_path / "out", gate=1) == [[0], [1], [2]]
+
+
+def test_the_same_input_still_gives_the_stored_bytes_of_version_2(tmp_path):
+    shares, beside = placed(3, values=VALUES[:12]), Gate("long", partitioner="broadcast")
+    operations.rescale(write_shares(tmp_path / "in", shares, beside=beside), tmp_path / "out", 3, owners=ROUND_ROBIN)
+    assert files_of(tmp_path / "out") == files_of(DATA / "format-2" / "rescaled")
+
+
+def test_a_stored_spill_of_version_2_keeps_its_identity_hash_and_its_forward_edge():
+    (report,) = operations.inspect(DATA / "format-2" / "identity", parallelism=1).operators
+    assert [(gate.hash, gate.partitioner) for gate in report.gates] == [("identity", "hash"), (None, "forward")]
+    assert shares_in(DATA / "format-2" / "identity") == [[(3, "ada"), (11, "zoë")]]

@@ -10,9 +10,11 @@ from spill import operations
 from spill.cli import display
 from spill.cli.flags import with_flags
 from spill.cli.options import PARALLELISM, described
+from spill.cli.owners import owners_option
 from spill.cli.report import show_inspection
 from spill.cli.terminal import progress_bar, say
 from spill.cli.uploads import uploads
+from spill.rescale.key_checks import NewOwners
 from spill.sources.description import Description
 
 
@@ -29,6 +31,7 @@ def spill() -> None:
 @click.argument("source", metavar="CHECKPOINT|DIR")
 @click.option("--parallelism", "-p", type=PARALLELISM, required=True, metavar="N", help="The new parallelism.")
 @click.option("--out", "-o", required=True, metavar="DIR", help="Where subtask-0 and on go. It must be new or empty.")
+@owners_option
 @click.option("--senders", type=PARALLELISM, metavar="N", help="The senders' new parallelism, if that changes too.")
 @click.option("--compression", type=click.Choice(["zstd"], case_sensitive=False), help="Compress the spills.")
 @click.option("--workers", type=PARALLELISM, metavar="N", help="Split the work among N local processes.")
@@ -38,6 +41,7 @@ def rescale(
     source: str,
     parallelism: int,
     out: str,
+    owners: NewOwners | None,
     senders: int | None,
     compression: str | None,
     workers: int | None,
@@ -51,6 +55,7 @@ def rescale(
             source,
             out,
             parallelism,
+            owners=owners,
             compression=compression,
             workers=workers,
             scheduler=scheduler,
@@ -95,12 +100,15 @@ def cat(
 @spill.command()
 @click.argument("source", metavar="SPILL|CHECKPOINT")
 @click.option("--parallelism", "-p", type=PARALLELISM, metavar="N", help="Show the load after a rescale to N.")
+@owners_option
 @click.option("--json", "as_json", is_flag=True, help="Print everything as JSON.")
 @described
-def inspect(source: str, parallelism: int | None, as_json: bool, description: Description) -> None:
+def inspect(
+    source: str, parallelism: int | None, owners: NewOwners | None, as_json: bool, description: Description
+) -> None:
     """Show what is in flight, by operator and channel. It needs no type."""
     with progress_bar("Reading") as progress:
-        found = operations.inspect(source, parallelism=parallelism, progress=progress, **description)
+        found = operations.inspect(source, parallelism=parallelism, owners=owners, progress=progress, **description)
     found = replace(
         found,
         problems=[with_flags(problem) for problem in found.problems],

@@ -24,7 +24,8 @@ _OPTIONS = [
     click.option("--type", "type_", metavar="TYPE", help="The records' type, such as 'tuple<long,string>'."),
     click.option("--key", metavar="KEY", help="The key's field by index or name, or several: 2,1."),
     click.option("--key-as", metavar="row|tuple", help="Hash the key as a row (PyFlink) or a tuple of its fields."),
-    click.option("--partitioner", metavar="NAME", help="hash (the default), rebalance or global."),
+    click.option("--hash", metavar="NAME", help="How a key gives its group: flink (the default), kafka or identity."),
+    click.option("--partitioner", metavar="NAME", help="hash (the default), rebalance, global, forward or broadcast."),
     click.option("--job", metavar="FILE", help="A job.toml that describes the edges, instead of --type and --key."),
     path_map_option,
 ]
@@ -40,18 +41,27 @@ def described(command: Callable[..., None]) -> Callable[..., None]:
         type_: str | None,
         key: str | None,
         key_as: str | None,
+        hash: str | None,
         partitioner: str | None,
         job: str | None,
         path_map: tuple[str, ...],
         **others: Any,
     ) -> None:
-        if job is not None and any(given is not None for given in (type_, key, key_as, partitioner)):
+        if job is not None and any(given is not None for given in (type_, key, key_as, hash, partitioner)):
             raise click.UsageError("give either --job, or --type with --key: the job file describes each edge itself")
         if type_ is None and (key is not None or key_as is not None):
             raise click.UsageError("--key needs --type, which says where the key is in a record")
+        if hash is not None and key is None:
+            raise click.UsageError("--hash needs --type and --key, which say what is hashed")
         gate = None
         if type_ is not None or partitioner is not None:
-            gate = Gate("rest" if type_ is None else type_, key, key_as=key_as, partitioner=partitioner or "hash")
+            gate = Gate(
+                "rest" if type_ is None else type_,
+                key,
+                key_as=key_as,
+                partitioner=partitioner or "hash",
+                hash="flink" if hash is None else hash,
+            )
         paths = dict(map(parse_mapping, path_map))
         command(description=Description(operator=operator, gates=gate, job=job, path_map=paths), **others)
 

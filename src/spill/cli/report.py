@@ -59,6 +59,8 @@ def _show_operator(screen: "Console", operator: OperatorReport, *, has_all_subta
     facts = [f"id {safe(operator.id)[:_SHORT_ID]}"] if operator.id and _title(operator) else []
     if operator.parallelism:
         facts.append(f"parallelism {operator.parallelism}, max {operator.max_parallelism or 'not known'}")
+    if operator.owners is not None:
+        facts.append("key groups owned by a table")
     counts = counted(operator.records, "record"), counted(operator.watermarks, "watermark")
     facts.append(", ".join([size_text(operator.bytes), *counts]))
     one_line = "; ".join(facts)
@@ -85,7 +87,9 @@ def _show_operator(screen: "Console", operator: OperatorReport, *, has_all_subta
 def _show_gate(screen: "Console", operator: OperatorReport, gate: GateReport) -> None:
     sender = f", from {clipped(safe(gate.sender), _LONGEST_SENDER)}" if gate.sender else ""
     partition = f", partition {gate.partition}" if gate.partition else ""
-    screen.print(f"\nGate {gate.gate}{sender}{partition}", style="bold")
+    hash = f", hash {safe(gate.hash)}" if gate.hash not in (None, "flink") else ""
+    partitioner = f", {gate.partitioner}" if gate.partitioner in ("forward", "broadcast") else ""
+    screen.print(f"\nGate {gate.gate}{sender}{partition}{hash}{partitioner}", style="bold")
     _show_channels(screen, operator, [channel for channel in operator.channels if channel.gate == gate.gate])
     if gate.hottest_keys:
         screen.print(f"\nHottest keys of gate {gate.gate}", style="bold")

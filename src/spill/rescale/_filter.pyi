@@ -9,7 +9,9 @@ from spill.records._plan import Plan
 
 @final
 class Router:
-    def __new__(cls, encoders: list[SegmentEncoder], outputs: list[int], max_bytes: int) -> Router: ...
+    def __new__(
+        cls, encoders: list[SegmentEncoder], outputs: list[int], max_bytes: int, holders: tuple[int, ...] | None = None
+    ) -> Router: ...
     def records(self) -> list[int]: ...
 
 @disjoint_base
@@ -38,5 +40,6 @@ class KeyedLane(Lane):
         find_valves: Callable[[], list[tuple[int, WatermarkValve, int]]] | None,
         first: int,
         stop: int,
+        holder: int,
         key_group: Callable[[bytes], int] | None,
     ) -> None: ...

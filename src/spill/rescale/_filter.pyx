@@ -24,7 +24,7 @@ from spill.runtime._machine cimport load_be32, prefetch, store_be32
 from spill.records._plan cimport Plan, Walk
 from spill._segment cimport SLACK, OpenSegment, SegmentEncoder, channel_key
 
-from spill.errors import QuotaError
+from spill.errors import ElementError, QuotaError
 
 cdef enum:
     NOWHERE = -1
@@ -56,17 +56,21 @@ cdef inline uint8_t* copy_record(
 
 @cython.final
 cdef class Router:
-    """The outputs that all lanes share. `outputs` gives, for each key group, an index into `encoders` or -1."""
+    """The outputs that all lanes share. `outputs` gives, for each key group, an index into `encoders` or -1.
+
+    `holders`, if given, has the old subtask of each key group.
+    """
 
     cdef list encoders
     cdef OpenSegment** segments
     cdef int32_t* outputs
+    cdef int32_t* holders
     cdef int64_t* counts
     cdef uint32_t groups
     cdef bint single
     cdef int64_t written, max_bytes
 
-    def __cinit__(self, list encoders not None, list outputs not None, int64_t max_bytes):
+    def __cinit__(self, list encoders not None, list outputs not None, int64_t max_bytes, tuple holders=None):
         cdef SegmentEncoder encoder
         if not outputs or not all([NOWHERE <= output < len(encoders) for output in outputs]):
             raise ValueError("each key group needs an encoder's index, or -1")
@@ -83,10 +87,19 @@ cdef class Router:
             self.segments[index] = &encoder.open
         for index, output in enumerate(outputs):
             self.outputs[index] = output
+        if holders is not None:
+            if len(holders) != len(outputs):
+                raise ValueError("each key group needs a holder")
+            self.holders = <int32_t*>PyMem_Calloc(self.groups, sizeof(int32_t))
+            if not self.holders:
+                raise MemoryError
+            for index, holder in enumerate(holders):
+                self.holders[index] = holder
 
     def __dealloc__(self):
         PyMem_Free(self.segments)
         PyMem_Free(self.outputs)
+        PyMem_Free(self.holders)
         PyMem_Free(self.counts)
 
     def records(self):
@@ -259,21 +272,33 @@ cdef class Lane(ElementStream):
         return 0
 
 
+cdef inline void end_at_stray(Run* run, const int32_t* holders, int32_t holder) noexcept nogil:
+    """End the run before the first record of a key group that another old subtask owned."""
+    cdef Py_ssize_t index
+    for index in range(run.count):
+        if holders[run.keys[index]] != holder:
+            run.count = index
+            return
+
+
 cdef class KeyedLane(Lane):
     """Sends each record to its key group's output. The old subtask owned the groups from `first` to before `stop`.
 
+    If the router has holders, it owned only those of them that are given to `holder` there.
     `key_group(value bytes)`, if given, stands in for the plan's key.
     """
 
     cdef uint32_t first, stop
+    cdef int32_t holder
     cdef object key_group
 
-    def __init__(self, router, Plan plan not None, channel, output, find_valves, first, stop, key_group):
+    def __init__(self, router, Plan plan not None, channel, output, find_valves, first, stop, holder, key_group):
         Lane.__init__(self, router, plan, channel, output, find_valves)
         if not 0 <= first <= stop <= self.router.groups:
             raise ValueError("the key groups lie outside the router's")
         self.first = first
         self.stop = stop
+        self.holder = holder
         self.key_group = key_group
 
     cdef Py_ssize_t route(self, Walk* walk, const uint8_t* at, Py_ssize_t size) except -2:
@@ -283,6 +308,9 @@ cdef class KeyedLane(Lane):
         else:
             group = self.key_group(value_of(at)[:at + size - value_of(at)])
         self.check_group(group, self.first, self.stop)
+        if self.router.holders and self.router.holders[group] != self.holder:
+            owner = f"which the table of owners gave to subtask {self.router.holders[group]}"
+            raise ElementError(ElementError.KEY, self.offset, f"the record's key is in key group {group}, {owner}")
         return self.router.outputs[group]
 
     cdef Py_ssize_t consume(self, const uint8_t* at, Py_ssize_t size) except -1:
@@ -313,6 +341,8 @@ cdef class KeyedLane(Lane):
         while run.count == RUN_LENGTH:
             find_records(&self.plan.program, at, end, &run)
             group_keys(&self.plan.program, &run, self.router.groups, self.first, self.stop)
+            if self.router.holders:
+                end_at_stray(&run, self.router.holders, self.holder)
             self.router.deliver(self.channel, &run, end)
             at = run.starts[run.count]
         return at

@@ -1,13 +1,14 @@
 """What the handlers share: how they finish and close, and how the two that filter take a buffer."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from spill._segment import check_channel
 from spill.errors import ElementError
 from spill.files.disk import StrPath
+from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
 from spill.rescale.lanes import LaneTable, locate
 from spill.rescale.ownership import Rescale
@@ -15,7 +16,7 @@ from spill.rescale.routing import Routing
 from spill.runtime._lifetime import Finalizer
 from spill.runtime.closing import Closing
 from spill.store._handler import NativeHandler
-from spill.store.manifest import GateEntry, Origin
+from spill.store.manifest import GateEntry, Origin, owners_checksum
 from spill.store.state import FetchedChannelState
 from spill.store.writer import SpillWriter, WriteOptions
 
@@ -155,6 +156,19 @@ def run_routing(handler: RoutingHandler[Any], work: Callable[[Routing], T]) -> T
     return handler._run_routing(work)  # noqa: SLF001
 
 
+def origins_of(
+    ownership: Ownership, subtasks: Iterable[int], checkpoint_id: int | None, operator: str | None
+) -> list[Origin]:
+    """Whose the spills of these subtasks are, as their manifests hold it."""
+    counts, owners = (ownership.parallelism, ownership.max_parallelism), owners_checksum(ownership.table)
+    return [
+        Origin(
+            subtask, *counts, checkpoint_id, operator, tuple(ownership.groups_of(subtask)) if owners else None, owners
+        )
+        for subtask in subtasks
+    ]
+
+
 def gate_entries(gates: dict[int, GateSpec], *, rescaled: bool) -> dict[int, GateEntry]:
     """The gates as a manifest holds them. With `rescaled`, the spill's channels are those of the new senders."""
     entries = {}
@@ -168,5 +182,6 @@ def gate_entries(gates: dict[int, GateSpec], *, rescaled: bool) -> dict[int, Gat
             partitioner=gate.partitioner,
             senders=new_senders if rescaled else old_senders,
             unnamed_key=gate.lacks_key or (gate.is_keyed and not gate.key),
+            hash=gate.hash,
         )
     return entries

@@ -7,20 +7,20 @@ from typing import Any
 from spill.records.spec import GateSpec
 from spill.rescale._filter import Lane
 from spill.rescale.base_handlers import RoutingHandler, run_routing
-from spill.rescale.ownership import Rescale, new_subtasks_among
+from spill.rescale.handover import Handover
 from spill.rescale.routing import Routing
 from spill.scan.bundles import Channel, feed_bundle
 from spill.scan.table import ChannelFilter, ChannelTable
 from spill.store.channel import ChannelInfo
 
 
-def inherited_channels(gates: Mapping[int, GateSpec], rescale: Rescale, subtasks: range) -> ChannelFilter:
+def inherited_channels(gates: Mapping[int, GateSpec], handover: Handover, subtasks: range) -> ChannelFilter:
     """Picks the old channels that some of `subtasks` take over part of."""
 
     @cache
     def feeds(old_subtask: int, gate: int) -> bool:
         partitioner = gates[gate].partitioner if gate in gates else "hash"
-        return bool(new_subtasks_among(rescale, partitioner, old_subtask, subtasks))
+        return handover.is_read_for(partitioner, old_subtask, subtasks)
 
     return lambda old_subtask, channel: feeds(old_subtask, channel[0])
 
@@ -37,7 +37,7 @@ def feed(
 
 def _feed(channels: ChannelTable, advance: Callable[[int], None] | None, routing: Routing) -> list[int]:
     old_subtask = 0
-    for bundle in channels.bundles(inherited_channels(routing.gates, routing.rescale, routing.subtasks)):
+    for bundle in channels.bundles(inherited_channels(routing.gates, routing.handover, routing.subtasks)):
         if bundle.subtask != old_subtask:
             old_subtask = bundle.subtask
             routing.retire(old_subtask)

@@ -7,7 +7,9 @@ from spill.errors import UsageError
 from spill.files.disk import StrPath
 from spill.records.gate import Gates, gates_by_number
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
-from spill.rescale.base_handlers import AbstractSpillingHandler, RoutingHandler, gate_entries
+from spill.records.owners import Owners, Ownership
+from spill.rescale.base_handlers import AbstractSpillingHandler, RoutingHandler, gate_entries, origins_of
+from spill.rescale.handover import Handover
 from spill.rescale.ownership import Rescale
 from spill.rescale.routing import ChannelStateFilteringHandler, check_subtask, filter_spec_of, routable
 from spill.store.directory import subtask_name
@@ -31,7 +33,7 @@ class Options(TypedDict, total=False):
 class SpillingNoFilteringHandler(NativeVerbatimHandler, AbstractSpillingHandler[FetchedChannelState]):
     """Writes buffers to a spill as they come, without looking into them.
 
-    The arguments from `gates` to `operator` only go into the manifest, where readers and later rescales find them.
+    The arguments from `gates` to `owners` only go into the manifest, where readers and later rescales find them.
 
     Args:
         directory: Where the spill goes. It is created if need be, and what is left there of a spill that was not
@@ -42,6 +44,8 @@ class SpillingNoFilteringHandler(NativeVerbatimHandler, AbstractSpillingHandler[
         max_parallelism: The operator's count of key groups.
         checkpoint_id: The checkpoint's number, so that a set of spills from different checkpoints is refused.
         operator: The operator's name or id, so that a set of spills from different operators is refused.
+        owners: The subtask of each key group, as a list or a dict, if the subtasks do not own Flink's ranges. It
+            needs `subtask`, `parallelism` and `max_parallelism`.
         **options: Any of the following.
         durable: If true, `finish()` syncs the spill to disk, and it stays until `discard()`. By default it is removed
             once its state and all its readers are closed.
@@ -65,15 +69,24 @@ class SpillingNoFilteringHandler(NativeVerbatimHandler, AbstractSpillingHandler[
         max_parallelism: int | None = None,
         checkpoint_id: int | None = None,
         operator: str | None = None,
+        owners: Owners | None = None,
         **options: Unpack[Options],
     ) -> None:
         if max_parallelism is not None:
             max_parallelism = check_parallelism("max_parallelism", max_parallelism)
         if parallelism is not None:
-            parallelism = check_parallelism("parallelism", parallelism, max_parallelism or MAX_PARALLELISM)
+            most = max_parallelism if owners is None else None
+            parallelism = check_parallelism("parallelism", parallelism, most or MAX_PARALLELISM)
         if subtask is not None:
             subtask = check_subtask("subtask", subtask, parallelism or MAX_PARALLELISM)
-        origin = Origin(subtask, parallelism, max_parallelism, checkpoint_id, operator)
+        if owners is None:
+            origin = Origin(subtask, parallelism, max_parallelism, checkpoint_id, operator)
+        elif subtask is None or parallelism is None or max_parallelism is None:
+            raise UsageError("`owners=` needs `subtask=`, `parallelism=` and `max_parallelism=`")
+        else:
+            (origin,) = origins_of(
+                Ownership.of(parallelism, max_parallelism, owners), [subtask], checkpoint_id, operator
+            )
         settings = WriteOptions(**options)
         entries = gate_entries(gates_by_number(gates), rescaled=False)
         writer = SpillWriter(directory, {"": origin}, entries, settings)
@@ -107,8 +120,8 @@ class SpillingWithFilteringHandler(RoutingHandler[FetchedChannelState]):
         **options: Unpack[Options],
     ) -> None:
         gates, rescale, subtask = filter_spec_of(filter)
-        origin = Origin(subtask, rescale.new, rescale.max_parallelism, checkpoint_id, operator)
         subtasks = range(subtask, subtask + 1)
+        (origin,) = origins_of(Handover(rescale).new, subtasks, checkpoint_id, operator)
         self._open(directory, gates, rescale, subtasks, {"": origin}, WriteOptions(**options), BLOCK_SIZE)
 
     def _result(self, states: list[FetchedChannelState]) -> FetchedChannelState:
@@ -124,7 +137,7 @@ class SpillingFanOutHandler(RoutingHandler[dict[int, FetchedChannelState]]):
     Args:
         directory: Gets a directory `subtask-N` for each new subtask.
         gates: The type and key of each of the operator's inputs, as a list or as a dict by gate number.
-        rescale: The operator's old and new parallelism.
+        rescale: The operator's old and new subtasks.
         subtasks: The new subtasks to write. The default is all.
     """
 
@@ -141,10 +154,8 @@ class SpillingFanOutHandler(RoutingHandler[dict[int, FetchedChannelState]]):
     ) -> None:
         specs = routable(gates, rescale)
         subtasks = range(rescale.new) if subtasks is None else _check_subtasks(subtasks, rescale.new)
-        origins = {
-            subtask_name(subtask): Origin(subtask, rescale.new, rescale.max_parallelism, checkpoint_id, operator)
-            for subtask in subtasks
-        }
+        names = map(subtask_name, subtasks)
+        origins = dict(zip(names, origins_of(Handover(rescale).new, subtasks, checkpoint_id, operator), strict=True))
         block_size = _block_size(rescale, subtasks)
         self._open(directory, specs, rescale, subtasks, origins, WriteOptions(**options), block_size)
 

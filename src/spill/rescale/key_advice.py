@@ -6,16 +6,14 @@ from itertools import islice, permutations
 
 from spill.arguments import argument
 from spill.errors import MismatchError
-from spill.records._hashes import key_group
 from spill.records.elements import value_bytes
 from spill.records.forms._objects import decode
 from spill.records.gate import Gate, spec_of
-from spill.records.keys import WHOLE_VALUE, KeyFields, hashable_fields, owner_of, path_text
+from spill.records.keys import HASHES, WHOLE_VALUE, KeyFields, hashable_fields, path_text
+from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
-from spill.rescale.ownership import Rescale
 from spill.scan.bundles import WrongKeyError
 from spill.scan.sampling import sample_records, thinned
-from spill.scan.table import ChannelTable
 from spill.sources.inputs import AnyInput
 from spill.sources.layouts import is_convincing
 from spill.sources.resolved import ResolvedGate
@@ -31,68 +29,79 @@ _CONVINCING_RECORDS = 30
 class _KeySearch:
     """Tries keys on the sampled values of one gate."""
 
-    def __init__(self, channels: ChannelTable, gate: int, spec: GateSpec, parallelism: int, groups: int) -> None:
-        sample = thinned(sample_records(channels, gate), _MOST_SAMPLED)
+    def __init__(self, operator_input: AnyInput, gate: int, spec: GateSpec) -> None:
+        sample = thinned(sample_records(operator_input.channels, gate), _MOST_SAMPLED)
         self.subtasks = [subtask for subtask, _ in sample]
         self.values = [value_bytes(record) for _, record in sample]
         self._spec = spec
-        self._parallelism = parallelism
-        self._groups = groups
+        self._receiver = operator_input.receiver
 
-    def owners(self, spec: GateSpec, parallelism: int) -> Iterator[int]:
-        for value in self.values:
-            yield owner_of(key_group(spec.plan.hash_code(value), self._groups), parallelism, self._groups)
+    def _key_groups(self, spec: GateSpec) -> Iterator[int]:
+        """Raises `ValueError` at a value that does not fit the type, or whose key has no group."""
+        return (spec.plan.key_group(value, self._receiver.max_parallelism or 1) for value in self.values)
+
+    def owners(self, spec: GateSpec, ownership: Ownership) -> list[int]:
+        return list(map(ownership.owner_of, self._key_groups(spec)))
 
     def fits(self, spec: GateSpec) -> bool:
         """Whether each record lies with the owner of this key."""
-        owners = self.owners(spec, self._parallelism)
-        return all(owner == subtask for owner, subtask in zip(owners, self.subtasks, strict=True))
+        places = zip(self._key_groups(spec), self.subtasks, strict=True)
+        return all(group in self._receiver.groups_of(subtask) for group, subtask in places)
 
     def is_convincing(self, spec: GateSpec) -> bool:
         """Whether the key has too many different values to fit by chance."""
-        return is_convincing(len({spec.plan.hash_code(value) for value in self.values}), self._parallelism)
+        return is_convincing(len({spec.plan.hash_code(value) for value in self.values}), self._receiver)
 
     def rivals(self) -> list[GateSpec]:
         """The keys of one field that fit."""
-        return self._fitting(self._fields()[:_MOST_RIVALS])
+        return self._fitting(self._fields()[:_MOST_RIVALS], self._spec.hash)
+
+    def under_other_hashes(self) -> list[GateSpec]:
+        """The keys of one field that fit under another hash, and not by chance."""
+        fields = self._fields()[:_MOST_RIVALS]
+        found = [spec for hash in HASHES if hash != self._spec.hash for spec in self._fitting(fields, hash)]
+        return list(filter(self.is_convincing, found))
 
     def simplest_keys(self) -> list[GateSpec]:
         """A wider search than is needed would also turn up combinations that fit by chance."""
         fields = self._fields()
         columns = [name for name in fields if name != WHOLE_VALUE and "." not in name]
-        for keys in (fields, permutations(columns, 2), permutations(columns, 3)):
-            if found := self._fitting(keys):
-                return found
-        return []
+        hash = self._spec.hash
+        return (
+            self._fitting(fields, hash)
+            or self.under_other_hashes()
+            or self._fitting(permutations(columns, 2), hash)
+            or self._fitting(permutations(columns, 3), hash)
+        )
 
     def _fields(self) -> list[str]:
         root = self._spec.value_type
         return [path_text(root, path) for path in hashable_fields(root)]
 
-    def _fitting(self, keys: Iterable[KeyFields]) -> list[GateSpec]:
+    def _fitting(self, keys: Iterable[KeyFields], hash: str) -> list[GateSpec]:
         """Each of the keys that fits, in the first form in which it does."""
         found = []
         for key in islice(keys, _MOST_COMBINATIONS):
             for key_as in (None, "row", "tuple"):
                 with suppress(ValueError):
-                    candidate = spec_of(Gate(self._spec.type, key, key_as=key_as))
+                    candidate = spec_of(Gate(self._spec.type, key, key_as=key_as, hash=hash))
                     if self.fits(candidate):
                         found.append(candidate)
                         break
         return found
 
 
-def rival_key_warning(channels: ChannelTable, gate: ResolvedGate, rescale: Rescale) -> str | None:
+def rival_key_warning(operator_input: AnyInput, gate: ResolvedGate, new: Ownership) -> str | None:
     """Two mistakes pass the check of each record: a key that fits by chance, and a hash edge said to be none."""
     spec = gate.typed_spec
-    if spec is None or (spec.is_keyed and not spec.key):
+    if spec is None or (spec.is_keyed and not spec.key) or spec.partitioner == "broadcast":
         return None
-    search = _KeySearch(channels, gate.number, spec, rescale.old, rescale.max_parallelism)
+    search = _KeySearch(operator_input, gate.number, spec)
     if not search.values:
         return None
     with suppress(ValueError):  # a type that does not fit is for the real pass to report
         if spec.key:
-            if rival := _rival_with_other_owners(search, spec, rescale.new):
+            if rival := _rival_with_other_owners(search, spec, new):
                 return (
                     f"gate {gate.number}: the records fit {_key_text(rival)} as well as {_key_text(spec)}, "
                     "and would go elsewhere: check the key yourself"
@@ -105,18 +114,18 @@ def rival_key_warning(channels: ChannelTable, gate: ResolvedGate, rescale: Resca
     return None
 
 
-def _rival_with_other_owners(search: _KeySearch, spec: GateSpec, parallelism: int) -> GateSpec | None:
+def _rival_with_other_owners(search: _KeySearch, spec: GateSpec, new: Ownership) -> GateSpec | None:
     if not search.fits(spec):
         return None
-    owners = list(search.owners(spec, parallelism))
-    return next((rival for rival in search.rivals() if list(search.owners(rival, parallelism)) != owners), None)
+    owners = search.owners(spec, new)
+    return next((rival for rival in search.rivals() if search.owners(rival, new) != owners), None)
 
 
 def _unstated_key(search: _KeySearch, spec: GateSpec) -> GateSpec | None:
     if len(set(search.subtasks)) == 1 or len(search.values) < _CONVINCING_RECORDS:
         return None
     decode(spec.plan, search.values[0])  # rather than find the same misfit under every key
-    return next(iter(search.rivals()), None)
+    return next(iter(search.rivals() or search.under_other_hashes()), None)
 
 
 @contextmanager
@@ -132,18 +141,20 @@ def with_key_advice(operator_input: AnyInput, error: MismatchError) -> MismatchE
     if not isinstance(error, WrongKeyError):
         return error
     gate, receiver = operator_input.gates[error.gate], operator_input.receiver
-    assert gate.spec and receiver.parallelism and receiver.max_parallelism  # or no key would have been checked
+    assert gate.spec  # or no key would have been checked
+    if not receiver.parallelism or receiver.ownerless:  # the key has no group, and nothing shows which would fit
+        return MismatchError(str(error))
     stated = _key_text(gate.spec)
     if gate.doubt:
         return MismatchError(f"{error}. So {stated} is wrong, or is misread: {gate.doubt.text}")
 
-    search = _KeySearch(operator_input.channels, gate.number, gate.spec, receiver.parallelism, receiver.max_parallelism)
+    search = _KeySearch(operator_input, gate.number, gate.spec)
     fitting = [spec for spec in search.simplest_keys() if _key_text(spec) != stated]
     if convincing := [spec for spec in fitting if search.is_convincing(spec)]:
-        advice = f"The records would fit {_any_of(convincing)}."
+        advice = f"The records would fit {_any_of(convincing, gate.spec)}."
     elif fitting:
         advice = (
-            f"The records would fit {_any_of(fitting)}, "
+            f"The records would fit {_any_of(fitting, gate.spec)}, "
             "but so few different keys may fit by chance: check it in the job."
         )
     else:
@@ -162,11 +173,12 @@ def keyless_hint(gate: ResolvedGate) -> str:
     return f" Only if the job sends these records with no key and no partitioner of its own: {rebalance}."
 
 
-def _any_of(specs: list[GateSpec]) -> str:
-    texts = list(dict.fromkeys(map(_key_text, specs)))
+def _any_of(specs: list[GateSpec], stated: GateSpec) -> str:
+    texts = list(dict.fromkeys(_key_text(spec, names_hash=spec.hash != stated.hash) for spec in specs))
     return " or ".join(texts[:_MOST_SUGGESTIONS])
 
 
-def _key_text(spec: GateSpec) -> str:
+def _key_text(spec: GateSpec, *, names_hash: bool = False) -> str:
     form = f" with key_as {spec.key_as}" if spec.key_as else ""
-    return f"key {spec.key or 'function'}{form}"
+    hash = f" under the hash {spec.hash}" if names_hash or spec.hash != "flink" else ""
+    return f"key {spec.key or 'function'}{form}{hash}"

@@ -4,9 +4,14 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
+from typing import Final, Literal
 
+from spill.arguments import argument
 from spill.errors import MismatchError, UsageError
+from spill.records.keys import check_parallelism
+from spill.records.owners import Owners, Ownership
 from spill.records.spec import UNTYPED, GateSpec
+from spill.rescale.handover import Handover
 from spill.rescale.key_advice import keyless_hint, rival_key_warning
 from spill.rescale.ownership import Rescale
 from spill.sources.inputs import AnyInput
@@ -15,26 +20,44 @@ from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
 _GIVE_A_KEY = "give `gates=` with a key, or `job=`"
+RANGES: Final = "ranges"
+
+# A table, or Flink's ranges by name.
+NewOwners = Owners | Literal["ranges"]
 
 
-def rescale_of(receiver: Receiver, parallelism: int | None = None) -> Rescale:
-    """With no `parallelism`, it stays as it is."""
+def rescale_of(receiver: Receiver, parallelism: int | None = None, owners: NewOwners | None = None) -> Rescale:
+    """With no `parallelism`, it stays as it is. With no `owners`, a table stays where it can, and is never guessed."""
     old, groups = receiver.parallelism, receiver.max_parallelism
     if old is None or groups is None:
         raise UsageError("the spill's manifest lacks its parallelism or max parallelism, which its writer must give")
-    return Rescale(old, old if parallelism is None else parallelism, groups)
+    new = old if parallelism is None else check_parallelism("the new parallelism", parallelism)
+    old_table = receiver.table()
+    if owners is None and old_table is not None and new not in (1, old):
+        raise UsageError(
+            f"a table says which subtask owns each key group of these spills, and it is for {old} subtasks: give "
+            f"the table for {new} with `owners=`, or ask for Flink's ranges with {argument('owners', RANGES)}"
+        )
+    new_table = old_table if owners is None and new == old else checked_table(new, groups, owners)
+    return Rescale(old, new, groups, old_owners=old_table, new_owners=new_table)
+
+
+def checked_table(parallelism: int, groups: int, owners: NewOwners | None) -> tuple[int, ...] | None:
+    """None for Flink's ranges."""
+    if owners is None or (isinstance(owners, str) and owners == RANGES):
+        return None
+    return Ownership.of(parallelism, groups, owners).table
 
 
 def routing_specs(operator_input: AnyInput, rescale: Rescale) -> Mapping[int, GateSpec]:
     """The gates as a handler takes them. Raises unless each that has data can be routed."""
-    in_flight = operator_input.gates_in_flight
-    if rescale.old != rescale.new:
-        for gate in in_flight:
-            _require_routable(gate)
+    in_flight, handover = operator_input.gates_in_flight, Handover(rescale)
     for gate in in_flight:
-        _require_no_contradiction(gate, rescale)
-    specs = {number: spec for number, gate in operator_input.gates.items() if (spec := _routing_spec(gate, rescale))}
-    _warn_of_unproved_keys(operator_input, rescale)
+        _require_routable(gate, handover)
+    for gate in in_flight:
+        _require_no_contradiction(gate, handover)
+    specs = {number: spec for number, gate in operator_input.gates.items() if (spec := _routing_spec(gate, handover))}
+    _warn_of_unproved_keys(operator_input, handover)
     return MappingProxyType(specs)
 
 
@@ -42,39 +65,42 @@ def _needs_key(gate: ResolvedGate) -> bool:
     return gate.partitioner == "hash" and not gate.is_keyed
 
 
-def _require_routable(gate: ResolvedGate) -> None:
-    if _needs_key(gate):
+def _require_routable(gate: ResolvedGate, handover: Handover) -> None:
+    if gate.spec:
+        handover.require_clear(gate.number, gate.spec)
+    if handover.moves_keys and _needs_key(gate):
         lacking = "a key" if gate.typed_spec else "a type and a key"
         raise UsageError(
             f"gate {gate.number} has data in flight, and routing it needs {lacking}: {_GIVE_A_KEY}.{keyless_hint(gate)}"
         )
 
 
-def _require_no_contradiction(gate: ResolvedGate, rescale: Rescale) -> None:
+def _require_no_contradiction(gate: ResolvedGate, handover: Handover) -> None:
     if not (contradiction := gate.key_contradiction):
         return
-    if rescale.new not in (1, rescale.old):
+    if handover.moves_keys and handover.new.parallelism > 1:
         raise MismatchError(f"{contradiction}, so its records would miss their keys' owners: {_GIVE_A_KEY}")
-    if rescale.max_parallelism > 1:
+    if handover.groups > 1:
         log.warning("%s. That does no harm at this parallelism", contradiction)
 
 
-def _routing_spec(gate: ResolvedGate, rescale: Rescale) -> GateSpec | None:
-    if not gate.in_flight and _needs_key(gate) and rescale.old != rescale.new:
+def _routing_spec(gate: ResolvedGate, handover: Handover) -> GateSpec | None:
+    if not gate.in_flight and _needs_key(gate) and handover.moves_keys:
         return None  # with nothing in flight it needs no key, but a handler would ask for one
     if gate.in_flight and gate.why_keyed and not gate.is_keyed:
         # The spills must say so, or a later rescale of them could take the edge for one without a key.
-        return replace(gate.spec or UNTYPED, lacks_key=True)
+        return replace(gate.spec or UNTYPED, lacks_key=True, hash=gate.hash)
     return gate.spec
 
 
-def _warn_of_unproved_keys(operator_input: AnyInput, rescale: Rescale) -> None:
-    if rescale.old == rescale.new:
+def _warn_of_unproved_keys(operator_input: AnyInput, handover: Handover) -> None:
+    if not handover.moves_keys:
         return
     in_flight = operator_input.gates_in_flight
-    if rescale.old > 1:
+    if not handover.had_one_owner:
         for gate in in_flight:
-            if warning := rival_key_warning(operator_input.channels, gate, rescale):
+            if warning := rival_key_warning(operator_input, gate, handover.new):
                 log.warning("%s", warning)
     elif any(gate.is_keyed for gate in in_flight):
-        log.warning("the old parallelism is 1, so the data cannot show whether the key is right: check it yourself")
+        cause = "the old parallelism is 1" if handover.old.parallelism == 1 else "one old subtask owned every key group"
+        log.warning("%s, so the data cannot show whether the key is right: check it yourself", cause)

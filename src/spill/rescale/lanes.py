@@ -14,11 +14,13 @@ class LaneTable:
     def __init__(self, routing: Routing) -> None:
         self.routing = routing
         self.by_source: dict[tuple[tuple[int, int], int | None], Lane] = {}
-        # With more old subtasks, the check of each record's owner finds a key that is read from the wrong bytes.
-        self._unchecked = dict(routing.gates) if routing.rescale.old == 1 < routing.rescale.new else {}
+        # With more old owners, the check of each record's owner finds a key that is read from the wrong bytes.
+        handover = routing.handover
+        is_unchecked = handover.had_one_owner and handover.moves_keys and handover.new.parallelism > 1
+        self._unchecked = dict(routing.gates) if is_unchecked else {}
 
     def lane(self, channel: tuple[int, int], old_subtask: int | None) -> Lane:
-        old_parallelism = self.routing.rescale.old
+        old_parallelism = self.routing.handover.old.parallelism
         if old_subtask is None and old_parallelism > 1:
             raise UsageError("recover() needs old_subtask: the subtask whose checkpoint held this buffer")
         old_subtask = 0 if old_subtask is None else check_subtask("old_subtask", old_subtask, old_parallelism)

@@ -1,60 +1,44 @@
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
 
-from spill.records.keys import check_parallelism, key_groups_of, owner_of
+from spill.records.keys import MAX_PARALLELISM, check_parallelism
+from spill.records.owners import Owners, Ownership
 
 
 @dataclass(frozen=True, slots=True)
 class Rescale:
-    """A change in the parallelism of the operator that receives the data.
+    """A change in the subtasks of the operator that receives the data: in their number, or in what each owns.
+
+    A table of owners is a list with the subtask of each key group, or a dict from key group to subtask. It is kept
+    as a tuple, or as None if it gives each subtask Flink's range.
 
     Attributes:
         old: How many subtasks it had.
         new: How many subtasks it gets. That may be the same number.
-        max_parallelism: Its count of key groups, which cannot change, and which caps both.
+        max_parallelism: Its count of key groups, which cannot change. It caps a parallelism that has no table.
+        old_owners: The table of the old subtasks. The default is Flink's ranges.
+        new_owners: The table of the new subtasks. The default is Flink's ranges, whatever the old ones had.
     """
 
     old: int
     new: int
     max_parallelism: int = 128
+    _: KW_ONLY
+    old_owners: Owners | None = None
+    new_owners: Owners | None = None
 
     def __post_init__(self) -> None:
         groups = check_parallelism("the max parallelism", self.max_parallelism)
-        old = check_parallelism("the old parallelism, which the max parallelism caps,", self.old, groups)
-        new = check_parallelism("the new parallelism, which the max parallelism caps,", self.new, groups)
         object.__setattr__(self, "max_parallelism", groups)
-        object.__setattr__(self, "old", old)
-        object.__setattr__(self, "new", new)
+        for side, count, owners in (("old", self.old, self.old_owners), ("new", self.new, self.new_owners)):
+            if owners is None:
+                count = check_parallelism(f"the {side} parallelism, which the max parallelism caps,", count, groups)
+            else:
+                count = check_parallelism(f"the {side} parallelism", count, MAX_PARALLELISM)
+            object.__setattr__(self, side, count)
+            object.__setattr__(self, f"{side}_owners", Ownership.of(count, groups, owners, f"{side}_owners").table)
 
-
-def new_subtasks_of(rescale: Rescale, partitioner: str, old_subtask: int) -> range:
-    """The new subtasks that take over part of an old one."""
-    if rescale.old == rescale.new:
-        return range(old_subtask, old_subtask + 1)
-    if partitioner == "hash":
-        return _overlapping(old_subtask, rescale.old, rescale.new, rescale.max_parallelism)
-    subtask = old_subtask % rescale.new if partitioner == "rebalance" else 0
-    return range(subtask, subtask + 1)
-
-
-def old_subtasks_of(rescale: Rescale, partitioner: str, subtask: int) -> range:
-    """The old subtasks that a new one takes over part of."""
-    if rescale.old == rescale.new:
-        return range(subtask, subtask + 1)
-    if partitioner == "hash":
-        return _overlapping(subtask, rescale.new, rescale.old, rescale.max_parallelism)
-    if partitioner == "rebalance":
-        return range(subtask, rescale.old, rescale.new)
-    return range(rescale.old) if subtask == 0 else range(0)
-
-
-def new_subtasks_among(rescale: Rescale, partitioner: str, old_subtask: int, subtasks: range) -> range:
-    """Those of `subtasks` that take over part of an old one."""
-    every = new_subtasks_of(rescale, partitioner, old_subtask)
-    return range(max(every.start, subtasks.start), min(every.stop, subtasks.stop))
-
-
-def _overlapping(subtask: int, parallelism: int, other_parallelism: int, max_parallelism: int) -> range:
-    groups = key_groups_of(subtask, parallelism, max_parallelism)
-    first = owner_of(groups[0], other_parallelism, max_parallelism)
-    last = owner_of(groups[-1], other_parallelism, max_parallelism)
-    return range(first, last + 1)
+    def __setstate__(self, state: list[Any]) -> None:
+        """A pickle of an earlier release ends before the tables."""
+        for field, value in zip(fields(self), [*state, None, None], strict=False):
+            object.__setattr__(self, field.name, value)

@@ -9,6 +9,7 @@ from spill.files.disk import StrPath
 from spill.flink.graph.edges import Edge
 from spill.flink.paths import PathMap
 from spill.records.gate import Gate, Gates
+from spill.records.owners import Owners
 from spill.rescale.handlers import Options
 from spill.sources.statement import Statement
 from spill.store.state import FetchedChannelState
@@ -29,6 +30,7 @@ class SequentialChannelStateReader:
         edges: The job's edges, as `spill.operations.load_job` returns them. They win over `gates`.
         path_map: For files that have moved: by the start of a path in the checkpoint, where that is now.
         storage_options: Options for the fsspec file system of each URL, such as credentials.
+        owners: The new subtask of each key group, as a list or a dict. The default is Flink's ranges.
     """
 
     def __init__(
@@ -42,10 +44,12 @@ class SequentialChannelStateReader:
         edges: Sequence[Edge] = (),
         path_map: PathMap | None = None,
         storage_options: Mapping[str, Any] | None = None,
+        owners: Owners | None = None,
     ) -> None:
         self._location = checkpoint
         self._subtask = subtask
         self._parallelism = parallelism
+        self._owners = owners
         self._statement = Statement(operator, list(edges), gates, path_map=path_map)
         self._storage_options = storage_options
 
@@ -72,6 +76,7 @@ class SequentialChannelStateReader:
                 self._storage_options,
                 self._statement,
                 self._parallelism,
+                self._owners,
                 self._subtask,
                 directory,
                 options,

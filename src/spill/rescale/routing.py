@@ -1,18 +1,19 @@
 """Sets up the filter kernel: one lane for each old channel of each old subtask."""
 
-from collections import defaultdict
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from spill._segment import SegmentEncoder
 from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records.gate import Gates, gates_by_number
-from spill.records.keys import key_groups_of, owner_of
 from spill.records.spec import GateSpec
 from spill.rescale._filter import KeyedLane, Lane, Router, WatermarkValve
-from spill.rescale.ownership import Rescale, new_subtasks_among, new_subtasks_of, old_subtasks_of
+from spill.rescale.handover import Handover
+from spill.rescale.ownership import Rescale
 from spill.store.channel import ChannelInfo
 
 
@@ -29,7 +30,7 @@ class ChannelStateFilteringHandler:
 
     Args:
         gates: The type and key of each of the operator's inputs, as a list or as a dict by gate number.
-        rescale: The operator's old and new parallelism.
+        rescale: The operator's old and new subtasks.
         subtask: The new subtask whose records are kept.
     """
 
@@ -48,8 +49,9 @@ def routable(gates: Gates, rescale: Rescale) -> dict[int, GateSpec]:
     if not isinstance(rescale, Rescale):
         raise UsageError(f"expected a Rescale, not {rescale!r:.80}")
     numbered = gates_by_number(gates)
+    moves_keys = Handover(rescale).moves_keys
     for number, gate in numbered.items():
-        if gate.partitioner == "hash" and not gate.is_keyed and rescale.old != rescale.new:
+        if gate.partitioner == "hash" and not gate.is_keyed and moves_keys:
             raise UsageError(f'gate {number} needs a key to be rescaled, or else the partitioner "rebalance"')
     return numbered
 
@@ -73,40 +75,45 @@ class Routing:
         max_bytes: int = 0,
     ) -> None:
         self.gates = gates
-        self.rescale = rescale
+        self.handover = handover = Handover(rescale)
         self.subtasks = subtasks
-        groups = rescale.max_parallelism
-        outputs = [self._output(owner_of(group, rescale.new, groups)) for group in range(groups)]
-        self._router = Router(list(encoders), outputs, max_bytes)
+        outputs = [self._output(handover.new.owner_of(group)) for group in range(handover.groups)]
+        self._router = Router(list(encoders), outputs, max_bytes, handover.old.table)
         # By gate and new subtask, and then by new channel.
-        self._valves: defaultdict[tuple[int, int], dict[int, WatermarkValve]] = defaultdict(dict)
+        self._valves: dict[tuple[int, int], dict[int, WatermarkValve]] = {}
+        # A heap of the keys of `_valves`, each behind the last old subtask that feeds it.
+        self._retirements: list[tuple[int, tuple[int, int]]] = []
 
     def _output(self, subtask: int) -> int:
         return subtask - self.subtasks.start if subtask in self.subtasks else -1
 
     def lane(self, channel: ChannelInfo, old_subtask: int) -> Lane:
-        rescale = self.rescale
+        handover = self.handover
         gate = self.gates.get(channel.gate)
-        check_subtask("old_subtask", old_subtask, rescale.old)
+        check_subtask("old_subtask", old_subtask, handover.old.parallelism)
         if gate is None:
-            if rescale.old != rescale.new:
+            if handover.moves_keys:
                 raise UsageError(f"gate {channel.gate} has data, but no Gate describes it")
             return Lane(self._router, None, channel, self._output(old_subtask), None)
 
+        handover.require_clear(channel.gate, gate)
         new_channel = channel
-        rescaled = rescale.old != rescale.new
+        rescaled = handover.moves(gate.partitioner)
         if gate.senders:
             old_senders, new_senders = gate.senders
             check_subtask(f"the channel of gate {channel.gate}, by its senders,", channel.channel, old_senders)
             new_channel = ChannelInfo(channel.gate, channel.channel % new_senders)
             rescaled = rescaled or old_senders != new_senders
         valves = partial(self._valves_of, gate, channel, old_subtask) if rescaled else None
-        output = self._output(new_subtasks_of(rescale, gate.partitioner, old_subtask)[0])
+        output = self._output(handover.first_reader(gate.partitioner, old_subtask))
         if not gate.is_keyed:
             return Lane(self._router, gate.plan, new_channel, output, valves)
-        groups = key_groups_of(old_subtask, rescale.old, rescale.max_parallelism)
-        by_function = gate.group_of_bytes(rescale.max_parallelism)
-        return KeyedLane(self._router, gate.plan, new_channel, output, valves, groups.start, groups.stop, by_function)
+        first, stop = 0, handover.groups  # under a table, the router knows who held each
+        if handover.old.table is None:
+            owned = handover.old.groups_of(old_subtask)
+            first, stop = owned[0], owned[-1] + 1
+        by_function = gate.group_of_bytes(handover.groups)
+        return KeyedLane(self._router, gate.plan, new_channel, output, valves, first, stop, old_subtask, by_function)
 
     def _valves_of(
         self, gate: GateSpec, channel: ChannelInfo, old_subtask: int
@@ -115,12 +122,14 @@ class Routing:
         old_channels = _merged_channels(gate, channel.channel)
         new_channel = old_channels.start
         found = []
-        for subtask in new_subtasks_among(self.rescale, gate.partitioner, old_subtask, self.subtasks):
-            old_subtasks = old_subtasks_of(self.rescale, gate.partitioner, subtask)
-            valves = self._valves[channel.gate, subtask]
+        for subtask in self.handover.heirs_among(gate.partitioner, old_subtask, self.subtasks):
+            ancestors = self.handover.ancestors(gate.partitioner, subtask)
+            if (channel.gate, subtask) not in self._valves:
+                heappush(self._retirements, (ancestors[-1], (channel.gate, subtask)))
+            valves = self._valves.setdefault((channel.gate, subtask), {})
             if new_channel not in valves:
-                valves[new_channel] = WatermarkValve(len(old_subtasks) * len(old_channels))
-            number = old_subtasks.index(old_subtask) * len(old_channels) + old_channels.index(channel.channel)
+                valves[new_channel] = WatermarkValve(len(ancestors) * len(old_channels))
+            number = bisect_left(ancestors, old_subtask) * len(old_channels) + old_channels.index(channel.channel)
             found.append((self._output(subtask), valves[new_channel], number))
         return found
 
@@ -130,9 +139,8 @@ class Routing:
 
     def retire(self, old_subtask: int) -> None:
         """Forget the watermarks that only old subtasks before this one could still change."""
-        for gate, subtask in list(self._valves):
-            if old_subtasks_of(self.rescale, self.gates[gate].partitioner, subtask)[-1] < old_subtask:
-                del self._valves[gate, subtask]
+        while self._retirements and self._retirements[0][0] < old_subtask:
+            del self._valves[heappop(self._retirements)[1]]
 
 
 def _merged_channels(gate: GateSpec, channel: int) -> range:

@@ -11,9 +11,11 @@ from spill.files.storage import Storage
 from spill.flink.channels import CheckpointTable
 from spill.records._elements import ElementStream
 from spill.records.gate import as_gates
+from spill.records.owners import Owners
 from spill.records.spec import GateSpec
 from spill.rescale.feeding import feed, inherited_channels
 from spill.rescale.handlers import Options, SpillingNoFilteringHandler, SpillingWithFilteringHandler
+from spill.rescale.handover import Handover
 from spill.rescale.key_advice import advice_on_wrong_key
 from spill.rescale.key_checks import rescale_of, routing_specs
 from spill.rescale.ownership import Rescale
@@ -32,6 +34,7 @@ def restore_subtask(
     storage_options: Mapping[str, Any] | None,
     statement: Statement,
     parallelism: int | None,
+    owners: Owners | None,
     subtask: int,
     directory: StrPath,
     options: Options,
@@ -42,7 +45,7 @@ def restore_subtask(
         if (operator := topology.sole_receiver()) is None:
             return None
         operator_input = resolve_input(topology, operator, statement)
-        rescale = rescale_of(operator_input.receiver, parallelism)
+        rescale = rescale_of(operator_input.receiver, parallelism, owners)
         subtask = check_subtask("subtask", subtask, rescale.new)
         for gate in operator_input.gates.values():
             if gate.doubt:
@@ -65,12 +68,12 @@ class _Restore(NamedTuple):
     subtask: int
 
     def has_data(self) -> bool:
-        own = inherited_channels(self.specs, self.rescale, range(self.subtask, self.subtask + 1))
+        own = inherited_channels(self.specs, Handover(self.rescale), range(self.subtask, self.subtask + 1))
         return bool(self.channels.select(own))
 
     def write(self, directory: StrPath, options: Options) -> FetchedChannelState:
         senders = [spec.senders for spec in self.specs.values() if spec.senders]
-        if self.rescale.old != self.rescale.new or any(old != new for old, new in senders):
+        if Handover(self.rescale).moves_keys or any(old != new for old, new in senders):
             return self._write_filtered(directory, options)
         return self._write_verbatim(directory, options)
 

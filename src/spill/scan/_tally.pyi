@@ -29,7 +29,7 @@ class Tally(ElementStream):
         self,
         plan: Plan | None = None,
         groups: int = 0,
-        owned: range = ...,
+        owned: range | frozenset[int] = ...,
         key_group: Callable[[bytes], int] | None = None,
         counts: KeyCounts | None = None,
     ) -> None: ...

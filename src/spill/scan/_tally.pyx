@@ -12,6 +12,7 @@ from spill.records.forms._objects cimport ObjectForm
 from array import array
 
 from spill.errors import ElementError
+from spill.scan.owned import describe_groups
 
 cdef enum:
     MOST_KEYS = 100000
@@ -74,12 +75,15 @@ cdef class Tally(ElementStream):
     cdef Plan plan
     cdef KeyCounts counts
     cdef uint32_t groups, first, stop
+    cdef frozenset scattered
     cdef object key_group
     cdef int misfits
 
     def __init__(self, Plan plan=None, uint32_t groups=0, owned=range(0), key_group=None, KeyCounts counts=None):
         if groups and (plan is None or (not plan.program.key_count and key_group is None)):
             raise ValueError("key groups need a key")
+        if isinstance(owned, frozenset):
+            self.scattered, owned = owned, range(groups)
         if not 0 <= owned.start <= owned.stop <= groups or (counts is not None and len(counts.records) != groups):
             raise ValueError("the counts of key groups differ")
         self.plan = plan
@@ -131,6 +135,9 @@ cdef class Tally(ElementStream):
         else:
             group = self.key_group(value_of(at)[:at + size - value_of(at)])
         self.check_group(group, self.first, self.stop)
+        if self.scattered is not None and group not in self.scattered:
+            owned = f"the subtask that held it owned {describe_groups(self.scattered)}"
+            raise ElementError(ElementError.KEY, self.offset, f"the record's key is in key group {group}, but {owned}")
         if self.counts is not None:
             self.counts.record_counts[group] += 1
             self.counts.byte_counts[group] += size

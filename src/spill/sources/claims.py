@@ -33,3 +33,6 @@ class Claim(NamedTuple):
     new_senders: int | None = None
     # What shows that the edge is partitioned by a key, whether or not the key is known.
     why_keyed: str | None = None
+    # How the stored records were spread, which no later statement changes: by which hash, and by which partitioner.
+    stored_hash: str | None = None
+    stored_partitioner: str | None = None

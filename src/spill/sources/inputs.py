@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from spill.records.keys import key_groups_of
 from spill.scan._tally import KeyCounts, Tally
 from spill.scan.table import ChannelTable
 from spill.sources.operators import Receiver
@@ -35,10 +34,7 @@ class OperatorInput(Generic[Table]):
         groups = receiver.max_parallelism
         if spec is None or not spec.is_keyed or not groups:
             return Tally(spec.plan if spec else None)
-        owned = range(groups)
-        if receiver.parallelism and not receiver.ownerless:
-            owned = key_groups_of(subtask, receiver.parallelism, groups)
-        return Tally(spec.plan, groups, owned, spec.group_of_bytes(groups), keys)
+        return Tally(spec.plan, groups, receiver.groups_of(subtask), spec.group_of_bytes(groups), keys)
 
     def doubts(self, *, uses_values: bool = False) -> Iterator[str]:
         """What an answer takes on trust. One that uses only the keys takes less."""

@@ -5,7 +5,6 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from spill.errors import ElementError
-from spill.records.keys import key_groups_of
 from spill.records.open_layouts import (
     OpenRecord,
     cause_and_remedy,
@@ -32,9 +31,9 @@ _MOST_MISFITS = 2
 _CONVINCING_BITS = 24
 
 
-def is_convincing(different_keys: int, parallelism: int) -> bool:
+def is_convincing(different_keys: int, receiver: Receiver) -> bool:
     """Whether so many keys cannot all lie with their owners by chance."""
-    return different_keys * math.log2(parallelism) >= _CONVINCING_BITS
+    return different_keys * math.log2(receiver.odds_against_owning()) >= _CONVINCING_BITS
 
 
 def prove_layout(
@@ -79,7 +78,7 @@ class _Prover:
 
     def __init__(self, spec: GateSpec, receiver: Receiver, sample: Sample) -> None:
         self._spec = spec
-        self._parallelism = 1 if receiver.ownerless else receiver.parallelism or 1
+        self._receiver = receiver
         self._groups = receiver.max_parallelism or 0
         self._allowed_misfits = min(_MOST_MISFITS, len(sample) // 10)
         self._longest = max((len(element) for _, element in sample), default=0)
@@ -88,7 +87,7 @@ class _Prover:
             self._by_subtask[subtask].append(element)
 
     def can_check_key_in(self, record: OpenRecord) -> bool:
-        return self._has_key_in(record) and self._parallelism > 1 and self._groups > 0
+        return self._has_key_in(record) and self._receiver.odds_against_owning() > 1 and self._groups > 0
 
     def _has_key_in(self, record: OpenRecord) -> bool:
         return any(path[: len(record.path)] == record.path for path in self._spec.key_paths)
@@ -123,7 +122,7 @@ class _Prover:
 
     def _keys_prove(self, keys: KeyCounts, wider: list[LogicalType]) -> bool:
         """Whether keys that lie with their owners bear their layout out."""
-        if not is_convincing(len(keys.keys), self._parallelism):
+        if not is_convincing(len(keys.keys), self._receiver):
             return False
         if not hash_survives_shift(self._spec):
             return True
@@ -131,13 +130,14 @@ class _Prover:
 
     def _fits(self, layout: LogicalType, keys: KeyCounts | None, *, keyless: bool = False) -> bool:
         """With `keys`, which it counts, each record must also lie with the owner of its key."""
-        plan = compile_plan(layout) if keyless else compile_plan(layout, self._spec.key_paths, self._spec.key_as)
+        spec = self._spec
+        plan = compile_plan(layout) if keyless else compile_plan(layout, spec.key_paths, spec.key_as, spec.hash)
         misfits = 0
         for subtask, elements in self._by_subtask.items():
             if keys is None:
                 tally = Tally(plan)
             else:
-                tally = Tally(plan, self._groups, key_groups_of(subtask, self._parallelism, self._groups), None, keys)
+                tally = Tally(plan, self._groups, self._receiver.groups_of(subtask), None, keys)
             try:
                 for element in elements:
                     tally.feed(element)

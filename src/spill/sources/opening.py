@@ -20,7 +20,9 @@ def open_source(location: Location, description: Description, *, uses_keys: bool
     with Storage(description.get("storage_options")) as storage, ExitStack() as stack:
         source: Source
         if holds_spills(storage, path):
-            source = SpillSource(storage, stack.enter_context(open_spill_set(storage, path)), statement)
+            source = spills = SpillSource(storage, stack.enter_context(open_spill_set(storage, path)), statement)
+            if uses_keys:
+                spills.require_true_statement()
         else:
             source = CheckpointSource(storage, path, statement)
         if uses_keys and statement.gates_may_have_keys:

@@ -47,7 +47,7 @@ def resolve_gates(
         gates[number] = _with_senders(gate, ranked)
     # Only now are records read, so that a mistake in the claims is told at once.
     gates = {number: _with_layout(gate, receiver, channels, null_flags) for number, gate in gates.items()}
-    return Resolution(MappingProxyType(gates), tuple(_guesses(gates.values())))
+    return Resolution(MappingProxyType(gates), tuple(_warnings(gates.values())))
 
 
 def _ranked(claims: list[Claim]) -> list[Claim]:
@@ -63,6 +63,9 @@ def _described_gate(number: int, receiver: Receiver, claims: list[Claim], *, in_
     if description.unsupported:
         raise UnsupportedError(description.unsupported)
     spec = description.spec
+    stored_partitioner = next((claim.stored_partitioner for claim in claims if claim.stored_partitioner), None)
+    if spec and spec.partitioner == "hash" and not spec.is_keyed and stored_partitioner in ("forward", "broadcast"):
+        spec = replace(spec, partitioner=stored_partitioner)  # a type alone says nothing of how records are spread
     type_origin = description.origin if spec and not spec.is_untyped else FactOrigin.NOWHERE
     key_origin = description.origin if spec and spec.is_keyed else FactOrigin.NOWHERE
     pairing = next((claim for claim in claims if claim.sender), _NO_CLAIM)
@@ -76,6 +79,8 @@ def _described_gate(number: int, receiver: Receiver, claims: list[Claim], *, in_
         origins=FactOrigins(
             type=type_origin, key=key_origin, partitioner=description.origin, layout=type_origin, sender=pairing.origin
         ),
+        stored_hash=next((claim.stored_hash for claim in claims if claim.stored_hash), None),
+        stored_partitioner=stored_partitioner,
     )
 
 
@@ -129,8 +134,10 @@ def _with_layout(gate: ResolvedGate, receiver: Receiver, channels: ChannelTable,
     return replace(gate, spec=spec, doubt=doubt, origins=gate.origins._replace(layout=origin))
 
 
-def _guesses(gates: Iterable[ResolvedGate]) -> Iterable[str]:
+def _warnings(gates: Iterable[ResolvedGate]) -> Iterable[str]:
     for gate in gates:
+        if gate.in_flight and gate.stored_partitioner == "forward" != gate.partitioner:
+            yield f"gate {gate.number} is taken for a {gate.partitioner} edge, though its manifest says forward"
         if gate.origins.old_senders is FactOrigin.DATA and gate.spec and gate.spec.senders:
             yield (
                 f"the spills do not say how many senders gate {gate.number} had; "

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from spill.arguments import argument
 from spill.records.spec import GateSpec
 from spill.sources.claims import FactOrigin
 from spill.sources.operators import Sender
@@ -45,6 +46,9 @@ class ResolvedGate:
     why_keyed: str | None
     origins: FactOrigins
     doubt: Doubt | None = None
+    # As the claims of these names have them.
+    stored_hash: str | None = None
+    stored_partitioner: str | None = None
 
     @property
     def typed_spec(self) -> GateSpec | None:
@@ -59,6 +63,28 @@ class ResolvedGate:
     @property
     def partitioner(self) -> str:
         return self.spec.partitioner if self.spec else "hash"
+
+    @property
+    def hash(self) -> str:
+        """The hash of the stated key, or else that by which the records were stored."""
+        return self.spec.hash if self.spec and self.is_keyed else self.stored_hash or "flink"
+
+    @property
+    def misstatement(self) -> str | None:
+        """A message, if what is stated would route the records wrongly, and the records might not show it."""
+        if self.stored_partitioner == "broadcast" != self.partitioner:
+            return (
+                f"{self.title} is said to be a {self.partitioner} edge, but its manifest says broadcast: "
+                "each subtask holds its own copy of the records. Leave out the gate's key and partitioner"
+            )
+        # Flink's hash is the default, so it may be there only because none was given.
+        is_by_flink = self.spec and self.is_keyed and self.hash == "flink" and not self.spec.group_function
+        if is_by_flink and self.stored_hash not in (None, "flink"):
+            return (
+                f"{self.title} is given a key under Flink's hash, but its manifest has the hash {self.stored_hash}: "
+                f"add {argument('hash', str(self.stored_hash))}"
+            )
+        return None
 
     @property
     def key_contradiction(self) -> str | None:

@@ -10,7 +10,8 @@ from spill.files.storage import Storage
 from spill.store.manifest import checksum_of
 
 SUMMARY = "rescale.json"
-VERSION = 1
+# Version 2 has a table of owners.
+VERSIONS = (1, 2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,7 @@ class Rescaled:
         parallelism: How many subtasks it has now.
         max_parallelism: Its count of key groups.
         subtasks: A `Share` for each new subtask, in order.
+        owners: For each key group, the subtask that owns it now. It is None if they own Flink's ranges.
     """
 
     checkpoint_id: int | None
@@ -51,6 +53,7 @@ class Rescaled:
     parallelism: int
     max_parallelism: int | None
     subtasks: list[Share]
+    owners: list[int] | None = None
 
 
 class Summary(NamedTuple):
@@ -61,7 +64,9 @@ class Summary(NamedTuple):
 
 
 def encode_summary(rescaled: Rescaled, operator_name: str | None) -> bytes:
-    document = {"version": VERSION, **asdict(rescaled)}
+    document = {"version": 1 if rescaled.owners is None else 2, **asdict(rescaled)}
+    if rescaled.owners is None:
+        del document["owners"]
     if operator_name is not None:
         document["operator_name"] = operator_name
     return json.dumps({**document, "checksum": checksum_of(document)}, indent=1).encode() + b"\n"
@@ -83,8 +88,8 @@ def read_summary(storage: Storage, directory: str) -> Summary | None:
         document = dict(json.loads(b"".join(storage.pieces(path))))
         if document.pop("checksum") != checksum_of(document):
             raise ValueError("it does not match its checksum")
-        if document["version"] != VERSION:
-            raise UnsupportedError(f"{path} has version {document['version']!r:.20}; this release reads {VERSION}")
+        if document["version"] not in VERSIONS:
+            raise UnsupportedError(f"{path} has version {document['version']!r:.20}; this release reads 1 and 2")
         spills = {int(share["subtask"]): share["spill"] for share in document["subtasks"]}
         return Summary(spills, document.get("operator_name"))
     except FileNotFoundError:

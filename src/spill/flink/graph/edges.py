@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from spill.arguments import as_integer, plain_integer
 from spill.errors import UsageError
 from spill.records.gate import Gate, parse_partitioner, spec_of
-from spill.records.keys import KeyFields, check_parallelism
+from spill.records.keys import KeyFields, check_parallelism, parse_hash
 from spill.records.spec import GateSpec
 
 _MOST_ENDS = 1 << 31
@@ -25,8 +25,9 @@ class Edge:
         type: The records' type, such as "tuple<long,string>".
         key: The key's field by index or name, or several fields. It needs `type`.
         key_as: "row" or "tuple", to hash the key as a row or a tuple of its fields.
-        partitioner: How the sender spreads the records: "hash", "rebalance" or "global".
+        partitioner: How the sender spreads the records: "hash", "rebalance", "global", "forward" or "broadcast".
         senders: The sender's parallelism after the rescale, if that changes too.
+        hash: How the key gives its key group: "flink", "kafka" or "identity".
     """
 
     sender: str | None = None
@@ -39,6 +40,7 @@ class Edge:
     key_as: str | None = None
     partitioner: str = "hash"
     senders: int | None = None
+    hash: str = "flink"
 
     def __post_init__(self) -> None:
         # The class is frozen, so this is the only way to store the numbers as plain integers.
@@ -53,9 +55,11 @@ class Edge:
 def spec_of_edge(edge: Edge) -> GateSpec | None:
     """None if the edge says nothing of its records."""
     if edge.type is not None:
-        return spec_of(Gate(edge.type, edge.key, key_as=edge.key_as, partitioner=edge.partitioner))
+        return spec_of(Gate(edge.type, edge.key, key_as=edge.key_as, partitioner=edge.partitioner, hash=edge.hash))
     if edge.key is not None or edge.key_as is not None:
         raise UsageError("a key needs a type, which says where it is in a record")
+    if parse_hash(edge.hash) != "flink":
+        raise UsageError("a hash needs a type and a key")
     if parse_partitioner(edge.partitioner) == "hash":
         return None
     # Without a key nothing has to be found in a record, so its bytes can stay unread.

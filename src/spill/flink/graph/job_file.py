@@ -11,7 +11,7 @@ from spill.errors import UsageError
 from spill.flink.graph.edges import Edge
 from spill.records.types.parser import suggestion
 
-_SETTINGS = ("from", "partition", "to", "gate", "type", "key", "key_as", "partitioner", "senders")
+_SETTINGS = ("from", "partition", "to", "gate", "type", "key", "key_as", "hash", "partitioner", "senders")
 _ARGUMENTS = {"from": "sender", "to": "receiver"}
 _MISTAKEN = {"sender": "from", "source": "from", "receiver": "to", "operator": "to", "parallelism": "senders"}
 _NUMBERS = ("partition", "gate", "senders")

@@ -70,6 +70,7 @@ def _table(end_lines: list[str], stated: Edge) -> str:
         "type": stated.type,
         "key": stated.key,
         "key_as": stated.key_as,
+        "hash": None if stated.hash == "flink" else stated.hash,
         "partitioner": None if stated.partitioner == "hash" else stated.partitioner,
         "senders": stated.senders,
     }

@@ -9,11 +9,11 @@ from functools import partial
 
 from spill.errors import MismatchError
 from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Load, OperatorReport
-from spill.records.keys import owner_of
+from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
+from spill.rescale.handover import Handover
 from spill.rescale.key_advice import with_key_advice
-from spill.rescale.key_checks import rescale_of, routing_specs
-from spill.rescale.ownership import Rescale, new_subtasks_of
+from spill.rescale.key_checks import NewOwners, rescale_of, routing_specs
 from spill.scan._tally import KeyCounts, Tally
 from spill.scan.bundles import Bundle, Channel, ChannelSize
 from spill.scan.progress import Meter
@@ -31,16 +31,17 @@ def empty_report(operator: Receiver) -> OperatorReport:
 
 
 class InputCounter:
-    """With a `parallelism`, it also counts each subtask's load after a rescale to it."""
+    """With a `parallelism` or `owners`, it also counts each subtask's load after that rescale."""
 
-    def __init__(self, operator_input: AnyInput, parallelism: int | None) -> None:
+    def __init__(self, operator_input: AnyInput, parallelism: int | None, owners: NewOwners | None) -> None:
         self.problems: list[str] = []
         self._input = operator_input
-        self._rescale: Rescale | None = None
+        self._handover: Handover | None = None
         self._specs: Mapping[int, GateSpec] = specs_of(operator_input.gates)
-        if parallelism is not None:
-            self._rescale = rescale_of(operator_input.receiver, parallelism)
-            self._specs = routing_specs(operator_input, self._rescale)
+        if parallelism is not None or owners is not None:
+            rescale = rescale_of(operator_input.receiver, parallelism, owners)
+            self._handover = Handover(rescale)
+            self._specs = routing_specs(operator_input, rescale)
         groups = operator_input.receiver.max_parallelism
         self._keys = {number: KeyCounts(groups) for number, spec in self._specs.items() if spec.is_keyed and groups}
         self._channels: list[ChannelReport] = []
@@ -67,7 +68,8 @@ class InputCounter:
             newest=max((channel.newest for channel in channels if channel.newest is not None), default=None),
             gates=[self._gate_report(gate) for gate in self._input.gates_in_flight],
             channels=channels,
-            after_rescale=self._loads(self._rescale) if self._rescale else None,
+            after_rescale=self._loads(self._handover.new) if self._handover else None,
+            owners=self._input.receiver.known_owners(),
         )
 
     def _open_tally(self, subtask: int, channel: Channel) -> Tally:
@@ -95,13 +97,15 @@ class InputCounter:
         self._channels.append(ChannelReport(subtask, *channel, *size, tally.records, tally.watermarks, *tally.times))
         gate = channel[0]
         self._unreadable_by_gate[gate] += tally.unreadable
-        if self._rescale and gate not in self._keys:
-            new_subtask = new_subtasks_of(self._rescale, self._input.gates[gate].partitioner, subtask)[0]
+        if self._handover and gate not in self._keys:
+            new_subtask = self._handover.first_reader(self._input.gates[gate].partitioner, subtask)
             self._new_records[new_subtask] += tally.records
             self._new_bytes[new_subtask] += tally.record_bytes
 
     def _gate_report(self, gate: ResolvedGate) -> GateReport:
         spec, keys = self._specs.get(gate.number), self._keys.get(gate.number)
+        has_hash = gate.hash != "flink" or (spec is not None and gate.is_keyed and not spec.group_function)
+        is_known = spec is not None and (gate.is_keyed or gate.partitioner != "hash")
         return GateReport(
             gate=gate.number,
             sender=gate.sender.label if gate.sender else None,
@@ -109,15 +113,18 @@ class InputCounter:
             type=spec.type if spec else None,
             key=spec.key if spec else None,
             hottest_keys=_hottest(keys) if keys else [],
+            hash=gate.hash if has_hash else None,
+            partitioner=gate.partitioner if is_known or gate.why_keyed else None,
         )
 
-    def _loads(self, rescale: Rescale) -> list[Load]:
+    def _loads(self, new: Ownership) -> list[Load]:
         for keys in self._keys.values():
             for group, (records, size) in enumerate(zip(keys.records, keys.bytes, strict=True)):
-                owner = owner_of(group, rescale.new, rescale.max_parallelism)
+                owner = new.owner_of(group)
                 self._new_records[owner] += records
                 self._new_bytes[owner] += size
-        return [Load(subtask, self._new_records[subtask], self._new_bytes[subtask]) for subtask in range(rescale.new)]
+        subtasks = range(new.parallelism)
+        return [Load(subtask, self._new_records[subtask], self._new_bytes[subtask]) for subtask in subtasks]
 
 
 def _hottest(counts: KeyCounts) -> list[HotKey]:

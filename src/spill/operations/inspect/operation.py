@@ -5,6 +5,7 @@ from typing import Unpack
 from spill.files.locations import Location
 from spill.operations.inspect.counting import InputCounter, empty_report
 from spill.operations.inspect.report import Inspection
+from spill.rescale.key_checks import NewOwners
 from spill.scan.progress import Meter, Progress
 from spill.sources.description import Description
 from spill.sources.opening import open_source
@@ -15,6 +16,7 @@ def inspect(
     source: Location,
     *,
     parallelism: int | None = None,
+    owners: NewOwners | None = None,
     progress: Progress | None = None,
     **description: Unpack[Description],
 ) -> Inspection:
@@ -27,6 +29,7 @@ def inspect(
         source: A checkpoint, a spill, or a directory of `subtask-N` spills, as a path or a URL. A checkpoint is a
             `chk-N` directory, its `_metadata`, or a job directory, which stands for its newest checkpoint.
         parallelism: A new parallelism, to add each subtask's load after a rescale to it.
+        owners: The new table of owners for those loads, as `rescale` takes it. Alone, it keeps the parallelism.
         progress: Called now and then with the bytes read so far, and their total.
         **description: The keywords below.
         operator: Only the input of this operator, named by its uid, its name, or its id or the start of that.
@@ -49,7 +52,7 @@ def inspect(
         meter = Meter(progress, lambda: sum(operator_input.channels.size() for operator_input in inputs))
         reports, problems = [], []
         for operator_input in inputs:
-            counter = InputCounter(operator_input, parallelism)
+            counter = InputCounter(operator_input, parallelism, owners)
             reports.append(counter.count(meter))
             problems += counter.problems
         meter.finish()

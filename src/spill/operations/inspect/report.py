@@ -65,6 +65,8 @@ class GateReport:
         type: The records' type.
         key: The key's fields, as text.
         hottest_keys: The ten keys with the most records, the hottest first. It is empty if the key is not known.
+        hash: How a key gives its key group: "flink", "kafka" or "identity". It is None if no hash is known.
+        partitioner: How the senders spread the records.
     """
 
     gate: int
@@ -73,6 +75,8 @@ class GateReport:
     type: str | None
     key: str | None
     hottest_keys: list[HotKey]
+    hash: str | None = None
+    partitioner: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +111,9 @@ class OperatorReport:
         newest: The latest such timestamp.
         gates: Each gate that has data.
         channels: Each channel that has data, by subtask.
-        after_rescale: The load of each new subtask, if `inspect` was given a parallelism.
+        after_rescale: The load of each new subtask, if `inspect` was given a parallelism or owners.
+        owners: The subtask of each key group, or None if they own Flink's ranges. One subtask's spill knows only its
+            own key groups, and has None for the others.
     """
 
     operator: str | None
@@ -123,6 +129,7 @@ class OperatorReport:
     gates: list[GateReport] = field(default_factory=list)
     channels: list[ChannelReport] = field(default_factory=list)
     after_rescale: list[Load] | None = None
+    owners: list[int | None] | None = None
 
 
 @dataclass(frozen=True, slots=True)

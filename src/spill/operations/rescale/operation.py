@@ -1,5 +1,6 @@
 """`spill rescale`: one durable spill for each new subtask."""
 
+from collections.abc import Sized
 from concurrent.futures import Executor
 from functools import partial
 from typing import Unpack
@@ -10,11 +11,12 @@ from spill.files.locations import Location, is_url
 from spill.files.outputs import Output, open_output
 from spill.files.storage import Storage
 from spill.operations.rescale.scheduling import Workers, run_units
-from spill.operations.rescale.units import UnitPlan, UnitWriter, share_of
+from spill.operations.rescale.units import UnitPlan, UnitWriter, share_of, split
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
-from spill.rescale.handlers import SpillingNoFilteringHandler
+from spill.rescale.handlers import SpillingFanOutHandler
 from spill.rescale.key_advice import advice_on_wrong_key
-from spill.rescale.key_checks import rescale_of, routing_specs
+from spill.rescale.key_checks import NewOwners, checked_table, rescale_of, routing_specs
+from spill.rescale.ownership import Rescale
 from spill.scan.progress import Progress
 from spill.scan.table import ChannelTable
 from spill.sources.description import Description
@@ -31,6 +33,7 @@ def rescale(
     out: Location,
     parallelism: int,
     *,
+    owners: NewOwners | None = None,
     compression: str | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
@@ -47,6 +50,9 @@ def rescale(
         source: A checkpoint or a directory of `subtask-N` spills, as a path or a URL.
         out: The directory or URL for `subtask-0` and on. It must be new or empty.
         parallelism: The operator's new parallelism.
+        owners: The new subtask of each key group, as a list or a dict, or "ranges" for Flink's ranges. Those are the
+            default, except for spills that have a table: they keep it at the same parallelism, and need `owners`
+            for any other but 1.
         compression: "zstd", to compress the spills.
         workers: Into how many units the work is split. With no `executor` or `scheduler`, each gets a local process.
         executor: Runs the units. It stays the caller's, and is not shut down.
@@ -71,9 +77,9 @@ def rescale(
     with open_source(source, description) as opened:
         operator_input = opened.input_to_rescale()
         if operator_input is None:
-            return _write_empty_spills(opened, out, parallelism, compression)
+            return _write_empty_spills(opened, out, parallelism, owners, compression)
         receiver = operator_input.receiver
-        change = rescale_of(receiver, parallelism)
+        change = rescale_of(receiver, parallelism, owners)
         warn_of_doubts(opened, [operator_input])
         specs = routing_specs(operator_input, change)
         plan = UnitPlan(dict(specs), change, opened.checkpoint_id, receiver.id, compression)
@@ -81,7 +87,9 @@ def rescale(
             with advice_on_wrong_key(operator_input):
                 pool = Workers(count, executor, scheduler)
                 shares = _write_spills(opened, operator_input.channels, plan, output, pool, progress)
-            result = Rescaled(opened.checkpoint_id, receiver.id, change.old, change.new, change.max_parallelism, shares)
+            counts = change.old, change.new, change.max_parallelism
+            table = None if change.new_owners is None else list(change.new_owners)
+            result = Rescaled(opened.checkpoint_id, receiver.id, *counts, shares, table)
             _write_summary(output, result, receiver.summary_name)
     return result
 
@@ -120,23 +128,30 @@ def _require_present(storage: Storage, url: str, uploaded: list[str]) -> None:
         )
 
 
-def _write_empty_spills(source: Source, out: Location, parallelism: int, compression: str | None) -> Rescaled:
-    """For a checkpoint with nothing in flight, in which no operator was named."""
+def _write_empty_spills(
+    source: Source, out: Location, parallelism: int, owners: NewOwners | None, compression: str | None
+) -> Rescaled:
+    """For a checkpoint with nothing in flight, in which no operator was named. Only a table tells its key groups."""
+    groups = len(owners) if isinstance(owners, Sized) and not isinstance(owners, str) else MAX_PARALLELISM
+    table = checked_table(parallelism, groups, owners)
+    change = Rescale(1, parallelism, groups, new_owners=table)
     with open_output(source.storage, out, *source.own_folders, last=SUMMARY) as output:
         shares = []
-        for subtask in range(parallelism):
-            with SpillingNoFilteringHandler(
+        for subtasks in split(parallelism, 1):
+            with SpillingFanOutHandler(
                 output.stage / "empty",
-                subtask=subtask,
-                parallelism=parallelism,
-                max_parallelism=MAX_PARALLELISM,
+                [],
+                change,
+                subtasks=subtasks,
                 checkpoint_id=source.checkpoint_id,
                 durable=True,
                 compression=compression,
             ) as handler:
-                shares.append(share_of(subtask, 0, handler.finish()))
-            disk.rename(output.stage / "empty", output.stage / subtask_name(subtask))
-        result = Rescaled(source.checkpoint_id, None, None, parallelism, None, shares)
+                shares += [share_of(subtask, 0, state) for subtask, state in handler.finish().items()]
+            for name in map(subtask_name, subtasks):
+                disk.rename(output.stage / "empty" / name, output.stage / name)
+        disk.remove_if_empty(output.stage / "empty")
+        result = Rescaled(source.checkpoint_id, None, None, parallelism, None, shares, list(table) if table else None)
         _write_summary(output, result, None)
     return result
 

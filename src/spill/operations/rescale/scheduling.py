@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from spill.errors import SpillError
 from spill.operations.rescale.units import UnitPlan, UnitResult, UnitWriter, WorkerTask, split
 from spill.rescale.feeding import inherited_channels
+from spill.rescale.handover import Handover
 from spill.rescale.ownership import Rescale
 from spill.scan.progress import Meter, Progress
 from spill.scan.table import ChannelTable
@@ -63,7 +64,8 @@ def run_units(
     progress: Progress | None,
 ) -> UnitResult:
     """Return the results of all units as one."""
-    sizes = {unit: _bytes_to_read(channels, writer.plan, unit) if progress else 0 for unit in units}
+    handover = Handover(writer.plan.rescale)
+    sizes = {unit: _bytes_to_read(channels, writer.plan, handover, unit) if progress else 0 for unit in units}
     meter = Meter(progress, lambda: sum(sizes.values()))
     if executor is None:
         results = [writer.write(channels, source.storage, unit, meter) for unit in units]
@@ -76,8 +78,8 @@ def run_units(
     return UnitResult(sorted(shares, key=lambda share: share.subtask), uploaded)
 
 
-def _bytes_to_read(channels: ChannelTable, plan: UnitPlan, unit: range) -> int:
-    return sum(bundle.size for bundle in channels.bundles(inherited_channels(plan.specs, plan.rescale, unit)))
+def _bytes_to_read(channels: ChannelTable, plan: UnitPlan, handover: Handover, unit: range) -> int:
+    return sum(bundle.size for bundle in channels.bundles(inherited_channels(plan.specs, handover, unit)))
 
 
 def _run_on(executor: Executor, task: WorkerTask, sizes: dict[range, int], meter: Meter) -> list[UnitResult]:

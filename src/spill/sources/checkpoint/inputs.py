@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 
+from spill.errors import UsageError
 from spill.files.locations import Location
 from spill.files.storage import Storage
 from spill.flink.channels import CheckpointTable
@@ -46,6 +47,12 @@ def resolve_input(topology: Topology, operator: Operator, statement: Statement) 
     claims = [*statement.claims(edges, known_gates or [0]), *_checkpoint_claims(channels)]
     null_flags = NullFlags.PREFER_FLAGGED if checkpoint.metadata.is_of_flink_2 else NullFlags.PREFER_PLAIN
     gates, warnings = resolve_gates(claims, receiver, channels, null_flags)
+    for gate in gates.values():
+        if gate.in_flight and gate.partitioner in ("forward", "broadcast"):
+            raise UsageError(
+                f"{gate.title} has data in flight, so it is no {gate.partitioner} edge: in a Flink checkpoint such an "
+                "edge never has data in flight. Check the gate's number and its partitioner"
+            )
     for warning in warnings:
         log.warning("%s", warning)
     return OperatorInput(receiver, channels, gates)

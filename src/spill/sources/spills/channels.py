@@ -50,6 +50,11 @@ class SpillTable(NamedTuple):
     def manifests(self) -> list[Manifest]:
         return [files_of(state).manifest for state in self.states.values()]
 
+    def key_groups(self) -> dict[int, frozenset[int]] | None:
+        """By subtask, if a table of owners gave them out."""
+        origins = {subtask: files_of(state).manifest.origin for subtask, state in self.states.items()}
+        return {subtask: frozenset(each.key_groups or ()) for subtask, each in origins.items() if each.owners} or None
+
     def gates_in_flight(self) -> list[int]:
         return sorted({gate for manifest in self.manifests() for gate, _ in manifest.channels})
 

@@ -7,7 +7,7 @@ from spill.errors import SpillError
 from spill.sources.findings import Findings, collect_problem
 from spill.store.blocks import BlockReader
 from spill.store.directory import subtask_name
-from spill.store.manifest import GateEntry
+from spill.store.manifest import GateEntry, Origin, owners_checksum
 from spill.store.state import FetchedChannelState, files_of
 from spill.store.summary import SUMMARY
 
@@ -31,6 +31,8 @@ def require_whole_set(path: str, states: Mapping[int, FetchedChannelState], list
                     f"{path} mixes checkpoints: {name.replace('_', ' ')} is {expected} in {first.location}, "
                     f"but {found} in {location}"
                 )
+        if manifest.origin.owners != first.manifest.origin.owners:
+            raise SpillError(f"{path} mixes spills: {first.location} and {location} differ in who owns the key groups")
         for number, entry in manifest.gates.items():
             if entries.setdefault(number, entry) != entry:
                 raise SpillError(f"{path} mixes spills: gate {number} is described differently in {location}")
@@ -45,6 +47,15 @@ def require_whole_set(path: str, states: Mapping[int, FetchedChannelState], list
         raise SpillError(
             f"{path} is incomplete: it lacks {subtask_name(missing)}, and has {len(states)} of {parallelism}"
         )
+    if first.manifest.origin.owners:
+        _require_whole_table(path, [files_of(state).manifest.origin for state in states.values()])
+
+
+def _require_whole_table(path: str, origins: list[Origin]) -> None:
+    claimed = sorted((group, origin.subtask or 0) for origin in origins for group in origin.key_groups or ())
+    has_each_once = [group for group, _ in claimed] == list(range(origins[0].max_parallelism or 0))
+    if not has_each_once or owners_checksum([subtask for _, subtask in claimed]) != origins[0].owners:
+        raise SpillError(f"{path} mixes spills: their key groups do not add up to the table of owners that they name")
 
 
 def check_each_block(state: FetchedChannelState, findings: Findings) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from spill.errors import UsageError
 from spill.flink.graph.edges import Edge
@@ -33,6 +34,7 @@ def resolve_set_gates(
         *statement.claims(own_edges, known_gates),
         *_description_claims(channels),
         *_key_claims(channels),
+        *_spreading_claims(channels),
         *_sender_claims(channels),
     ]
     # A manifest has the layout that its writer settled on.
@@ -52,7 +54,10 @@ def resolve_spill_gates(state: FetchedChannelState, stated: Gate | Gates | None)
     origin = files_of(state).manifest.origin
     channels = SpillTable({origin.subtask or 0: state})
     receiver = Receiver(
-        parallelism=origin.parallelism, max_parallelism=origin.max_parallelism, ownerless=origin.subtask is None
+        parallelism=origin.parallelism,
+        max_parallelism=origin.max_parallelism,
+        ownerless=origin.subtask is None,
+        key_groups=channels.key_groups(),
     )
     claims = [*Statement(gates=stated).claims((), _all_gates(state)), *_description_claims(channels)]
     gates = resolve_gates(claims, receiver, channels).gates
@@ -79,10 +84,11 @@ def _entries(channels: SpillTable) -> dict[int, tuple[FetchedChannelState, GateE
 
 def _description_claims(channels: SpillTable) -> Iterator[Claim]:
     for number, (state, entry) in _entries(channels).items():
-        if entry.unnamed_key and entry == _BLANK_ENTRY:
+        if entry.unnamed_key and replace(entry, hash="flink") == _BLANK_ENTRY:
             continue
         try:
-            gate = Gate(entry.type, entry.key, key_as=entry.key_as, partitioner=entry.partitioner)
+            hash = entry.hash if entry.key else "flink"  # a `Gate` has no hash without a key
+            gate = Gate(entry.type, entry.key, key_as=entry.key_as, partitioner=entry.partitioner, hash=hash)
         except UsageError as error:
             yield Claim(FactOrigin.MANIFEST, number, unsupported=_from_later_release(state, number, error))
         else:
@@ -107,6 +113,11 @@ def _key_claims(channels: SpillTable) -> Iterator[Claim]:
             elif entry.unnamed_key:
                 reasons.setdefault(number, "its manifest says that it has a key")
     return (Claim(FactOrigin.MANIFEST, number, why_keyed=reason) for number, reason in reasons.items())
+
+
+def _spreading_claims(channels: SpillTable) -> Iterator[Claim]:
+    for number, (_, entry) in _entries(channels).items():
+        yield Claim(FactOrigin.MANIFEST, number, stored_hash=entry.hash, stored_partitioner=entry.partitioner)
 
 
 def _sender_claims(channels: SpillTable) -> Iterator[Claim]:

@@ -51,6 +51,12 @@ class SpillSource:
             "checksums, and nothing shows that their writer had finished"
         ]
 
+    def require_true_statement(self) -> None:
+        """For an operation that goes by how the records are spread."""
+        for gate in self.inputs[0].gates_in_flight:
+            if gate.misstatement:
+                raise UsageError(gate.misstatement)
+
     def require_paired(self) -> None:
         """A spill's channels are whole."""
 
@@ -112,4 +118,5 @@ def _receiver_of(storage: Storage, spills: SpillSet, *, needs_name: bool) -> Rec
         max_parallelism=first.origin.max_parallelism,
         summary_name=summary.operator_name if summary else None,
         ownerless=not spills.has_all_subtasks and first.origin.subtask is None,
+        key_groups=spills.channels.key_groups(),
     )
