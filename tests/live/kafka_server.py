@@ -69,13 +69,17 @@ class Kafka:
         return name
 
 
+def jars():
+    """The directory with the broker and the Java client."""
+    return maven.classpath("kafka", f"org.apache.kafka:kafka_2.13:{VERSION}", "org.slf4j:slf4j-simple:1.7.36")
+
+
 @contextmanager
 def running(directory):
     """A server that keeps its data and its output in `directory`."""
     if not shutil.which("java"):
         raise KafkaServerError("real Kafka needs Java 17, with java on the PATH")
-    jars = maven.classpath("kafka", f"org.apache.kafka:kafka_2.13:{VERSION}", "org.slf4j:slf4j-simple:1.7.36")
-    java = "java", *_JVM, f"-Djava.io.tmpdir={directory}", "-cp", jars / "*"
+    java = "java", *_JVM, f"-Djava.io.tmpdir={directory}", "-cp", jars() / "*"
     port, controller = _free_ports(2)
     settings, log = directory / "server.properties", directory / "server.log"
     settings.write_text(_SETTINGS.format(port=port, controller=controller, data=directory / "data"))
