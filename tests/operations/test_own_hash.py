@@ -82,6 +82,14 @@ def test_a_table_for_another_parallelism_is_never_guessed(owned, tmp_path, comma
     assert "with --owners, or ask for Flink's ranges with --owners ranges" in done.err
 
 
+@pytest.mark.parametrize(("flags", "warns"), [([], True), (["--owners", "ranges"], False)])
+def test_kafkas_partitions_go_to_flinks_ranges_with_a_warning_unless_that_is_asked_for(tmp_path, flags, warns):
+    source = write_shares(tmp_path / "in", placed(2), [0] * 6 + [1] * 6)
+    done = spill("rescale", source, "-p", 5, *flags, "-o", tmp_path / "out")
+    assert ("or confirm with --owners ranges" in done.err) == warns
+    assert shares_in(tmp_path / "out") == placed(5)
+
+
 @pytest.mark.parametrize("workers", [2, 15])
 def test_units_write_the_same_bytes_under_a_table(owned, tmp_path, workers):
     operations.rescale(owned, tmp_path / "whole", 15, owners=WITH_IDLE_MEMBERS)
@@ -240,6 +248,8 @@ def test_a_job_file_gives_the_hash(tmp_path):
     job.write_text(f'[[edge]]\ntype = "{TYPE}"\nkey = 1\nHash = " KAFKA"\n')
     assert spill("rescale", source, "--job", job, "-p", 3, "-o", tmp_path / "out").status == 0
     assert shares_in(tmp_path / "out") == placed(3)
+    job.write_text(f'[[edge]]\ntype = "{TYPE}"\nkey = 1\n')
+    assert 'add hash = "kafka" to its edge' in spill("verify", tmp_path / "out", "--job", job).err
     job.write_text('[[edge]]\nhash = "kafka"\n')
     assert "edge 1 (line 1): a hash needs a type and a key" in spill("verify", source, "--job", job).err
 

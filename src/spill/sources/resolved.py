@@ -80,10 +80,9 @@ class ResolvedGate:
         # Flink's hash is the default, so it may be there only because none was given.
         is_by_flink = self.spec and self.is_keyed and self.hash == "flink" and not self.spec.group_function
         if is_by_flink and self.stored_hash not in (None, "flink"):
-            return (
-                f"{self.title} is given a key under Flink's hash, but its manifest has the hash {self.stored_hash}: "
-                f"add {argument('hash', str(self.stored_hash))}"
-            )
+            stored = str(self.stored_hash)
+            fix = f'hash = "{stored}" to its edge' if self.origins.key is FactOrigin.JOB else argument("hash", stored)
+            return f"{self.title} is keyed by Flink's hash, but its manifest has the hash {stored}: add {fix}"
         return None
 
     @property

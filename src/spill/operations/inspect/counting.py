@@ -104,8 +104,9 @@ class InputCounter:
 
     def _gate_report(self, gate: ResolvedGate) -> GateReport:
         spec, keys = self._specs.get(gate.number), self._keys.get(gate.number)
-        has_hash = gate.hash != "flink" or (spec is not None and gate.is_keyed and not spec.group_function)
-        is_known = spec is not None and (gate.is_keyed or gate.partitioner != "hash")
+        # Both have a default, which says nothing unless a key bears it out.
+        knows_hash = gate.hash != "flink" or (spec and spec.is_keyed and not spec.group_function)
+        knows_partitioner = gate.partitioner != "hash" or gate.is_keyed or gate.why_keyed
         return GateReport(
             gate=gate.number,
             sender=gate.sender.label if gate.sender else None,
@@ -113,8 +114,8 @@ class InputCounter:
             type=spec.type if spec else None,
             key=spec.key if spec else None,
             hottest_keys=_hottest(keys) if keys else [],
-            hash=gate.hash if has_hash else None,
-            partitioner=gate.partitioner if is_known or gate.why_keyed else None,
+            hash=gate.hash if knows_hash else None,
+            partitioner=gate.partitioner if knows_partitioner else None,
         )
 
     def _loads(self, new: Ownership) -> list[Load]:

@@ -1,10 +1,12 @@
 """`spill rescale`: one durable spill for each new subtask."""
 
-from collections.abc import Sized
+import logging
+from collections.abc import Iterable, Sized
 from concurrent.futures import Executor
 from functools import partial
 from typing import Unpack
 
+from spill.arguments import argument
 from spill.errors import SpillError, UsageError
 from spill.files import disk
 from spill.files.locations import Location, is_url
@@ -13,9 +15,10 @@ from spill.files.storage import Storage
 from spill.operations.rescale.scheduling import Workers, run_units
 from spill.operations.rescale.units import UnitPlan, UnitWriter, share_of, split
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
+from spill.records.spec import GateSpec
 from spill.rescale.handlers import SpillingFanOutHandler
 from spill.rescale.key_advice import advice_on_wrong_key
-from spill.rescale.key_checks import NewOwners, checked_table, rescale_of, routing_specs
+from spill.rescale.key_checks import RANGES, NewOwners, checked_table, rescale_of, routing_specs
 from spill.rescale.ownership import Rescale
 from spill.scan.progress import Progress
 from spill.scan.table import ChannelTable
@@ -26,6 +29,8 @@ from spill.sources.spills.directories import is_spill_file
 from spill.store.directory import SUBTASK_NAME, subtask_name
 from spill.store.summary import SUMMARY, Rescaled, Share, encode_summary
 from spill.store.writer import WriteOptions
+
+log = logging.getLogger("spill")
 
 
 def rescale(
@@ -82,6 +87,8 @@ def rescale(
         change = rescale_of(receiver, parallelism, owners)
         warn_of_doubts(opened, [operator_input])
         specs = routing_specs(operator_input, change)
+        if owners is None:
+            _warn_of_assumed_ranges(specs.values(), change)
         plan = UnitPlan(dict(specs), change, opened.checkpoint_id, receiver.id, compression)
         with open_output(opened.storage, out, *opened.own_folders, last=SUMMARY) as output:
             with advice_on_wrong_key(operator_input):
@@ -92,6 +99,16 @@ def rescale(
             result = Rescaled(opened.checkpoint_id, receiver.id, *counts, shares, table)
             _write_summary(output, result, receiver.summary_name)
     return result
+
+
+def _warn_of_assumed_ranges(specs: Iterable[GateSpec], change: Rescale) -> None:
+    """A table that happens to be Flink's ranges is not stored, so its engine may well need another one now."""
+    if change.new not in (1, change.old) and any(spec.hash == "kafka" for spec in specs):
+        log.warning(
+            "the new subtasks get Flink's ranges of the partitions, and a consumer group may assign them otherwise: "
+            "give its table with `owners=`, or confirm with %s",
+            argument("owners", RANGES),
+        )
 
 
 def _write_spills(
