@@ -21,7 +21,6 @@ from support.owned_spills import (
 from support.spills import write
 
 from spill import (
-    FetchedChannelState,
     Gate,
     MismatchError,
     SequentialChannelStateReader,
