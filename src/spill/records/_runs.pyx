@@ -10,6 +10,7 @@ from spill.records._elements cimport LONGEST, RECORD, value_of
 from spill.runtime._machine cimport load_be32, load_be64, load_le64, prefetch
 from spill.records._hashes cimport fold_eight, group_of_code, long_hash, spread
 from spill.records._nodes cimport Hashing, Program, Shortcut
+from spill.records._own_hashes cimport own_hash
 from spill.records._plan cimport Walk, fits, key_hash
 from spill.records._strings cimport check_string
 
@@ -38,15 +39,20 @@ cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexce
 
 
 cdef void find_records(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
+    """Each call of `find_by_shortcut` is inlined, and so loses the checks of what is constant in it."""
     cdef Shortcut shortcut = program.shortcut
     if shortcut.head < 0:
         run.count = find_any(program, at, end, run)
+    elif program.hashing != Hashing.FLINK:
+        run.count = find_by_shortcut(program, True, shortcut.mask_size, shortcut.width, at, end, run)
+    elif shortcut.mask_size == 1 and not shortcut.width:
+        run.count = find_by_shortcut(program, False, 1, 0, at, end, run)
     elif shortcut.mask_size:
-        run.count = find_by_shortcut(program, shortcut.mask_size, shortcut.width, at, end, run)
+        run.count = find_by_shortcut(program, False, shortcut.mask_size, shortcut.width, at, end, run)
     elif shortcut.width:
         run.count = find_fixed(shortcut.head, shortcut.width == 8, shortcut.tail, at, end, run)
     else:
-        run.count = find_by_shortcut(program, 0, 0, at, end, run)  # inlined, and so without those two checks
+        run.count = find_by_shortcut(program, False, 0, 0, at, end, run)
 
 
 cdef Py_ssize_t find_any(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
@@ -123,7 +129,7 @@ cdef inline bint is_zero(const uint8_t* at, Py_ssize_t size) noexcept nogil:
 
 
 cdef inline Py_ssize_t find_by_shortcut(
-    const Program* program, int mask_size, int width, const uint8_t* at, const uint8_t* end, Run* run
+    const Program* program, bint is_own_hash, int mask_size, int width, const uint8_t* at, const uint8_t* end, Run* run
 ) noexcept nogil:
     """A record that the shortcut does not hold for takes the checked walk."""
     cdef const uint8_t* first = at
@@ -147,6 +153,8 @@ cdef inline Py_ssize_t find_by_shortcut(
             if not fits(program, &walk, value, at):
                 return count
             code = key_hash(program, &walk)
+        elif is_own_hash:
+            code = own_hash(program, value + head, NULL)
         run.keys[count] = code
 
 

@@ -102,7 +102,7 @@ def _compile(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None, 
     _finish(tree, _STREAM_KINDS)
     nodes = list(tree.walk())
     numbers = {node: number for number, node in enumerate(nodes)}
-    is_bare_field = len(key) == 1 and key_as != "row" and hashing == Hashing.FLINK
+    is_bare_field = len(key) == 1 and key_as != "row"
     shortcut = _shortcut(tree, key_nodes[0] if key else None) if is_bare_field or not key else Shortcut()
     return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hashing, hash_start, shortcut)
 
