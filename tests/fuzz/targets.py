@@ -206,7 +206,7 @@ def manifest_seeds(scratch):
         with write(scratch / str(compression), buffers, compression=compression, **owner) as state:
             text, content = (state.directory / "manifest.json").read_bytes(), state.files[0].read_bytes()
             yield text.replace(xxhash.xxh3_64_hexdigest(content).encode(), b"#") + content
-    for path in DATA.glob("format-1/*/manifest.json"):
+    for path in (*DATA.glob("format-1/*/manifest.json"), *DATA.glob("format-2/*/subtask-0/manifest.json")):
         yield path.read_bytes() + min(path.parent.glob("spill-*")).read_bytes()
 
 
