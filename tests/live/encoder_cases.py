@@ -274,7 +274,7 @@ _FRAME = {
             halves(f"{'9' * 28}.{'9' * 10}", 0x4B3B4CA85A86C47A, 0x098A223FFFFFFFFF),
         ],
     ),
-    "tags": STRINGS._replace(type="array<string>"),
+    "tags": STRINGS._replace(type="string[]"),
     "lines": Column(
         "array<row<n:int,price:decimal128(20,1)>>",
         pa.list_(pa.struct({"n": pa.int32(), "price": pa.decimal128(20, 1)})),

@@ -65,7 +65,7 @@ def test_arrow_data_survives_the_type_that_is_picked_for_it(type_, data):
 def test_each_column_gets_its_type():
     assert Gate.from_arrow(EVERYTHING.schema).type == (
         "row<user:string,flag:boolean,small:byte,ratio:double,blob:bytes,price:decimal128(38,2),day:date32,"
-        "clock:time64(6),at:timestamp64(6),`at (UTC)`:timestamp64_ltz(6),tags:array<string>,"
+        "clock:time64(6),at:timestamp64(6),`at (UTC)`:timestamp64_ltz(6),tags:string[],"
         "place:row<city:string,`zip.code`:long>>"
     )
     assert round_trip(Gate.from_arrow(EVERYTHING), EVERYTHING).equals(EVERYTHING)

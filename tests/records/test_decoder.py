@@ -1,6 +1,8 @@
 """A decoder's channels: their errors, and their threads."""
 
+import gc
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -103,3 +105,20 @@ def test_a_channel_ends_with_what_is_no_buffer(go_on):
     with pytest.raises(UsageError, match="no buffer"):
         go_on(decoder)
     assert len(decoder.feed((0, 1), DATA)) == 3
+
+
+@pytest.mark.parametrize(("type_", "value"), [("tuple<tuple<list<int>>>", (([],),)), ("tuple<map<int,int>>", ({},))])
+def test_a_cycle_through_a_record_is_collected(type_, value):
+    class Member:
+        pass
+
+    (record,) = Decoder([Gate(type_)]).feed((0, 0), Gate(type_).encode(value))
+    member = Member()
+    member.record, alive = record, weakref.ref(member)
+    if isinstance(record.value[0], dict):
+        record.value[0][0] = member
+    else:
+        record.value[0][0].append(member)
+    del record, member
+    gc.collect()
+    assert alive() is None

@@ -258,3 +258,10 @@ def test_a_spelling_that_would_not_find_its_type_is_refused(name, cause):
 def test_text_with_an_offset_is_refused_as_that(offset):
     with pytest.raises(UsageError, match="has an offset: write the time in UTC"):
         Gate("tuple<instant>").encode((f"2024-01-01T23:13:20{offset}",))
+
+
+def test_a_condition_can_name_a_field_in_backticks():
+    gate = Gate("row<`a=b`:string,`c,d`:int>")
+    test = Condition("`a=b`,`c,d`=x=`y,1").test_for(spec_of(gate))
+    records = Decoder([gate]).feed((0, 0), gate.encode_batch([("x=`y", 1), ("x=`y", 2)]))
+    assert list(map(test, records)) == [True, False]

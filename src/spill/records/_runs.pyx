@@ -19,12 +19,19 @@ cdef extern from *:
     """
     #include "machine.h"
     static SPILL_VECTORISED int spill_assign_groups(uint32_t *, Py_ssize_t, uint32_t, uint32_t, uint32_t);
+    /* A function here that is inlined loses the checks of what is constant in the call, so none is left to chance. */
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
     """
 
 
 cdef enum:
     # How far ahead of the record at hand to ask for memory.
     AHEAD = 4096
+    # Which code a record gets.
+    NO_CODE = 0
+    JAVA_CODE = 1
+    OWN_CODE = 2
 
 # Sixteen bytes from index `n` keep the last `n` of sixteen.
 cdef uint8_t[32] KEEP_LAST = [0] * 16 + [0xFF] * 16
@@ -39,20 +46,22 @@ cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexce
 
 
 cdef void find_records(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
-    """Each call of `find_by_shortcut` is inlined, and so loses the checks of what is constant in it."""
+    """Without a key, the codes mean nothing."""
     cdef Shortcut shortcut = program.shortcut
     if shortcut.head < 0:
         run.count = find_any(program, at, end, run)
     elif program.hashing != Hashing.FLINK:
-        run.count = find_by_shortcut(program, True, shortcut.mask_size, shortcut.width, at, end, run)
-    elif shortcut.mask_size == 1 and not shortcut.width:
-        run.count = find_by_shortcut(program, False, 1, 0, at, end, run)
-    elif shortcut.mask_size:
-        run.count = find_by_shortcut(program, False, shortcut.mask_size, shortcut.width, at, end, run)
-    elif shortcut.width:
+        run.count = find_by_shortcut(program, OWN_CODE, shortcut.mask_size, shortcut.width, at, end, run)
+    elif shortcut.width and not shortcut.mask_size:
         run.count = find_fixed(shortcut.head, shortcut.width == 8, shortcut.tail, at, end, run)
+    elif not program.key_count:
+        run.count = find_by_shortcut(program, NO_CODE, shortcut.mask_size, shortcut.width, at, end, run)
+    elif shortcut.width or shortcut.mask_size > 1:
+        run.count = find_by_shortcut(program, JAVA_CODE, shortcut.mask_size, shortcut.width, at, end, run)
+    elif shortcut.mask_size:
+        run.count = find_by_shortcut(program, JAVA_CODE, 1, 0, at, end, run)
     else:
-        run.count = find_by_shortcut(program, False, 0, 0, at, end, run)
+        run.count = find_by_shortcut(program, JAVA_CODE, 0, 0, at, end, run)
 
 
 cdef Py_ssize_t find_any(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
@@ -123,20 +132,22 @@ cdef inline bint hash_field(
 
 
 cdef inline bint is_zero(const uint8_t* at, Py_ssize_t size) noexcept nogil:
+    if size == 1:
+        return not at[0]
     while size and not at[size - 1]:
         size -= 1
     return not size
 
 
 cdef inline Py_ssize_t find_by_shortcut(
-    const Program* program, bint is_own_hash, int mask_size, int width, const uint8_t* at, const uint8_t* end, Run* run
+    const Program* program, int wanted, int mask_size, int width, const uint8_t* at, const uint8_t* end, Run* run
 ) noexcept nogil:
     """A record that the shortcut does not hold for takes the checked walk."""
     cdef const uint8_t* first = at
     cdef const uint8_t* value
     cdef Py_ssize_t head = program.shortcut.head, tail = program.shortcut.tail
     cdef Py_ssize_t count, size, field_size
-    cdef uint32_t code
+    cdef uint32_t code = 0
     cdef bint is_plain
     cdef Walk walk
     for count in range(RUN_LENGTH + 1):
@@ -153,9 +164,9 @@ cdef inline Py_ssize_t find_by_shortcut(
             if not fits(program, &walk, value, at):
                 return count
             code = key_hash(program, &walk)
-        elif is_own_hash:
+        elif wanted == OWN_CODE:
             code = own_hash(program, value + head, NULL)
-        run.keys[count] = code
+        run.keys[count] = code if wanted != NO_CODE else 0
 
 
 cdef int assign_groups "spill_assign_groups"(

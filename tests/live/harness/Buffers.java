@@ -9,7 +9,6 @@ import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
 import org.apache.flink.api.java.tuple.*;
-import org.apache.flink.api.java.typeutils.ObjectArrayTypeInfo;
 import org.apache.flink.core.memory.DataInputDeserializer;
 import org.apache.flink.runtime.state.KeyGroupRangeAssignment;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonGenerator;
@@ -57,11 +56,9 @@ public final class Buffers {
             Types.PRIMITIVE_ARRAY(Types.INT), TypeInformation.of(String[].class), TypeInformation.of(Integer[].class),
             Types.OBJECT_ARRAY(ADDRESS), TypeInformation.of(double[][].class), Types.MAP(Types.STRING, Types.LONG),
             Types.MAP(Types.INT, Types.LIST(Types.INT)));
-    /** This is `array<string>`. Types.OBJECT_ARRAY(Types.STRING) is not: it gives `String[]`, which has no flags. */
-    private static final TypeInformation<?> FLAGGED_STRINGS = ObjectArrayTypeInfo.getInfoFor(Types.STRING);
     private static final TypeInformation<Row> FRAME = Types.ROW(Types.LONG, Types.STRING, Types.SHORT, Types.LONG,
             Types.FLOAT, BYTES, Types.INT, Types.LONG, Types.LONG, Types.LONG, Types.LONG, Types.LONG, Types.LONG,
-            HALVES, HALVES, FLAGGED_STRINGS, Types.OBJECT_ARRAY(Types.ROW(Types.INT, HALVES)),
+            HALVES, HALVES, Types.OBJECT_ARRAY(Types.STRING), Types.OBJECT_ARRAY(Types.ROW(Types.INT, HALVES)),
             Types.MAP(Types.STRING, Types.LONG), Types.ROW(Types.STRING, Types.INT), Types.STRING);
     private static final LogicalType TEXT = VarCharType.STRING_TYPE;
     private static final LogicalType[] COLUMNS = {new BigIntType(), TEXT, new BooleanType(), new TinyIntType(),

@@ -10,6 +10,7 @@ from spill.errors import UsageError
 from spill.records.decoder import Record
 from spill.records.forms._objects import ROW_KINDS
 from spill.records.keys import FieldPath, field_at, parse_field
+from spill.records.names import split_outside_quotes
 from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType, expected_value
 from spill.records.types.java import Long, String, Text
@@ -38,7 +39,8 @@ class Condition:
     """A value is written as `spill cat` prints it, and text may go without its quotes."""
 
     def __init__(self, text: str) -> None:
-        field, equals, self._value = text.partition("=")
+        field = split_outside_quotes(text, "=")[0]
+        equals, self._value = text[len(field) :], text[len(field) + 1 :]
         self.text, self._field = text, field.strip()
         if not (equals and self._field):
             raise UsageError(f"`drop=` takes FIELD=VALUE, not {text!r:.80}")
@@ -51,7 +53,7 @@ class Condition:
             raise UsageError(f"`drop=` {self.text!r:.200}: {error}") from None
 
     def _test_for(self, gate: GateSpec | None) -> Test:
-        names = re.sub(r"^[\[(](.*)[\])]$", r"\1", self._field).split(",")
+        names = split_outside_quotes(re.sub(r"^[\[(](.*)[\])]$", r"\1", self._field), ",")
         if gate and self._field.lower() == "timestamp" and _has_field(gate, "timestamp"):
             raise ValueError("the type has a field of that name: give its index, or @timestamp for the record's")
         fields = [_field(gate, name.strip()) for name in names]

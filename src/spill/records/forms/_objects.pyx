@@ -26,10 +26,20 @@ from spill.runtime._machine cimport load_be32
 
 cdef extern from "Python.h":
     object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
+    bint PyType_IS_GC(PyTypeObject* kind)
+    int PyObject_GC_IsTracked(PyObject* value)
+    void PyObject_GC_UnTrack(void* value)
 
 
 ROW_KINDS = ("insert", "update_before", "update_after", "delete")
 cdef tuple KINDS = ROW_KINDS
+
+
+cdef inline bint may_be_in_cycle(PyObject* value) noexcept:
+    """A tuple that holds no such value is hidden from the collector, which spares it a walk over each record."""
+    if not PyType_IS_GC(value.ob_type):
+        return False
+    return value.ob_type != <PyTypeObject*>tuple or PyObject_GC_IsTracked(value)
 
 
 cdef class ObjectForm(Form):
@@ -109,10 +119,14 @@ cdef class ObjectForm(Form):
     cdef int close(self, const Node* node, Py_ssize_t count) except -1:
         cdef Py_ssize_t index
         cdef tuple items = PyTuple_New(count)
+        cdef bint is_tracked = not count
         self.depth -= count
         for index in range(count):  # the tuple takes the stack's references over
             PyTuple_SET_ITEM(items, index, <object>self.stack[self.depth + index])
+            is_tracked |= may_be_in_cycle(self.stack[self.depth + index])
         if node.format == Format.TUPLE:
+            if not is_tracked:
+                PyObject_GC_UnTrack(<void*>items)
             return self.push(items)
         if node.format == Format.LIST:
             return self.push(list(items))
@@ -200,5 +214,7 @@ cdef class ValueStream(ElementStream):
         set_item(record, 2, timestamp)
         set_item(record, 3, value)
         set_item(record, 4, KINDS[row_kind_of(self.plan.program.nodes, value_of(at))])
+        if not may_be_in_cycle(<PyObject*>value):
+            PyObject_GC_UnTrack(<void*>record)
         self.found.append(record)
         return 0

@@ -12,7 +12,7 @@ cdef int DEEPEST = 128
 
 
 def is_arrow(data):
-    return hasattr(type(data), "__arrow_c_array__") or hasattr(type(data), "__arrow_c_stream__")
+    return hasattr(data, "__arrow_c_array__") or hasattr(data, "__arrow_c_stream__")
 
 
 def type_in(capsule):
@@ -44,7 +44,7 @@ cdef class Chunks:
         cdef ArrowArray* given
         cdef ArrowSchema schema
         cdef int code
-        if hasattr(type(data), "__arrow_c_array__"):
+        if hasattr(data, "__arrow_c_array__"):
             schema_capsule, self.capsule = data.__arrow_c_array__()
             self.type = type_in(schema_capsule)
             given = <ArrowArray*>PyCapsule_GetPointer(self.capsule, "arrow_array")

@@ -18,7 +18,7 @@ _MOST_DIGITS = 38
 
 def type_for(schema: Any) -> str:
     """Always a row, whichever columns allow nulls: a key of several fields hashes otherwise in a tuple."""
-    if hasattr(type(schema), "__arrow_c_schema__"):
+    if hasattr(schema, "__arrow_c_schema__"):
         given = type_in(schema.__arrow_c_schema__())
     elif is_arrow(schema):
         given = Chunks(schema).type
@@ -47,7 +47,8 @@ def _spelling(given: ArrowType, path: str) -> str:
         fields = (f"{name}:{_spelling(each, prefix + name)}" for name, each in zip(names, given.children, strict=True))
         return f"row<{','.join(fields)}>"
     if physical.family == "list":
-        return f"array<{_spelling(given.children[0], path)}>"
+        item = _spelling(given.children[0], path)
+        return "string[]" if item == "string" else f"array<{item}>"  # a string has a null of its own
     if physical.family == "map":
         return f"map<{','.join(_spelling(each, path) for each in given.children[0].children)}>"
     if physical.family == "timestamp":
