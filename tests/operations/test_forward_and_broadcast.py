@@ -89,3 +89,10 @@ def test_a_job_may_name_such_an_edge_of_a_checkpoint(tmp_path, partitioner):
     checkpoint = write_checkpoint(tmp_path / "job", [sender, receiver, Operator("rules", 2)])
     edges = {"from": "orders", "to": "totals"}, {"from": "rules", "to": "totals", "gate": 1, "partitioner": partitioner}
     assert rescaled(checkpoint, tmp_path / "out", 3, "--job", job_file(tmp_path, *edges)) == at_owners(values, 3)
+
+
+@pytest.mark.parametrize("partitioner", ["broadcast", "global"])
+def test_a_forward_edge_cannot_be_restated_as_one_whose_records_would_stay_behind(tmp_path, partitioner):
+    source, gates = beside_a_keyed_gate(tmp_path, "forward"), {1: Gate("long", partitioner=partitioner)}
+    with pytest.raises(UsageError, match="its manifest says forward"):
+        operations.rescale(source, tmp_path / "out", 3, owners=IN_PAIRS, gates=gates)

@@ -283,3 +283,32 @@ def test_bad_flags_are_refused(owned, flags, message):
     done = spill("inspect", owned, *flags)
     assert done.status == 2
     assert message in done.err
+
+
+def test_spills_that_a_function_routed_still_refuse_a_key_under_flinks_hash(owned, tmp_path):
+    by_function = Gate(TYPE, key_group=lambda value: twin.kafka_partition("string", value[1], GROUPS))
+    operations.rescale(owned, tmp_path / "one", 1, gates=by_function)
+    with pytest.raises(UsageError, match="its manifest has the hash kafka"):
+        operations.rescale(tmp_path / "one", tmp_path / "two", 2, gates=Gate(TYPE, key=1))
+
+
+def test_another_hash_than_the_manifests_is_told(tmp_path, caplog):
+    source = write_shares(tmp_path / "in", [[(3, "a")]])
+    operations.rescale(source, tmp_path / "out", 2, gates=Gate(TYPE, key=0, hash="identity"))
+    assert "routed by the hash identity, though its manifest has kafka" in caplog.text
+
+
+def test_a_file_of_two_columns_is_not_taken_for_one_list(owned, tmp_path):
+    (tmp_path / "owners.csv").write_text("0,1\r\n1,0\r\n2,2\r\n" * 2)
+    done = spill("rescale", owned, "-p", 3, "--owners", tmp_path / "owners.csv", "-o", tmp_path / "out")
+    assert (done.status, "it has two columns" in done.err) == (2, True)
+
+
+def test_a_table_with_text_for_its_key_groups_is_refused_as_that():
+    with pytest.raises(UsageError, match="has '0' as a key group, which is no integer"):
+        BY_KAFKA.owner(VALUES[0], 1, 1, owners={"0": 0})
+
+
+def test_spills_that_were_written_without_their_table_name_that_cause(tmp_path):
+    with pytest.raises(MismatchError, match="writer was not given the table"):
+        operations.inspect(write_shares(tmp_path / "in", placed(3, ROUND_ROBIN)))

@@ -34,7 +34,9 @@ def logs(store, parallelism, table, markers=(), hash="kafka"):
 
 
 def undos(table, parallelism, owners, markers=()):
-    return [Undo(table, markers, subtask=n, parallelism=parallelism, owners=owners) for n in range(parallelism)]
+    return [
+        Undo(table, markers, subtask=n, parallelism=parallelism, owners=owners or "ranges") for n in range(parallelism)
+    ]
 
 
 def markers_of(tools):
@@ -209,3 +211,21 @@ def test_the_stored_log_table_and_markers_of_version_2_still_restore(tmp_path):
         assert [log.lookup(name, 0, "e", "a") for name in NAMES[:6]] == [None, None, *NAMES[2:6]]
         Undo(table, markers["undo"])
         assert table.rows() == [{"name": name, "cents": 1} for name in NAMES[:4]]
+
+
+def test_an_undo_that_is_given_no_owners_after_a_table_is_refused(tmp_path):
+    with totals(tmp_path / "job.db") as table:
+        markers = markers_of(undos(table, 3, ROUND_ROBIN))
+        table.merge({"name": "ada", "cents": 5})
+        for subtask in range(3):
+            with pytest.raises(UsageError, match="taken under a table of owners"):
+                Undo(table, markers, subtask=subtask, parallelism=3)
+        assert table.rows() == [{"name": "ada", "cents": 5}]
+
+
+def test_a_log_that_was_written_under_two_hashes_says_so(store):
+    for log in [ActionLog(store, "string", hash=hash) for hash in ("kafka", "flink")]:
+        log.run("ada", 1, EVENT, ACTION, str)
+    for hash in ("kafka", "flink"):
+        with pytest.raises(UsageError, match="not all given the same `hash=`"):
+            ActionLog(store, "string", hash=hash)

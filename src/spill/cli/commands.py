@@ -14,7 +14,7 @@ from spill.cli.owners import owners_option
 from spill.cli.report import show_inspection
 from spill.cli.terminal import progress_bar, say
 from spill.cli.uploads import uploads
-from spill.rescale.key_checks import NewOwners
+from spill.records.owners import NewOwners
 from spill.sources.description import Description
 
 

@@ -5,11 +5,12 @@ import re
 
 import click
 
-from spill.rescale.key_checks import RANGES
+from spill.records.owners import RANGES
 
 _MOST_BYTES = 1 << 20
 _NUMBER = r"[-+]?[0-9]{1,9}"
 _LIST = re.compile(rf"\s*+\[?\s*+{_NUMBER}(?:(?:\s*+,\s*+|\s++){_NUMBER})*+\s*+,?\s*+\]?\s*+")
+_PAIRS = re.compile(rf"\s*+(?:{_NUMBER}[ \t,]++{_NUMBER}[ \t]*+(?:[\r\n]\s*+|\Z)){{2,}}+")
 _FORMS = f'the subtask of each key group as in 0,1,0,1, or a file that has them, or "{RANGES}"'
 
 
@@ -42,6 +43,8 @@ def _read(path: str) -> str:
 def _parse(text: str) -> object:
     if not _is_table(text):
         raise ValueError('it holds neither a list such as 0,1,0,1 nor a JSON object such as {"0": 1, "1": 0}')
+    if _PAIRS.fullmatch(text):
+        raise ValueError("it has two columns. List only the subtasks, in the order of their key groups")
     if _LIST.fullmatch(text):
         return list(map(int, re.findall(_NUMBER, text)))
     return json.loads(text, object_pairs_hook=_by_key_group)

@@ -3,13 +3,17 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Final, Literal, Self
 
 from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records.keys import MAX_PARALLELISM, check_parallelism, key_groups_of, owner_of
 
+RANGES: Final = "ranges"
+
 Owners = Sequence[int] | Mapping[int, int]
+# Where leaving the table out would be a guess: a table, or Flink's ranges by name.
+NewOwners = Owners | Literal["ranges"]
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,17 @@ class Ownership:
         return list(map(tuple, groups))
 
 
+def table_in(owners: NewOwners | None) -> Owners | None:
+    return None if isinstance(owners, str) and owners == RANGES else owners
+
+
 def _checked_table(name: str, owners: Owners, parallelism: int, groups: int) -> tuple[int, ...]:
     if isinstance(owners, str | set | frozenset) or not hasattr(owners, "__len__"):
         raise UsageError(f"`{name}=` is a list with the subtask of each key group, not {owners!r:.80}")
     if len(owners) != groups:
         raise UsageError(f"`{name}=` has {len(owners)} key groups, but the max parallelism is {groups}")
+    if isinstance(owners, Mapping) and (odd := [group for group in owners if as_integer(group) is None]):
+        raise UsageError(f"`{name}=` has {odd[0]!r:.40} as a key group, which is no integer")
     listed: Iterable[object] = map(owners.get, range(groups)) if isinstance(owners, Mapping) else owners
     table = []
     for group, given in enumerate(listed):

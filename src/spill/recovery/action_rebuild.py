@@ -33,7 +33,8 @@ def rebuild(store: ActionStore, keys: OwnedKeys, markers: list[LogMarker]) -> Ac
     theirs: dict[bytes, tuple[agents.AgentsKey | agents.Unsupported, Place, bytes]] = {}
     for place, key, value in _read(store, keys.groups, markers):
         group, groups, hash = entries.grouping_of(key) or (None, keys.max_parallelism, keys.hash)
-        keys.require_hash(hash)
+        if hash != keys.hash:
+            _refuse_other_hash(store, keys, markers, hash, place)
         if groups != keys.max_parallelism:
             raise UsageError(f"the log was written with a max parallelism of {groups}, not {keys.max_parallelism}")
         parsed = agents_keys.parse(key, value) if group is None else None
@@ -62,6 +63,17 @@ def rebuild(store: ActionStore, keys: OwnedKeys, markers: list[LogMarker]) -> Ac
     if len(index.unreadable) > _MOST_WARNINGS:
         log.warning("keeping %d entries in all that cannot be parsed", len(index.unreadable))
     return index
+
+
+def _refuse_other_hash(store: ActionStore, keys: OwnedKeys, markers: list[LogMarker], hash: str, place: Place) -> None:
+    groupings = (entries.grouping_of(key) for _, key, _ in _read(store, keys.groups, markers))
+    if any(grouping and grouping.hash == keys.hash for grouping in groupings):
+        raise UsageError(
+            f"the log has entries under the hash {keys.hash!r}, and from {place_text(place)} on also under {hash!r}, "
+            "so its subtasks were not all given the same `hash=`. It opens again once the entries of the wrong one "
+            "are removed from the store, and their actions then run again"
+        )
+    keys.require_hash(hash)
 
 
 def _read(store: ActionStore, groups: Groups, markers: list[LogMarker]) -> Iterator[_Stored]:

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from spill.arguments import plain_integer
+from spill.arguments import argument, plain_integer
 from spill.errors import StoreError, UsageError
 from spill.records.keys import owner_of
-from spill.records.owners import Owners, Ownership
+from spill.records.owners import RANGES, NewOwners, Owners, Ownership, table_in
 from spill.recovery.markers import Marker, check_owner, new_marker, parse_markers, whole_number
 from spill.recovery.stores import Bucket, Change, TableStore, require_sync_methods
 from spill.runtime.callbacks import sync_result
@@ -53,8 +53,8 @@ class Undo:
         parallelism: The number of subtasks. Give it together with `subtask`.
         columns: The columns to restore, for a job that writes only some. By default, all.
         timeout: The most seconds that a changelog may stay silent before its end.
-        owners: The subtask of each bucket, as a list or a dict. The default is Flink's ranges. It may differ from the
-            table that the markers were taken under.
+        owners: The subtask of each bucket, as a list or a dict. It may differ from the table that the markers were
+            taken under. The default is Flink's ranges, which after a table must be asked for with "ranges".
 
     Attributes:
         undone: The number of keys that were rolled back.
@@ -72,19 +72,25 @@ class Undo:
         parallelism: int | None = None,
         columns: Sequence[str] | None = None,
         timeout: float = 30.0,
-        owners: Owners | None = None,
+        owners: NewOwners | None = None,
     ) -> None:
         if isinstance(columns, str):
             raise UsageError("columns is a list of names")
         require_sync_methods(store, _METHODS, iterated=_ITERATED)
         self._store = store
-        self._subtask, self._parallelism = check_owner(subtask, parallelism, owners)
-        self._owners = None if owners is None else _checked_owners(owners, self._parallelism, self._bucket_count())
+        table = table_in(owners)
+        self._subtask, self._parallelism = check_owner(subtask, parallelism, table)
+        self._owners = None if table is None else _checked_owners(table, self._parallelism, self._bucket_count())
         self._keys = list(store.key_columns)
         self._columns = None if columns is None else [name for name in columns if name not in self._keys]
         self._timeout = timeout
         self.undone = 0
         parsed = parse_markers(markers, _TOOL, _parse)
+        if owners is None and self._parallelism > 1 and any(marker.owners for marker in parsed):
+            raise UsageError(
+                "the markers were taken under a table of owners, and an undo by other owners would erase sound writes: "
+                f"give the job's table with `owners=`, or Flink's ranges with {argument('owners', RANGES)}"
+            )
         self._table = self._identity()
         if parsed:
             self._check_markers(parsed)

@@ -162,6 +162,10 @@ def with_key_advice(operator_input: AnyInput, error: MismatchError) -> MismatchE
             "No other field fits either: the key may be computed, or the edge may have a custom partitioner."
             + keyless_hint(gate)
         )
+    if gate.spec.hash != "flink" and receiver.key_groups is None and not convincing:
+        advice += (
+            " If a table gave the key groups out, the key is right, and the spills' writer was not given the table."
+        )
     return MismatchError(f"{error}. So {stated} is not what this edge was partitioned by. {advice}")
 
 

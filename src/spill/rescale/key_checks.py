@@ -4,12 +4,11 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Final, Literal
 
 from spill.arguments import argument
 from spill.errors import MismatchError, UsageError
 from spill.records.keys import check_parallelism
-from spill.records.owners import Owners, Ownership
+from spill.records.owners import RANGES, NewOwners, Ownership, table_in
 from spill.records.spec import UNTYPED, GateSpec
 from spill.rescale.handover import Handover
 from spill.rescale.key_advice import keyless_hint, rival_key_warning
@@ -20,10 +19,6 @@ from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
 _GIVE_A_KEY = "give `gates=` with a key, or `job=`"
-RANGES: Final = "ranges"
-
-# A table, or Flink's ranges by name.
-NewOwners = Owners | Literal["ranges"]
 
 
 def rescale_of(receiver: Receiver, parallelism: int | None = None, owners: NewOwners | None = None) -> Rescale:
@@ -44,9 +39,8 @@ def rescale_of(receiver: Receiver, parallelism: int | None = None, owners: NewOw
 
 def checked_table(parallelism: int, groups: int, owners: NewOwners | None) -> tuple[int, ...] | None:
     """None for Flink's ranges."""
-    if owners is None or (isinstance(owners, str) and owners == RANGES):
-        return None
-    return Ownership.of(parallelism, groups, owners).table
+    table = table_in(owners)
+    return None if table is None else Ownership.of(parallelism, groups, table).table
 
 
 def routing_specs(operator_input: AnyInput, rescale: Rescale) -> Mapping[int, GateSpec]:
@@ -90,6 +84,8 @@ def _routing_spec(gate: ResolvedGate, handover: Handover) -> GateSpec | None:
     if gate.in_flight and gate.why_keyed and not gate.is_keyed:
         # The spills must say so, or a later rescale of them could take the edge for one without a key.
         return replace(gate.spec or UNTYPED, lacks_key=True, hash=gate.hash)
+    if gate.spec and gate.spec.group_function and gate.stored_hash:
+        return replace(gate.spec, hash=gate.stored_hash)  # or a later rescale would take a key under Flink's hash
     return gate.spec
 
 

@@ -32,7 +32,11 @@ class Rescale:
         object.__setattr__(self, "max_parallelism", groups)
         for side, count, owners in (("old", self.old, self.old_owners), ("new", self.new, self.new_owners)):
             if owners is None:
-                count = check_parallelism(f"the {side} parallelism, which the max parallelism caps,", count, groups)
+                count = check_parallelism(
+                    f"the {side} parallelism, which the max parallelism caps unless a table gives the owners,",
+                    count,
+                    groups,
+                )
             else:
                 count = check_parallelism(f"the {side} parallelism", count, MAX_PARALLELISM)
             object.__setattr__(self, side, count)

@@ -138,6 +138,8 @@ def _warnings(gates: Iterable[ResolvedGate]) -> Iterable[str]:
     for gate in gates:
         if gate.in_flight and gate.stored_partitioner == "forward" != gate.partitioner:
             yield f"gate {gate.number} is taken for a {gate.partitioner} edge, though its manifest says forward"
+        if gate.in_flight and gate.stored_hash not in (None, "flink", gate.hash) and gate.hash != "flink":
+            yield f"gate {gate.number} is routed by the hash {gate.hash}, though its manifest has {gate.stored_hash}"
         if gate.origins.old_senders is FactOrigin.DATA and gate.spec and gate.spec.senders:
             yield (
                 f"the spills do not say how many senders gate {gate.number} had; "

@@ -77,6 +77,11 @@ class ResolvedGate:
                 f"{self.title} is said to be a {self.partitioner} edge, but its manifest says broadcast: "
                 "each subtask holds its own copy of the records. Leave out the gate's key and partitioner"
             )
+        if self.stored_partitioner == "forward" and self.partitioner in ("broadcast", "global"):
+            return (
+                f"{self.title} is said to be a {self.partitioner} edge, but its manifest says forward: "
+                "its records can move only by a key that they lie by, or as a rebalance edge"
+            )
         # Flink's hash is the default, so it may be there only because none was given.
         is_by_flink = self.spec and self.is_keyed and self.hash == "flink" and not self.spec.group_function
         if is_by_flink and self.stored_hash not in (None, "flink"):

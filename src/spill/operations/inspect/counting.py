@@ -9,11 +9,11 @@ from functools import partial
 
 from spill.errors import MismatchError
 from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Load, OperatorReport
-from spill.records.owners import Ownership
+from spill.records.owners import NewOwners, Ownership
 from spill.records.spec import GateSpec
 from spill.rescale.handover import Handover
 from spill.rescale.key_advice import with_key_advice
-from spill.rescale.key_checks import NewOwners, rescale_of, routing_specs
+from spill.rescale.key_checks import rescale_of, routing_specs
 from spill.scan._tally import KeyCounts, Tally
 from spill.scan.bundles import Bundle, Channel, ChannelSize
 from spill.scan.progress import Meter

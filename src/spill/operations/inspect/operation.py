@@ -5,7 +5,7 @@ from typing import Unpack
 from spill.files.locations import Location
 from spill.operations.inspect.counting import InputCounter, empty_report
 from spill.operations.inspect.report import Inspection
-from spill.rescale.key_checks import NewOwners
+from spill.records.owners import NewOwners
 from spill.scan.progress import Meter, Progress
 from spill.sources.description import Description
 from spill.sources.opening import open_source

@@ -15,10 +15,11 @@ from spill.files.storage import Storage
 from spill.operations.rescale.scheduling import Workers, run_units
 from spill.operations.rescale.units import UnitPlan, UnitWriter, share_of, split
 from spill.records.keys import MAX_PARALLELISM, check_parallelism
+from spill.records.owners import RANGES, NewOwners
 from spill.records.spec import GateSpec
 from spill.rescale.handlers import SpillingFanOutHandler
 from spill.rescale.key_advice import advice_on_wrong_key
-from spill.rescale.key_checks import RANGES, NewOwners, checked_table, rescale_of, routing_specs
+from spill.rescale.key_checks import checked_table, rescale_of, routing_specs
 from spill.rescale.ownership import Rescale
 from spill.scan.progress import Progress
 from spill.scan.table import ChannelTable

@@ -25,12 +25,12 @@ from spill.records.encoding._values cimport (
     put_str,
     timestamp_from,
 )
+from spill.records.forms._objects cimport KINDS
 from spill.records.forms.arrow._cells cimport Cell, Span, cell_at, items_at, span_at, wide_at
 from spill.records.forms.arrow._storage cimport Storage
 from spill.runtime._machine cimport Wide, store_be32, store_be64, store_le64
 
 from spill.errors import UsageError
-from spill.records.forms._objects import ROW_KINDS
 
 # What a value that does not fit its type can raise.
 MISFITS = (TypeError, ValueError, ArithmeticError)
@@ -382,9 +382,9 @@ cdef object misfit(Plan plan, Output out, str subject, object error):
 cdef int row_kind_number(Plan plan, object row_kind) except -1:
     if row_kind == "insert":
         return 0
-    if row_kind not in ROW_KINDS or not plan.has_row_kind():
-        raise UsageError(f"row_kind is one of {', '.join(ROW_KINDS)}, and only for a row or sql type")
-    return ROW_KINDS.index(row_kind)
+    if row_kind not in KINDS or not plan.has_row_kind():
+        raise UsageError(f"row_kind is one of {', '.join(KINDS)}, and only for a row or sql type")
+    return KINDS.index(row_kind)
 
 
 cdef Output encoded(Plan plan, object value, object timestamp, int row_kind):

@@ -11,16 +11,17 @@ from spill.records.encoding._encoder cimport misfit, put_cell, put_object, row_k
 from spill.records.encoding._flat_rows cimport is_flat, put_flat_row
 from spill.records.encoding._output cimport Output
 from spill.records.encoding._values cimport timestamp_from
+from spill.records.forms._objects cimport KINDS
 from spill.records.forms.arrow._cells cimport BoundColumn, Cell, Column, Span, cell_at, span_at, wide_at
 from spill.records.forms.arrow._importing cimport Chunks
 from spill.runtime._machine cimport Wide
 
 from spill.errors import UsageError
-from spill.records.encoding._encoder import MISFITS
-from spill.records.forms._objects import ROW_KINDS
+from spill.records.encoding import _encoder
 
+cdef tuple MISFITS = _encoder.MISFITS
 cdef object END = object()
-cdef list KIND_NAMES = [kind.encode() for kind in ROW_KINDS]
+cdef list KIND_NAMES = [kind.encode() for kind in KINDS]
 
 
 cdef class Times:
@@ -231,4 +232,4 @@ cdef class ArrowSupply(Supply):
                 name = KIND_NAMES[kind]
                 if span.size == len(name) and memcmp(span.start, <const char*>name, span.size) == 0:
                     return kind
-        raise ValueError(f"its _row_kind must be insert, or for a row or sql type one of {', '.join(ROW_KINDS[1:])}")
+        raise ValueError(f"its _row_kind must be insert, or for a row or sql type one of {', '.join(KINDS[1:])}")

@@ -35,7 +35,7 @@ from spill.records.encoding._output cimport Output
 from spill.runtime._machine cimport Wide
 
 from collections.abc import Mapping
-from datetime import UTC
+from datetime import timezone
 from decimal import Decimal
 
 from spill.errors import UsageError
@@ -49,6 +49,7 @@ cdef extern from "Python.h":
 
 import_datetime()
 
+cdef object UTC = timezone.utc
 cdef int64_t SECOND = 1_000_000_000
 
 

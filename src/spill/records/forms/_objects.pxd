@@ -3,6 +3,9 @@ from libc.stdint cimport uint8_t
 
 from spill.records.forms._form cimport Form
 
+# `ROW_KINDS`, for the kernels.
+cdef tuple KINDS
+
 
 cdef class ObjectForm(Form):
     cdef PyObject** stack

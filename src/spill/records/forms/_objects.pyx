@@ -32,7 +32,7 @@ cdef extern from "Python.h":
 
 
 ROW_KINDS = ("insert", "update_before", "update_after", "delete")
-cdef tuple KINDS = ROW_KINDS
+KINDS = ROW_KINDS
 
 
 cdef inline bint may_be_in_cycle(PyObject* value) noexcept:

@@ -14,14 +14,13 @@ from spill.records._run_stream cimport RunStream
 from spill.records._runs cimport RUN_LENGTH
 from spill.records._unicode cimport is_all_ascii, is_short_ascii, is_surrogate, is_utf8, next_code_point, put_utf8
 from spill.records.forms._form cimport Form, feed_run
-from spill.records.forms._objects cimport ControlMaker, ObjectForm
+from spill.records.forms._objects cimport KINDS, ControlMaker, ObjectForm
 from spill.records.forms.arrow._builders cimport Builder
 from spill.records.forms.arrow._exporting cimport BuiltArray
 from spill.records.forms.arrow._storage cimport Storage
 from spill.runtime._machine cimport Wide
 
 from spill.errors import ElementError
-from spill.records.forms._objects import ROW_KINDS
 from spill.records.forms.arrow._builders import NoArrowValue
 
 cdef enum:
@@ -29,7 +28,7 @@ cdef enum:
     # That of a type, where each level may be a map with its entries.
     DEEPEST = 80
 
-cdef list KIND_NAMES = [kind.encode() for kind in ROW_KINDS]
+cdef list KIND_NAMES = [kind.encode() for kind in KINDS]
 cdef str HALF_A_PAIR = "it has half a surrogate pair, which UTF-8 has no bytes for"
 
 
