@@ -130,6 +130,8 @@ def test_a_column_of_any_name_can_be_the_key(name):
         (pa.schema({"x": pa.decimal128(5, -2)}), "column x has the scale -2"),
         (pa.schema({"x": pa.struct([])}), "column x needs one or more fields"),
         (pa.schema([("x", pa.int8()), ("x", pa.int8())]), "each with a name of its own"),
+        (pl.Series([1]), "not one column"),
+        (pl.Schema({"id": pl.Object}), "'id' has Python objects"),
         ({"x": int}, "expected an Arrow schema"),
     ],
 )
@@ -172,6 +174,7 @@ def invalid_text(data):
         ("tuple<x:double>", pa.array([1, 2**63 - 1]), "it would have to be rounded"),
         ("tuple<x:char>", pa.array(["é", "🙂"]), "it is not one char"),
         ("sql<x:timestamp(3)>", pa.array([1000, 1], pa.timestamp("us")), "it would have to be rounded"),
+        ("sql<x:timestamp(6)>", pa.array([1000, 1], pa.timestamp("ns")), "it would have to be rounded"),
         ("tuple<x:timestamp64(9)>", pa.array([1, 2**40], pa.timestamp("s")), "it is out of range"),
         ("tuple<x:instant>", pa.array([1, 2**62], pa.timestamp("s")), "it is out of range"),
         ("tuple<x:time64(0)>", pa.array([1, 86_400], pa.time32("s")), "it is out of range"),
@@ -284,3 +287,27 @@ def test_no_python_code_runs_for_a_record():
     finally:
         sys.setprofile(None)
     assert len(calls) < rows == 6000
+
+
+def test_a_time_that_is_a_field_too_is_rounded_down_for_the_timestamp():
+    table = pa.table({"at": pa.array([1999, -1], pa.timestamp("us"))})
+    gate = Gate.from_arrow(table)
+    assert gate.encode_batch(table, timestamps="at") == gate.encode_batch(table, timestamps=[1, -1])
+
+
+def test_a_users_column_with_the_name_of_one_of_ours_is_kept():
+    table = pa.table({"_channel": ["email"], "_subtask": [7], "_timestamp": ["noon"], "_row_kind": [1]})
+    assert round_trip(Gate.from_arrow(table), table).equals(table)
+    with pytest.raises(UsageError, match="column _channel is no field"):
+        EVENT.encode_batch(TWO.append_column("_channel", pa.array(["email", "post"])))
+
+
+def test_a_maps_pairs_match_by_name():
+    gate = Gate("row<m:map<string,string>>")
+    assert gate.encode_batch(pa.table({"m": [[{"value": "v", "key": "k"}]]})) == gate.encode(({"k": "v"},))
+
+
+@pytest.mark.parametrize("data", [pl.Series([object()]), pl.DataFrame({"id": [object()]})])
+def test_the_addresses_of_python_objects_are_not_taken_for_bytes(data):
+    with pytest.raises(UsageError, match="has Python objects"):
+        Gate("bytes").encode_batch(data)

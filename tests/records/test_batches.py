@@ -97,6 +97,7 @@ def test_many_classes_of_record_are_not_all_kept():
         (make_dataclass("Wide", ["user", "cents", "tip"])("ann", 5, 1), "dict or dataclass of exactly user, cents"),
         (("ann", 5, 1), "is no tuple of 2 fields"),
         (None, "it cannot be null"),
+        (namedtuple("Moved", "name user")("a", 5), "it has user in another place"),
     ],
 )
 @pytest.mark.parametrize("call", [EVENT.encode_batch, lambda records: EVENT.partition(records, 3)])
@@ -288,3 +289,38 @@ def test_threads_share_a_gate_and_a_used_gate_can_be_pickled():
         thread.join()
     assert found == [expected] * 4
     assert pickle.loads(pickle.dumps(EVENT)).partition(values, 3) == expected
+
+
+def test_a_pair_of_a_map_may_be_a_dict_of_its_key_and_value():
+    assert Gate("map<string,string>").encode([{"value": "b", "key": "a"}]) == twin.record(
+        "map<string,string>", {"a": "b"}
+    )
+
+
+@pytest.mark.parametrize(
+    ("type_", "value"),
+    [
+        ("map<string,string>", ["ab"]),
+        ("map<string,string>", [{"a": "b", "c": "d"}]),
+        ("map<string,string>", [{"a", "b"}]),
+        ("bytes", np.str_("ab")),
+        ("bytes", np.array([b"a"], object)),
+        ("array<boolean>", np.ma.array([True, True], mask=[False, True])),
+    ],
+)
+def test_what_only_looks_like_a_value_is_refused(type_, value):
+    with pytest.raises(UsageError, match="does not fit"):
+        Gate(type_).encode(value)
+
+
+def test_an_error_of_a_key_function_is_its_own_and_tells_the_row():
+    gate = Gate(EVENT.type, key=lambda value: 1 // value[1], key_type="long")
+    with pytest.raises(ZeroDivisionError, match="the value of row 1,"):
+        gate.partition([("a", 1), ("a", 0)], 2)
+
+
+@pytest.mark.parametrize("owners", [[2, 2], [-1, -1], [0.0, 0.0], [0], {0: 0, 2: 0}])
+def test_a_bad_table_is_refused_for_one_record_and_for_a_batch(owners):
+    for call, records in ((EVENT.owner, ("a", 1)), (EVENT.partition, [("a", 1)])):
+        with pytest.raises(UsageError, match="`owners=`"):
+            call(records, 2, 2, owners=owners)

@@ -1,6 +1,8 @@
 """`read_arrow` on spills and on Flink's checkpoints."""
 
 import os
+import subprocess
+import sys
 from collections import defaultdict
 from datetime import UTC, datetime
 
@@ -23,6 +25,7 @@ from spill import (
     operations,
     read_arrow,
 )
+from spill.scan.bundles import feed_bundle
 
 EVENT = Gate("tuple<user:string,cents:long>", key="user")
 ROWS = [(f"user {number}", number) for number in range(1000)]
@@ -205,3 +208,51 @@ def test_a_directory_of_spills_is_read_by_its_path(tmp_path):
 def test_a_checkpoint_with_several_receivers_needs_a_choice():
     with pytest.raises(UsageError, match="operator"):
         read_arrow(CORPUS / "pipeline" / "job", job=CORPUS / "pipeline" / "job.toml")
+
+
+def test_an_error_keeps_its_class_from_our_stream_to_our_encoder(scratch):
+    with write(scratch, [(0, 0, b"\xff" * 9)], gates=[EVENT]) as state, pytest.raises(CorruptionError):
+        EVENT.encode_batch(read_arrow(state))
+
+
+INTERRUPTED = """
+def interrupt(*arguments):
+    raise KeyboardInterrupt
+spill.replay.arrow.feed_bundle = interrupt
+try:
+    try:
+        {consume}(spill.read_arrow(sys.argv[1]))
+    except Exception:
+        time.sleep(5)
+except KeyboardInterrupt:
+    print("done")
+"""
+READ_AHEAD = """
+stream = pyarrow.RecordBatchReader.from_stream(spill.read_arrow(sys.argv[1], batch_size=10))
+pyarrow.dataset.Scanner.from_batches(stream).head(5)
+print("done")
+"""
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        INTERRUPTED.format(consume="pyarrow.table"),
+        INTERRUPTED.format(consume=f"spill.Gate({EVENT.type!r}).encode_batch"),
+        READ_AHEAD,
+    ],
+    ids=["interrupt in pyarrow", "interrupt in our encoder", "exit while a thread reads ahead"],
+)
+def test_a_stream_neither_swallows_an_interrupt_nor_holds_up_the_exit(scratch, program):
+    write(scratch, [(0, 0, EVENT.encode_batch(ROWS) * 300)], gates=[EVENT], durable=True).close()
+    command = [sys.executable, "-c", f"import sys, time, pyarrow.dataset, spill\n{program}", scratch]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
+
+
+def test_all_fields_that_need_another_column_are_found_together(scratch, monkeypatch):
+    gate, passes = Gate(f"tuple<{','.join(['instant'] * 20)}>"), []
+    monkeypatch.setattr("spill.replay.arrow.feed_bundle", lambda *given: passes.append(given) or feed_bundle(*given))
+    with write(scratch, [(0, 0, gate.encode([FAR] * 19 + [None]))], gates=[gate]) as state:
+        units = [column.unit for column in pa.schema(read_arrow(state)).types]
+    assert (units, len(passes)) == (["us"] * 19 + ["ns"], 2)

@@ -30,15 +30,15 @@ cdef inline Wide floor_divided(Wide number, int64_t divisor) noexcept nogil:
 
 
 cdef inline const char* rescale(Wide* number, Wide multiplier, Wide divisor) noexcept nogil:
-    """Change the number's unit. Return why that cannot be done exactly, or NULL."""
+    """Divide, and then multiply. Return why that cannot be done exactly, or NULL."""
     cdef Wide quotient
-    if multiplier != 1 and product_overflows(number[0], multiplier, number):
-        return b"it is out of range"
     if divisor != 1:
         quotient = floor_divided(number[0], <int64_t>divisor) if divisor <= INT64_MAX else number[0] // divisor
         if quotient * divisor != number[0]:
             return b"it would have to be rounded"
         number[0] = quotient
+    if multiplier != 1 and product_overflows(number[0], multiplier, number):
+        return b"it is out of range"
     return NULL
 
 

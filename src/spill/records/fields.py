@@ -42,6 +42,9 @@ class FieldGetters(dict[type, Getter]):
             own_names = getattr(kind, "_fields", ())
             if self.names and sorted(own_names) == sorted(self.names):
                 return self._getter(itemgetter, list(map(own_names.index, self.names)))
+            places = {name: place for place, name in enumerate(self.names)}
+            if moved := [name for place, name in enumerate(own_names) if places.get(name, place) != place]:
+                return partial(self._refuse_moved, moved[0])
             if not self.by_name_only:
                 return partial(self._of_sequence, self._getter(itemgetter, range(self.count)))
         elif dataclasses.is_dataclass(kind):
@@ -68,6 +71,9 @@ class FieldGetters(dict[type, Getter]):
         if self.picks is None and len(value) != self.count:
             raise ValueError(f"the type has no field {next(key for key in value if key not in names)!r:.80}")
         return tuple(value[name] for name in names)
+
+    def _refuse_moved(self, name: str, value: object) -> tuple[Any, ...]:
+        raise ValueError(f"it has {name:.80} in another place than the type, and not all of the type's names")
 
     def _refuse(self, value: object) -> tuple[Any, ...]:
         by_place = "" if self.by_name_only else f"tuple of {self.count} fields"

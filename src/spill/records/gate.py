@@ -31,6 +31,7 @@ class Gate:
     Args:
         type: The records' type, such as `"tuple<long,string>"`. `docs/types.md` has the language.
         key: A field's index or name, several of them, or a function from a value to its key. Only routing needs it.
+            `partition` and a rescale give a function the value as a `Decoder` gives it, so give `owner` the same.
         key_as: `"row"` or `"tuple"`, to hash the key as that wrapper around its fields.
         key_type: The type of what a key function returns, which decides its hash.
         key_group: For an engine that hashes in its own way: a function from a value to its key group, given
@@ -132,7 +133,8 @@ class Gate:
         """One record with its length field, ready to be put in a buffer.
 
         Args:
-            value: A value of the gate's type. One that does not fit raises `UsageError`, and is never rounded.
+            value: A value of the gate's type. One that does not fit raises `UsageError`. Only a `float` or a
+                `double` is rounded, to the nearest.
             timestamp: The record's time in milliseconds, if it has one.
             row_kind: For a row or an SQL row: `"insert"`, `"update_before"`, `"update_after"` or `"delete"`.
         """
@@ -214,8 +216,14 @@ class Gate:
             max_parallelism: The operator's count of key groups.
             owners: The subtask of each key group, as a list or a dict. The default is Flink's ranges.
         """
-        if owners is None and type(parallelism) is type(max_parallelism) is int and 0 < parallelism <= max_parallelism:
-            return owner_of(self.key_group(value, max_parallelism), parallelism, max_parallelism)  # spares the checks
+        if type(parallelism) is type(max_parallelism) is int and 0 < parallelism <= max_parallelism:
+            # This is called for each record, so of a table it checks only the entry that it needs.
+            if owners is None:
+                return owner_of(self.key_group(value, max_parallelism), parallelism, max_parallelism)
+            if type(owners) in (list, tuple) and len(owners) == max_parallelism:
+                owner = owners[self.key_group(value, max_parallelism)]
+                if type(owner) is int and 0 <= owner < parallelism:
+                    return owner
         ownership = Ownership.of(parallelism, max_parallelism, owners)
         return ownership.owner_of(self.key_group(value, ownership.max_parallelism))
 

@@ -63,6 +63,12 @@ def _checked_table(name: str, owners: Owners, parallelism: int, groups: int) -> 
         raise UsageError(f"`{name}=` is a list with the subtask of each key group, not {owners!r:.80}")
     if len(owners) != groups:
         raise UsageError(f"`{name}=` has {len(owners)} key groups, but the max parallelism is {groups}")
+    if (
+        isinstance(owners, list | tuple)
+        and set(map(type, owners)) == {int}
+        and 0 <= min(owners) <= max(owners) < parallelism
+    ):
+        return tuple(owners)  # with no loop in Python, since each batch brings the table along
     if isinstance(owners, Mapping) and (odd := [group for group in owners if as_integer(group) is None]):
         raise UsageError(f"`{name}=` has {odd[0]!r:.40} as a key group, which is no integer")
     listed: Iterable[object] = map(owners.get, range(groups)) if isinstance(owners, Mapping) else owners

@@ -14,8 +14,9 @@ from spill.files.locations import Location
 from spill.files.storage import Storage
 from spill.flink.graph.edges import Edge
 from spill.flink.paths import PathMap
-from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule, stream_capsule
+from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule
 from spill.records.forms.arrow._gathering import ArrowStream, Gatherer
+from spill.records.forms.arrow._streams import stream_capsule
 from spill.records.forms.arrow.fallbacks import fallbacks_in
 from spill.records.forms.arrow.tables import BATCH_SIZE, ArrowBatch, TableLayout, parse_own_columns
 from spill.records.gate import Gate, Gates
@@ -89,13 +90,14 @@ class ArrowReader:
         """A stream's columns are fixed before its first row, so a type that may need fallbacks is tried out first."""
         spec = self._gate.spec
         untried, formats = fallbacks_in(spec.value_type), dict[str, str]()
-        while any(untried.values()):
-            gatherer = TableLayout(spec.value_type, (), formats).gatherer(spec.keyless_plan, BATCH_SIZE, lambda _: None)
+        suspects = set(untried)
+        while suspects:
+            misfits: set[str] = set()
+            layout = TableLayout(spec.value_type, (), formats)
             with suppress(SpillError):  # any other problem is for the real pass to report, after the records before it
-                deque(self._feed(gatherer), maxlen=0)
-            if gatherer.refused is None or not untried.get(gatherer.refused):
-                break
-            formats[gatherer.refused] = untried[gatherer.refused].pop(0)
+                deque(self._feed(layout.gatherer(spec.keyless_plan, BATCH_SIZE, lambda _: None, misfits)), maxlen=0)
+            formats |= {path: untried[path].pop(0) for path in sorted(misfits & suspects)}
+            suspects = {path for path in misfits & suspects if untried[path]}
         for path, format in formats.items():
             log.warning(
                 "%s does not fit its usual Arrow column, and comes as %s",

@@ -15,5 +15,6 @@ cdef extern from "machine.h" nogil:
     void store_be64(uint8_t* at, uint64_t value)
     void store_le32(uint8_t* at, uint32_t value)
     void store_le64(uint8_t* at, uint64_t value)
+    int64_t add_atomically(int64_t* count, int64_t more)
     void reserve_space(int file, int64_t offset, int64_t size)
     void prefetch(const void* at, Py_ssize_t ahead)

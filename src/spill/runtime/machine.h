@@ -51,6 +51,9 @@ SPILL_STORE(store_le64, 64, SPILL_LE)
 /* An integer of 128 bits, which holds any decimal's digits and any time's nanoseconds. */
 typedef __int128 spill_wide;
 
+/* Gives the sum. */
+#define add_atomically(count, more) __atomic_add_fetch(count, more, __ATOMIC_SEQ_CST)
+
 /* Reserves disk space without changing the file's size. It is only a hint, so a refusal is ignored. */
 #ifdef __linux__
 #include <fcntl.h>

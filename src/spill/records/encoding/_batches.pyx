@@ -107,6 +107,9 @@ cdef class Partition:
             run.keys[0] = self.key_group(value_at(at))
         except UsageError as error:
             raise UsageError(f"row {self.row}: {error}") from None
+        except Exception as error:
+            error.add_note(f"The gate's function was given the value of row {self.row}, as a Decoder gives it.")
+            raise
         if run.keys[0] >= self.groups:
             raise IndexError(run.keys[0])
         return 0

@@ -70,7 +70,7 @@ cdef int time_at(const Column* column, int64_t index, int64_t row, int64_t* time
         if not fits_width(number, 8):
             raise ValueError("it is out of range")
     except ValueError as error:
-        raise UsageError(f"row {row}: a timestamp is a 64-bit count of milliseconds, and {error}") from None
+        raise UsageError(f"row {row}: a timestamp is a 64-bit count of whole milliseconds, and {error}") from None
     timestamp[0] = <int64_t>number
     return cell.column != NULL
 

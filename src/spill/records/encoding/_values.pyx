@@ -34,7 +34,7 @@ from spill.records._unicode cimport AFTER_ONE_UNIT, put_units, put_varint, units
 from spill.records.encoding._output cimport Output
 from spill.runtime._machine cimport Wide
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from datetime import timezone
 from decimal import Decimal
 
@@ -49,6 +49,7 @@ cdef extern from "Python.h":
 
 import_datetime()
 
+cdef tuple BOOLEANS = (True, False)
 cdef object UTC = timezone.utc
 cdef int64_t SECOND = 1_000_000_000
 
@@ -64,7 +65,7 @@ cdef int number_of(const Node* node, object value, uint64_t* bits) except -1:
     elif node.format == Format.REAL:
         real_bits(PyFloat_AsDouble(value), node.width, bits)
     elif node.format == Format.BOOLEAN:
-        if value is not True and value is not False and value not in (True, False):
+        if value is not True and value is not False and value not in BOOLEANS:
             raise TypeError(f"{value!r:.40} is no boolean")
         bits[0] = 1 if value else 0
     else:
@@ -193,6 +194,8 @@ cdef int put_buffer(Output out, const Node* node, object value) except -1:
             view = memoryview(value)
         except TypeError:
             raise TypeError(f"{value!r:.40} is no bytes") from None
+        if isinstance(value, str) or view.format == "O":  # NumPy gives a buffer of UTF-32, or of pointers
+            raise TypeError(f"{value!r:.40} is no bytes")
         out.room(view.nbytes)
         value = view.tobytes()
     return out.raw(<bytes>value, len(<bytes>value))
@@ -246,8 +249,18 @@ cdef tuple items_of(const Node* node, object value):
         if isinstance(value, (str, bytes, Mapping)) or not hasattr(value, "__len__"):
             raise TypeError(f"{value!r:.40} is no {'map' if node.has_pairs else 'list'}")
     if node.has_pairs:
-        return tuple([tuple(pair) for pair in value])
+        return tuple([pair_of(pair) for pair in value])
     return tuple(value)
+
+
+cdef tuple pair_of(object pair):
+    if type(pair) is tuple:
+        return pair
+    if isinstance(pair, Mapping) and pair.keys() == {"key", "value"}:
+        return pair["key"], pair["value"]
+    if isinstance(pair, (str, bytes, Mapping, Set)):
+        raise TypeError(f"{pair!r:.40} is no pair of a key and a value")
+    return tuple(pair)
 
 
 cdef int64_t timestamp_from(object value) except? -1:

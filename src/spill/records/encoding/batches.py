@@ -7,8 +7,9 @@ from typing import Any
 from spill.errors import UsageError
 from spill.records.encoding._batches import Partition, encode_all
 from spill.records.encoding._supplies import ArrowSupply, ArrowTimes, ListedTimes, ObjectSupply, Supply, Times
-from spill.records.forms.arrow._importing import Chunks, is_arrow
+from spill.records.forms.arrow._importing import is_arrow
 from spill.records.forms.arrow.binding import bind_table, bind_times
+from spill.records.forms.arrow.producers import chunks_of
 from spill.records.keys import check_parallelism
 from spill.records.owners import Owners, Ownership
 from spill.records.spec import GateSpec
@@ -18,7 +19,7 @@ def supply_of(spec: GateSpec, records: Any, timestamps: Any, row_kind: str) -> S
     time_column = timestamps if isinstance(timestamps, str) else None
     times = None if timestamps is None or time_column is not None else _times_of(timestamps)
     if is_arrow(records):
-        chunks = Chunks(records)
+        chunks = chunks_of(records)
         table = bind_table(spec.value_type, chunks.type, time_column)
         if (times and table.timestamp >= 0) or (row_kind != "insert" and table.row_kind >= 0):
             raise UsageError("the Arrow data has its own _timestamp or _row_kind: give either that, or the argument")
@@ -36,7 +37,7 @@ def _is_listing(given: object) -> bool:
 
 def _times_of(timestamps: Any) -> Times:
     if is_arrow(timestamps):
-        chunks = Chunks(timestamps)
+        chunks = chunks_of(timestamps)
         return ArrowTimes(chunks, bind_times(chunks.type))
     if not _is_listing(timestamps):
         raise UsageError(f"`timestamps=` has one for each record, or names a column, and is not {timestamps!r:.80}")

@@ -20,6 +20,7 @@ cdef class Builder:
     cdef Wide multiplier, divisor, low, high
     cdef str path, key_of
     cdef list children
+    cdef set misfits
     cdef Py_ssize_t length, capacity, null_count, data_size, data_capacity
     # The sizes of the last array, which the next is likely to have too.
     cdef Py_ssize_t likely_length, likely_data_size
@@ -35,6 +36,7 @@ cdef class Builder:
     cdef int add_count(self, Wide count) except -1
     cdef int add_numbers(self, const uint64_t* bits, const uint8_t* nulls, Py_ssize_t count) except -1
     cdef int add_bytes(self, const uint8_t* at, Py_ssize_t size) except -1
+    cdef int misfit(self, str path, str cause) except -1
     cdef int refuse(self, str cause) except -1
     cdef void truncate(self, Py_ssize_t length) noexcept
     cdef Py_ssize_t size(self) noexcept

@@ -16,7 +16,6 @@ class NoArrowValue(ValueError):
 
     def __init__(self, path, cause):
         super().__init__(f"Arrow cannot hold {f'field {path}' if path else 'the value'}: {cause}")
-        self.path = path
 
 
 cdef int resize(uint8_t** block, Py_ssize_t size) except -1:
@@ -33,14 +32,18 @@ cdef inline Py_ssize_t bitmap_size(Py_ssize_t bits) noexcept:
 
 @cython.final
 cdef class Builder:
-    """Made from a `ColumnPlan`. Its buffers are C's, so that any thread can free them without the GIL."""
+    """Made from a `ColumnPlan`. Its buffers are C's, so that any thread can free them without the GIL.
 
-    def __cinit__(self, plan):
+    With `misfits`, it is only tried out: the path of a quantity or a map that does not fit is added there.
+    """
+
+    def __cinit__(self, plan, set misfits=None):
+        self.misfits = misfits
         self.storage, self.width, self.path, self.key_of, count, children = plan
         if count is not None:
             self.is_count = True
             self.is_verbatim, self.radix, self.multiplier, self.divisor, self.low, self.high = count
-        self.children = [Builder(child) for child in children]
+        self.children = [Builder(child, misfits) for child in children]
 
     def __dealloc__(self):
         free(self.validity)
@@ -67,6 +70,12 @@ cdef class Builder:
         cdef Py_ssize_t capacity = max(self.data_size + more + 1, 2 * self.data_capacity, self.likely_data_size)
         resize(&self.data, capacity + SPARE)
         self.data_capacity = capacity
+        return 0
+
+    cdef int misfit(self, str path, str cause) except -1:
+        if self.misfits is None:
+            raise NoArrowValue(path, cause)
+        self.misfits.add(path)
         return 0
 
     cdef int refuse(self, str cause) except -1:
@@ -102,7 +111,7 @@ cdef class Builder:
         cdef const char* why_not = rescale(&count, self.multiplier, self.divisor)
         cdef uint64_t bits = <uint64_t>count
         if why_not or not self.low <= count <= self.high:
-            self.refuse(why_not.decode("ascii") if why_not else "it is out of the column's range")
+            self.misfit(self.path, why_not.decode("ascii") if why_not else "it is out of the column's range")
         if self.width <= 8:
             return self.add_numbers(&bits, NULL, 1)
         self.room(1)

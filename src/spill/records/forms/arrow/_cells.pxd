@@ -20,6 +20,7 @@ cdef struct Column:
     bint is_verbatim
     Wide multiplier
     Wide divisor
+    bint rounds_down
     # In the order of the type's fields.
     Column** children
     Column* dictionary

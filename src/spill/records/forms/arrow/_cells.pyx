@@ -8,7 +8,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from spill.records._counts cimport rescale
+from spill.records._counts cimport floor_divided, rescale
 from spill.records._nodes cimport sign_extended
 from spill.records.forms._form cimport as_real
 from spill.records.forms.arrow._abi cimport ArrowArray
@@ -33,7 +33,7 @@ cdef class BoundColumn:
     def __cinit__(self, binding):
         cdef Column* column = &self.column
         column.storage, column.width, column.is_verbatim = binding.storage, binding.width, binding.is_verbatim
-        column.multiplier, column.divisor = binding.multiplier, binding.divisor
+        column.multiplier, column.divisor, column.rounds_down = binding.multiplier, binding.divisor, binding.rounds_down
         if binding.dictionary is not None:
             self.dictionary = BoundColumn(binding.dictionary)
             column.dictionary = &self.dictionary.column
@@ -125,6 +125,8 @@ cdef int wide_at(const Cell* cell, Wide* number) except -1:
         number[0] = halves[column.width == 32 and not PY_LITTLE_ENDIAN]
         if column.width == 32 and halves[PY_LITTLE_ENDIAN] != number[0] >> 127:
             raise ValueError("it is out of range")
+    if column.rounds_down:
+        number[0] = floor_divided(number[0], <int64_t>column.divisor) * column.divisor
     cdef const char* why_not = rescale(number, column.multiplier, column.divisor)
     if why_not:
         raise ValueError(why_not.decode("ascii"))

@@ -1,25 +1,16 @@
-"""Gives Arrow data to any library, in the capsules of Arrow's Python protocol.
+"""Gives schemas and arrays to any library, in the capsules of Arrow's Python protocol.
 
 A consumer may release a schema or an array on any thread, and a child apart from its parent. Neither needs the GIL.
 """
 
 cimport cython
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_New
-from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.errno cimport EINVAL, EIO, ENOMEM
 from libc.stdint cimport int64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset, strdup
 
-from spill.records.forms.arrow._abi cimport NULLABLE, ArrowArray, ArrowArrayStream, ArrowSchema
-
-
-cdef extern from *:
-    """
-    #define spill_add_atomically(count, more) __atomic_add_fetch(count, more, __ATOMIC_ACQ_REL)
-    """
-    int64_t add_atomically "spill_add_atomically"(int64_t* count, int more) nogil
-    bint is_python_running "Py_IsInitialized"() nogil
+from spill.records.forms.arrow._abi cimport NULLABLE, ArrowArray, ArrowSchema
+from spill.runtime._machine cimport add_atomically
 
 
 cdef void* zeroed(Py_ssize_t count, size_t size) except NULL:
@@ -132,81 +123,3 @@ cdef class BuiltArray:
         capsule = PyCapsule_New(view, "arrow_array", drop_array)
         fill_view(view, &self.shared.array, self.shared)
         return capsule
-
-
-@cython.final
-cdef class Producer:
-    """What is behind a stream. After a failure it fails again, so that a consumer cannot take that for the end."""
-
-    cdef object arrow_type, arrays
-    cdef bytes message
-    cdef int code
-
-    cdef int fail(self, object error) noexcept:
-        self.code = ENOMEM if isinstance(error, MemoryError) else EINVAL if isinstance(error, ValueError) else EIO
-        self.message = f"{type(error).__name__}: {error}".encode(errors="backslashreplace")
-        return self.code
-
-
-cdef int get_schema(ArrowArrayStream* stream, ArrowSchema* schema) noexcept with gil:
-    cdef Producer producer = <Producer>stream.private_data
-    try:
-        fill_schema(schema, producer.arrow_type)
-    except BaseException as error:
-        release_schema(schema)
-        return producer.fail(error)
-    return 0
-
-
-cdef int get_next(ArrowArrayStream* stream, ArrowArray* array) noexcept with gil:
-    cdef Producer producer = <Producer>stream.private_data
-    cdef BuiltArray built
-    memset(array, 0, sizeof(ArrowArray))
-    if producer.code:
-        return producer.code
-    try:
-        built = next(producer.arrays, None)
-        if built is not None:
-            fill_view(array, &built.shared.array, built.shared)
-    except BaseException as error:
-        if array.release:
-            array.release(array)
-        return producer.fail(error)
-    return 0
-
-
-cdef const char* get_last_error(ArrowArrayStream* stream) noexcept with gil:
-    cdef Producer producer = <Producer>stream.private_data
-    if producer.message is None:
-        return NULL
-    return producer.message
-
-
-cdef void drop_producer(void* producer) noexcept with gil:
-    Py_DECREF(<object>producer)
-
-
-cdef void release_stream(ArrowArrayStream* stream) noexcept nogil:
-    stream.release = NULL
-    if is_python_running():
-        drop_producer(stream.private_data)
-
-
-cdef void drop_stream(object capsule) noexcept:
-    cdef ArrowArrayStream* stream = <ArrowArrayStream*>PyCapsule_GetPointer(capsule, "arrow_array_stream")
-    if stream.release:
-        stream.release(stream)
-    free(stream)
-
-
-def stream_capsule(arrow_type, arrays):
-    """`arrays` is an iterator of `BuiltArray`, and is advanced on the consumer's threads."""
-    cdef Producer producer = Producer()
-    producer.arrow_type, producer.arrays = arrow_type, arrays
-    cdef ArrowArrayStream* stream = <ArrowArrayStream*>zeroed(0, sizeof(ArrowArrayStream))
-    capsule = PyCapsule_New(stream, "arrow_array_stream", drop_stream)
-    Py_INCREF(producer)
-    stream.private_data = <void*>producer
-    stream.get_schema, stream.get_next, stream.get_last_error = get_schema, get_next, get_last_error
-    stream.release = release_stream
-    return capsule

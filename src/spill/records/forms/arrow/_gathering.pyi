@@ -27,9 +27,8 @@ class Gatherer:
         own: tuple[str, ...],
         most_rows: int,
         emit: Callable[[BuiltArray], None],
+        misfits: set[str] | None,
     ) -> Gatherer: ...
-    @property
-    def refused(self) -> str | None: ...
     def flush(self) -> None: ...
 
 @disjoint_base

@@ -75,7 +75,7 @@ cdef class ArrowForm(Form):
 
     cdef int null(self) except -1:
         if self.current.key_of is not None:
-            raise NoArrowValue(self.current.key_of, "it has a null key")
+            self.current.misfit(self.current.key_of, "it has a null key")
         return self.current.add_null()
 
     cdef int number(self, const Node* node, uint64_t bits) except -1:
@@ -199,7 +199,7 @@ cdef class Gatherer:
     """Gathers one gate's records. `table` is the plan of all columns, of which the last are those named in `own`.
 
     When it has `most_rows` records or about 8 MiB of them, or on `flush`, it calls `emit(array)` and starts anew.
-    `refused` is the path of the field for which a record was refused, if one was.
+    `misfits` is as for a `Builder`.
     """
 
     cdef Plan plan
@@ -208,12 +208,11 @@ cdef class Gatherer:
     cdef bint has_fields
     cdef Py_ssize_t most_rows
     cdef object emit
-    cdef readonly str refused
     cdef Builder channels, subtasks, timestamps, row_kinds
 
-    def __cinit__(self, Plan plan not None, bint has_fields, table, tuple own not None, Py_ssize_t most_rows, emit):
+    def __cinit__(self, Plan plan not None, has_fields, table, tuple own not None, most_rows, emit, misfits):
         self.plan, self.has_fields, self.most_rows, self.emit = plan, has_fields, max(most_rows, 1), emit
-        self.table = Builder(table)
+        self.table = Builder(table, misfits)
         self.form = ArrowForm(self.table)
         ours = dict(zip(reversed(own), reversed(self.table.children)))
         self.channels, self.subtasks = ours.get("_channel"), ours.get("_subtask")
@@ -295,7 +294,6 @@ cdef class ArrowStream(RunStream):
                 break
             except NoArrowValue as error:
                 if count == 1:
-                    gatherer.refused = error.path
                     raise ElementError(ElementError.TYPE, self.offset, str(error)) from None
                 count //= 2  # the records before the bad one are still due
         if gatherer.table.length == gatherer.most_rows or gatherer.table.size() >= BATCH_BYTES:

@@ -3,6 +3,7 @@
 from cpython.pycapsule cimport PyCapsule_GetPointer
 
 from spill.records.forms.arrow._abi cimport NULLABLE, ArrowArray, ArrowArrayStream, ArrowSchema
+from spill.records.forms.arrow._streams cimport raise_own_error
 
 from spill.errors import UsageError
 from spill.records.arrow_types import ArrowType
@@ -90,5 +91,6 @@ cdef class Chunks:
     cdef int check(self, int code) except -1:
         if not code:
             return 0
+        raise_own_error(self.stream)
         cdef const char* cause = self.stream.get_last_error(self.stream)
         raise OSError(code, f"the Arrow stream failed: {cause.decode('utf-8', 'replace') if cause else 'no cause'}")

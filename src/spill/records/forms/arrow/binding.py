@@ -7,14 +7,14 @@ from spill.errors import UsageError
 from spill.records.arrow_types import ArrowType
 from spill.records.forms.arrow._storage import Storage
 from spill.records.forms.arrow.formats import Physical, physical_of, tick_of
-from spill.records.forms.arrow.tables import OWN_COLUMNS, ROW_KIND, TIMESTAMP
+from spill.records.forms.arrow.tables import ROW_KIND, TIMESTAMP, is_own
 from spill.records.layouts import Fixed, Layout
 from spill.records.names import quoted
 from spill.records.types.base import ConvertedType, LogicalType
-from spill.records.types.collections import Collection
+from spill.records.types.collections import Collection, MapType
 from spill.records.types.counts import Timestamp64
 from spill.records.types.java import Long, String
-from spill.records.types.structs import StructType
+from spill.records.types.structs import StructType, Tuple
 
 # Beside its own, the families that a field takes.
 _ALSO_TAKEN = {"float": "integer", "decimal": "integer", "map": "list"}
@@ -32,6 +32,8 @@ class Binding(NamedTuple):
     children: tuple[tuple[int, "Binding"], ...] = ()
     child_count: int = 0
     dictionary: "Binding | None" = None
+    # Whether a remainder by the divisor is dropped, and not refused.
+    rounds_down: bool = False
 
 
 class TableBinding(NamedTuple):
@@ -60,13 +62,13 @@ def bind_times(given: ArrowType) -> Binding:
     try:
         return _bind_times(given, "")
     except ValueError as error:
-        raise UsageError(f"`timestamps=` takes milliseconds or an Arrow timestamp: {error}") from None
+        raise UsageError(f"`timestamps=` takes milliseconds or an Arrow timestamp, in one array: {error}") from None
 
 
 def _bind_table(root: LogicalType, table: ArrowType, time_column: str | None) -> TableBinding:
     own_names = root.names if isinstance(root, StructType) else ()
     places = _places_by_name(table, "") if own_names else {each.name: n for n, each in enumerate(table.children)}
-    ours = {name: places[name] for name in OWN_COLUMNS if name in places and name not in own_names}
+    ours = {name: place for name, place in places.items() if is_own(table.children[place]) and name not in own_names}
     time_place = ours.get(TIMESTAMP)
     if time_column is not None:
         if time_column not in places:
@@ -86,7 +88,10 @@ def _bind_table(root: LogicalType, table: ArrowType, time_column: str | None) ->
     timestamp = row_kind = -1
     if time_place is not None:
         timestamp, column = len(children), table.children[time_place]
-        children.append((time_place, _bind_times(column, quoted(column.name))))
+        # Where the column is a field too, the record keeps what its timestamp has no digits for.
+        children.append(
+            (time_place, _bind_times(column, quoted(column.name))._replace(rounds_down=time_place in columns))
+        )
     if ROW_KIND in ours:
         row_kind = len(children)
         children.append((ours[ROW_KIND], _bind(String(), table.children[ours[ROW_KIND]], ROW_KIND)))
@@ -123,13 +128,18 @@ def _bind(field: LogicalType, given: ArrowType, path: str) -> Binding:
         return binding._replace(children=tuple(_bind_fields(field, given, list(range(len(given.children))), path)))
     if isinstance(field, Collection):
         (item,) = given.children
-        return binding._replace(children=((0, _bind(field.item, item, f"{path}.0" if path else "0")),))
+        is_by_name = isinstance(field, MapType) and {each.name for each in item.children} == {"key", "value"}
+        item_type = Tuple(field.fields, names=("key", "value")) if is_by_name else field.item
+        return binding._replace(children=((0, _bind(item_type, item, f"{path}.0" if path else "0")),))
     if isinstance(field, ConvertedType) and (quantity := field.quantity()):
-        ratio = physical.tick / tick_of(quantity)
-        if max(ratio.numerator, ratio.denominator) >= _WIDEST:
+        # By way of the field's own column, which may be coarser than what is stored, and must hold the value later.
+        ratio, finer = physical.tick / wanted.tick, int(wanted.tick / tick_of(quantity))
+        if max(ratio.numerator * finer, ratio.denominator) >= _WIDEST:
             raise ValueError(f"{column} has a scale too far from that of {field}")
-        is_verbatim = ratio == 1 and not quantity.precision and _is_as_stored(field.stored_layout(), physical, wanted)
-        return binding._replace(is_verbatim=is_verbatim, multiplier=ratio.numerator, divisor=ratio.denominator)
+        is_verbatim = (
+            ratio == finer == 1 and not quantity.precision and _is_as_stored(field.stored_layout(), physical, wanted)
+        )
+        return binding._replace(is_verbatim=is_verbatim, multiplier=ratio.numerator * finer, divisor=ratio.denominator)
     return binding._replace(is_verbatim=_is_as_stored(field.layout(), physical, wanted))
 
 
@@ -147,7 +157,8 @@ def _bind_fields(struct: StructType, given: ArrowType, columns: list[int], path:
             raise ValueError(f"{owner} has no column {quoted(missing[0]):.80}, only {present:.400}")
         if extra := sorted(set(columns) - {places[name] for name in struct.names}):
             name = quoted(given.children[extra[0]].name)
-            raise ValueError(f"column {prefix:.200}{name:.80} is no field of the type, and would be lost: leave it out")
+            remedy = "reset_index(drop=True) drops it" if name.startswith("__index_level_") else "leave it out"
+            raise ValueError(f"column {prefix:.200}{name:.80} is no field of the type, and would be lost: {remedy}")
         columns = [places[name] for name in struct.names]
     elif len(columns) != len(struct.fields):
         raise ValueError(f"{owner} has {len(columns)} columns for {len(struct.fields)} fields")

@@ -4,10 +4,11 @@ from typing import Any
 
 from spill.errors import UsageError
 from spill.records.arrow_types import STRUCT, ArrowType
-from spill.records.forms.arrow._importing import Chunks, is_arrow, type_in
+from spill.records.forms.arrow._importing import is_arrow, type_in
 from spill.records.forms.arrow._storage import Storage
 from spill.records.forms.arrow.formats import Physical, has_zone, physical_of
-from spill.records.forms.arrow.tables import OWN_COLUMNS
+from spill.records.forms.arrow.producers import chunks_of, refuse_objects
+from spill.records.forms.arrow.tables import is_own
 from spill.records.names import quoted
 
 _INTEGERS = {1: "byte", 2: "short", 4: "int", 8: "long"}
@@ -19,16 +20,15 @@ _MOST_DIGITS = 38
 def type_for(schema: Any) -> str:
     """Always a row, whichever columns allow nulls: a key of several fields hashes otherwise in a tuple."""
     if hasattr(schema, "__arrow_c_schema__"):
+        refuse_objects(schema)
         given = type_in(schema.__arrow_c_schema__())
     elif is_arrow(schema):
-        given = Chunks(schema).type
+        given = chunks_of(schema).type
     else:
         raise UsageError(f"expected an Arrow schema, or Arrow data such as a DataFrame, not {schema!r:.80}")
     if given.format != STRUCT:
-        given = ArrowType(STRUCT, children=(given.named(given.name or "value"),))
-    return _spelling(
-        given._replace(children=tuple(each for each in given.children if each.name not in OWN_COLUMNS)), ""
-    )
+        raise UsageError("expected a table or its schema, not one column: make a table of it, or state its type")
+    return _spelling(given._replace(children=tuple(each for each in given.children if not is_own(each))), "")
 
 
 def _spelling(given: ArrowType, path: str) -> str:

@@ -8,9 +8,10 @@ from spill.errors import UsageError
 from spill.records._nodes import Measure
 from spill.records._plan import Plan
 from spill.records.arrow_types import MAP, STRUCT, ArrowType, timestamp_type
-from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule, stream_capsule
+from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule
 from spill.records.forms.arrow._gathering import Gatherer
 from spill.records.forms.arrow._storage import Storage
+from spill.records.forms.arrow._streams import stream_capsule
 from spill.records.forms.arrow.fallbacks import fields_below, with_fallbacks
 from spill.records.forms.arrow.formats import DAY, Physical, physical_of, tick_of
 from spill.records.layouts import Fixed, Quantity
@@ -100,8 +101,18 @@ class TableLayout:
         self.type = ArrowType(STRUCT, children=(*columns, *ours), nullable=False)
         self._plan = ColumnPlan(Storage.FIELDS, children=(*plans, *own_plans))
 
-    def gatherer(self, plan: Plan, most_rows: int, emit: Callable[[BuiltArray], None]) -> Gatherer:
-        return Gatherer(plan, self._has_fields, self._plan, self._own, most_rows, emit)
+    def gatherer(
+        self, plan: Plan, most_rows: int, emit: Callable[[BuiltArray], None], misfits: set[str] | None = None
+    ) -> Gatherer:
+        return Gatherer(plan, self._has_fields, self._plan, self._own, most_rows, emit, misfits)
+
+
+def is_own(column: ArrowType) -> bool:
+    """Whether it is one of our own columns, as any library gives it back, and not a user's of the same name."""
+    format = (column.dictionary or column).format
+    if column.name == TIMESTAMP:
+        return format == "l" or format.startswith("ts")
+    return format in ("u", "U", "vu") if column.name == ROW_KIND else column.name in OWN_COLUMNS and format == "i"
 
 
 def parse_own_columns(include: Iterable[str] | str) -> tuple[str, ...]:
