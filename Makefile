@@ -14,10 +14,11 @@ KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py \
 	$(addprefix tests/store/test_,store_writing.py store_reading.py stored_format.py write_behind.py) \
 	$(addprefix tests/runtime/test_,threads.py dropped.py)
 # Python is not built with the sanitizers, so they are preloaded, and it allocates where ASan can see it.
-# The argument goes before ASan, whose own coverage hooks do nothing.
+# The argument goes before ASan, whose own coverage hooks do nothing. ASan looks for C++'s `throw` only at the start,
+# and DuckDB needs it later.
 sanitized_with = PYTHONPATH=$(CURDIR)/build/sanitized/lib PYTHONMALLOC=malloc UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:verify_asan_link_order=0 \
-	LD_PRELOAD="$(abspath build/sanitized/coverage.so $(1)) $(shell $(CC) -print-file-name=libasan.so)"
+	LD_PRELOAD="$(abspath build/sanitized/coverage.so $(1)) $(shell $(CC) -print-file-name=libasan.so) libstdc++.so.6"
 
 .PHONY: build sanitized demo test test-sanitized test-live test-package fuzz bench bench-scale lint hooks docs clean
 
