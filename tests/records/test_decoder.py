@@ -122,3 +122,17 @@ def test_a_cycle_through_a_record_is_collected(type_, value):
     del record, member
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("length", [0, 1, 2, 7, 8, 17, 127, 128, 129, 5000])
+@pytest.mark.parametrize("odd", ["", "a", "\x7f", "\x80", "ÿ", "ж", "\ufeff", "😀", "\ud800", "\udc00"], ids=ascii)
+def test_a_string_comes_back_as_python_would_make_it(odd, length):
+    texts = [odd + "x" * length, "x" * length + odd, odd * length]
+    records = Decoder([Gate("string")]).feed((0, 0), Gate("string").encode_batch(texts))
+    assert [(each.value, each.value.isascii()) for each in records] == [(text, text.isascii()) for text in texts]
+
+
+def test_a_decoded_record_has_the_hash_of_an_equal_tuple():
+    gate = Gate("tuple<string,long>")
+    (record,) = Decoder([gate]).feed((0, 0), gate.encode(("ann", 1)))
+    assert record in {(0, 0, None, ("ann", 1), "insert")}

@@ -1,5 +1,5 @@
 # The encoder's shortcut for what most tables are: a tuple or a row of strings, and of numbers that need no conversion.
-# It has no calls and keeps its place in a register, which makes it three times as fast as the walk.
+# It has no calls and keeps its place in a register, which the walk cannot.
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy, memset

@@ -1,6 +1,8 @@
 """Where the records of a batch come from, and their timestamps: an iterable, or Arrow data."""
 
-from cpython.object cimport PyObject_LengthHint
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject, PyObject_LengthHint
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.stdint cimport int64_t
 from libc.string cimport memcmp
 
@@ -14,10 +16,13 @@ from spill.records.encoding._values cimport timestamp_from
 from spill.records.forms._objects cimport KINDS
 from spill.records.forms.arrow._cells cimport BoundColumn, Cell, Column, Span, cell_at, span_at, wide_at
 from spill.records.forms.arrow._importing cimport Chunks
-from spill.runtime._machine cimport Wide
+from spill.runtime._machine cimport Wide, prefetch
 
 from spill.errors import UsageError
 from spill.records.encoding import _encoder
+
+cdef enum:
+    RECORDS_AHEAD = 6
 
 cdef tuple MISFITS = _encoder.MISFITS
 cdef object END = object()
@@ -133,12 +138,28 @@ cdef class Supply:
         return 0
 
 
+cdef inline void fetch_ahead(list values, Py_ssize_t place) noexcept:
+    """Python's objects lie all over the heap, and waiting for them takes longer than encoding them."""
+    cdef PyObject* near
+    cdef Py_ssize_t index
+    if place + 2 * RECORDS_AHEAD >= len(values):
+        return
+    prefetch(PyList_GET_ITEM(values, place + 2 * RECORDS_AHEAD), 16)
+    near = PyList_GET_ITEM(values, place + RECORDS_AHEAD)
+    if type(<object>near) is tuple:
+        for index in range(len(<tuple>near)):
+            prefetch(PyTuple_GET_ITEM(<object>near, index), 0)
+            prefetch(PyTuple_GET_ITEM(<object>near, index), 64)
+
+
 cdef class ObjectSupply(Supply):
     cdef object values
+    cdef list listed
 
     def __init__(self, plan, times, row_kind, values):
         Supply.__init__(self, plan, times, row_kind)
         self.values = iter(values)
+        self.listed = values if type(values) is list else []
         self.expected = PyObject_LengthHint(self.values, 0)
 
     cdef Py_ssize_t fill(self, Output out, Py_ssize_t most_records, Py_ssize_t enough_bytes) except -1:
@@ -147,6 +168,7 @@ cdef class ObjectSupply(Supply):
         cdef bint is_timed, is_encoding = False
         try:
             for value in self.values:
+                fetch_ahead(self.listed, self.row + count)
                 is_timed = self.times is not None and self.times.next(self.row + count, &timestamp)
                 out.begin_record(is_timed, timestamp)
                 is_encoding = True

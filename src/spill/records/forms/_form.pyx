@@ -114,9 +114,12 @@ cdef int feed_run(
     cdef uint8_t absent[RUN_LENGTH]
     cdef bint some_absent = False
     cdef Py_ssize_t index, head = mask_size(record.arity) if has_fields and record.kind == Kind.MASKED_STRUCT else 0
+    cdef uint8_t marked = head != 1  # longer masks are not looked at here
     for index in range(count):
         values[index] = value_of(starts[index])
         places[index] = values[index] + head
+        if head == 1:
+            marked |= values[index][0]
     if has_fields and record.kind == Kind.CLASS_TAG:
         some_absent = pass_guard(record, values, places, starts, absent, False, count)
         record += 1
@@ -126,7 +129,7 @@ cdef int feed_run(
         if has_fields and record.kind == Kind.BINARY_ROW:
             feed_slots(form, record, field, index, values, count)
         else:
-            feed_places(form, field, values, places, starts, absent if some_absent else NULL, count)
+            feed_places(form, field, values, places, starts, absent if some_absent else NULL, marked != 0, count)
         field += field.span
     return 0
 
@@ -173,6 +176,17 @@ cdef inline bint is_plain_number(Form form, const Node* node) noexcept:
     return node.kind == Kind.FIXED and node.format != Format.BYTES and not is_converted
 
 
+cdef inline void load_numbers(
+    uint64_t* bits, const uint8_t** places, int width, const uint8_t* nulls, Py_ssize_t count
+) noexcept:
+    cdef Py_ssize_t index
+    for index in range(count):
+        bits[index] = 0
+        if not (nulls and nulls[index]):
+            bits[index] = load_number(places[index], width)
+            places[index] += width
+
+
 cdef int feed_places(
     Form form,
     const Node* field,
@@ -180,9 +194,13 @@ cdef int feed_places(
     const uint8_t** places,
     const uint8_t** starts,
     const uint8_t* absent,
+    bint has_masks,
     Py_ssize_t count,
 ) except -1:
-    """One field of each record, which starts at its place. That is moved past the field."""
+    """One field of each record, which starts at its place. That is moved past the field.
+
+    Without `has_masks`, no mask has a bit set.
+    """
     cdef uint64_t bits[RUN_LENGTH]
     cdef uint8_t nulls[RUN_LENGTH]
     cdef bint some_null = absent != NULL
@@ -190,16 +208,16 @@ cdef int feed_places(
     if some_null:
         memcpy(nulls, absent, count)
     while is_guard(field):
-        some_null = pass_guard(field, masks, places, starts, nulls, some_null, count)
+        if has_masks or field.kind != Kind.MASK_BIT:
+            some_null = pass_guard(field, masks, places, starts, nulls, some_null, count)
         field += 1
     cdef int width = field.width
     cdef const uint8_t* marks = &nulls[0] if some_null else NULL
     if is_plain_number(form, field):
-        for index in range(count):
-            bits[index] = 0
-            if not (some_null and nulls[index]):
-                bits[index] = load_number(places[index], width)
-                places[index] += width
+        if width == 8 and not some_null:  # the same call, for the compiler to specialise
+            load_numbers(bits, places, 8, NULL, count)
+        else:
+            load_numbers(bits, places, width, marks, count)
         return form.numbers(field, bits, marks, count)
     if field.kind == Kind.JAVA_STRING and field.converter == NULL:
         return form.java_strings(places, marks, count, starts[count])

@@ -4,8 +4,9 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport Py_DECREF, Py_INCREF, PyObject
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
-from cpython.unicode cimport PyUnicode_DecodeASCII, PyUnicode_DecodeUTF8, PyUnicode_DecodeUTF16
-from libc.stdint cimport INT64_MIN, uint8_t, uint16_t, uint32_t, uint64_t
+from cpython.unicode cimport PyUnicode_DATA, PyUnicode_DecodeUTF8, PyUnicode_DecodeUTF16, PyUnicode_New
+from libc.stdint cimport INT64_MIN, uint8_t, uint16_t, uint64_t
+from libc.string cimport memcpy
 
 from spill.records._elements cimport (
     INTERNAL_WATERMARK,
@@ -20,16 +21,33 @@ from spill.records._nodes cimport Format, Node, sign_extended
 from spill.records._plan cimport Plan, Walk, fits
 from spill.records._rows cimport row_kind_of
 from spill.records._strings cimport next_varint
+from spill.records._unicode cimport is_all_ascii, is_surrogate
 from spill.records.forms._form cimport Form, as_real, feed_value
 from spill.runtime._machine cimport load_be32
 
 
 cdef extern from "Python.h":
-    object PyType_GenericAlloc(PyTypeObject* kind, Py_ssize_t items)
+    """
+    static inline PyObject *spill_new_named_tuple(PyTypeObject *kind, Py_ssize_t items) {
+        PyTupleObject *made = PyObject_GC_NewVar(PyTupleObject, kind, items);
+    #if PY_VERSION_HEX >= 0x030E0000
+        if (made) made->ob_hash = -1;  /* not yet worked out */
+    #endif
+        return (PyObject *)made;
+    }
+    """
+    # Its `__new__` takes longer than all the rest of a record. The items must be set at once, and it is not tracked.
+    object new_named_tuple "spill_new_named_tuple"(PyTypeObject* kind, Py_ssize_t items)
+    str from_units "PyUnicode_FromKindAndData"(int unit_size, const void* units, Py_ssize_t count)
+    void PyObject_GC_Track(void* value)
+    bint PY_LITTLE_ENDIAN
     bint PyType_IS_GC(PyTypeObject* kind)
     int PyObject_GC_IsTracked(PyObject* value)
     void PyObject_GC_UnTrack(void* value)
 
+
+cdef enum:
+    SHORT_STRING = 128
 
 ROW_KINDS = ("insert", "update_before", "update_after", "delete")
 KINDS = ROW_KINDS
@@ -40,6 +58,28 @@ cdef inline bint may_be_in_cycle(PyObject* value) noexcept:
     if not PyType_IS_GC(value.ob_type):
         return False
     return value.ob_type != <PyTypeObject*>tuple or PyObject_GC_IsTracked(value)
+
+
+cdef str any_string(const uint8_t** at, Py_ssize_t count):
+    """Take that many varints of UTF-16."""
+    cdef uint16_t few[SHORT_STRING]
+    cdef uint16_t* units = &few[0] if count <= SHORT_STRING else <uint16_t*>PyMem_Malloc(2 * count)
+    cdef bint has_surrogates = False
+    cdef int byte_order = -1 if PY_LITTLE_ENDIAN else 1
+    cdef Py_ssize_t index
+    if not units:
+        raise MemoryError
+    few[0] = 0  # or gcc warns that an empty string reads it
+    try:
+        for index in range(count):
+            units[index] = next_varint(at)
+            has_surrogates |= is_surrogate(units[index])
+        if has_surrogates:
+            return PyUnicode_DecodeUTF16(<char*>units, 2 * count, "surrogatepass", &byte_order)
+        return from_units(2, units, count)
+    finally:
+        if count > SHORT_STRING:
+            PyMem_Free(units)
 
 
 cdef class ObjectForm(Form):
@@ -94,27 +134,13 @@ cdef class ObjectForm(Form):
         return self.push(at[:size])
 
     cdef const uint8_t* java_string(self, const uint8_t* at, Py_ssize_t units) except NULL:
-        cdef Py_ssize_t index
-        cdef uint8_t seen = 0
-        cdef uint32_t unit
-        cdef int little_endian = -1
-        for index in range(units):
-            seen |= at[index]
-        if seen < 0x80:
-            self.push(PyUnicode_DecodeASCII(<const char*>at, units, NULL))
-            return at + units
-        cdef uint8_t* utf16 = <uint8_t*>PyMem_Malloc(2 * units)
-        if not utf16:
-            raise MemoryError
-        try:
-            for index in range(units):
-                unit = next_varint(&at)
-                utf16[2 * index] = unit & 0xFF
-                utf16[2 * index + 1] = unit >> 8
-            self.push(PyUnicode_DecodeUTF16(<char*>utf16, 2 * units, "surrogatepass", &little_endian))
-        finally:
-            PyMem_Free(utf16)
-        return at
+        if units < 2 or not is_all_ascii(at, units):  # Python shares the shortest strings
+            self.push(any_string(&at, units))
+            return at
+        text = PyUnicode_New(units, 0x7F)
+        memcpy(PyUnicode_DATA(text), at, units)
+        self.push(text)
+        return at + units
 
     cdef int close(self, const Node* node, Py_ssize_t count) except -1:
         cdef Py_ssize_t index
@@ -208,13 +234,14 @@ cdef class ValueStream(ElementStream):
         feed_value(self.form, &self.plan.program, value_of(at), at + size)
         value = self.form.take()
         timestamp = None if timestamp_of(at) == INT64_MIN else timestamp_of(at)
-        record = PyType_GenericAlloc(<PyTypeObject*>self.record, 5)  # its `__new__` takes longer than all the rest
+        row_kind = KINDS[row_kind_of(self.plan.program.nodes, value_of(at))]
+        record = new_named_tuple(<PyTypeObject*>self.record, 5)
         set_item(record, 0, self.gate)
         set_item(record, 1, self.channel)
         set_item(record, 2, timestamp)
         set_item(record, 3, value)
-        set_item(record, 4, KINDS[row_kind_of(self.plan.program.nodes, value_of(at))])
-        if not may_be_in_cycle(<PyObject*>value):
-            PyObject_GC_UnTrack(<void*>record)
+        set_item(record, 4, row_kind)
+        if may_be_in_cycle(<PyObject*>value):
+            PyObject_GC_Track(<void*>record)
         self.found.append(record)
         return 0
