@@ -57,7 +57,7 @@ def orders(size, seed=1):
 
 
 def orders_as(type_, size, seed=1):
-    """The same kind of values in another type. Encoding is slow, so 200,000 different records repeat."""
+    """The same kind of values in another type. Making them is slow, so 200,000 different records repeat."""
     dice = np.random.default_rng(seed)
     gate = Gate(type_)
     values = [
@@ -65,7 +65,7 @@ def orders_as(type_, size, seed=1):
     ]
     if type_.startswith("pojo"):
         values = [dict(zip(("id", "name", "amount"), value, strict=True)) for value in values]
-    sample = b"".join(gate.encode(value, 1_700_000_000_000) for value in values)
+    sample = gate.encode_batch(values, timestamps=[1_700_000_000_000] * len(values))
     return sample * -(-size // len(sample))
 
 

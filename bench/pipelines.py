@@ -1,11 +1,14 @@
 """An engine's path from end to end, by `spill` and by its peers: partition, store, rescale, read, and decode.
 
 Each takes the records and an empty directory. It returns each new subtask's count of records, and the sum of a field.
+A spill's files go with its state, so the peers remove theirs too.
 """
 
 import os
+import shutil
 import zlib
 from contextlib import ExitStack
+from functools import wraps
 
 os.environ["POLARS_MAX_THREADS"] = "1"
 
@@ -23,6 +26,16 @@ CHANNEL = (0, 0)
 PAIRS = Gate("tuple<string,bytes>", key=0)
 
 pa.set_cpu_count(1)
+
+
+def _removing(pipeline):
+    @wraps(pipeline)
+    def run(records, directory):
+        result = pipeline(records, directory)
+        shutil.rmtree(directory)
+        return result
+
+    return run
 
 
 def _spill_and_rescale(gate, batches, directory):
@@ -97,14 +110,17 @@ def _through_ipc(split, batches, directory):
     return _totals(map(_read_ipc, _write_ipc(stored, split, [directory / f"new-{n}" for n in range(NEW)])))
 
 
+@_removing
 def arrow_take(batches, directory):
     return _through_ipc(_by_take, batches, directory)
 
 
+@_removing
 def polars_partition_by(batches, directory):
     return _through_ipc(_by_partition_by, batches, directory)
 
 
+@_removing
 def duckdb_copy(batches, directory):
     def copy(source, parallelism, name):
         owner = f'hash("user") % {GROUPS} * {parallelism} // {GROUPS} AS owner'
@@ -165,6 +181,7 @@ def _read_frames(path):
             yield msgpack.unpackb(frame, use_list=False)
 
 
+@_removing
 def msgpack_frames(lists, directory):
     pack, unpack = msgpack.Packer().pack, msgpack.unpackb
     packed = ([(key, pack(event)) for key, event in events] for events in lists)

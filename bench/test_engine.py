@@ -14,6 +14,8 @@ from spill import Gate
 BATCH, BATCHES = 65_536, 48
 LIST, LISTS = 1_000, 500
 KEYS = 100_000
+# A round is long enough to outlast most quiet spells of a shared machine, so it takes many to meet one.
+ROUNDS = 20
 
 
 def users(dice, foreign_share=0.0):
@@ -73,7 +75,7 @@ def test_arrow_batches(beside, peer, must, goal, clock, rows, tmp_path):
     gate = Gate.from_arrow(batches()[0].schema, key="user")
     ours, theirs = partial(pipelines.spill_batches, batches(), gate=gate), partial(peer, batches())
     assert_same_work(ours, theirs, tmp_path, BATCH * BATCHES)
-    ours, theirs = clock.beside(ours, theirs, rounds=8 if must else 4)
+    ours, theirs = clock.beside(ours, theirs, rounds=ROUNDS if must else 4)
     size = sum(batch.nbytes for batch in batches())
     rows.append(Row("Arrow batches, end to end", size, ours, beside, theirs, must, goal, by_cpu=True))
 
@@ -81,7 +83,7 @@ def test_arrow_batches(beside, peer, must, goal, clock, rows, tmp_path):
 def test_pairs(clock, rows, tmp_path):
     ours, theirs = partial(pipelines.spill_pairs, lists()), partial(pipelines.msgpack_frames, lists())
     assert_same_work(ours, theirs, tmp_path, LIST * LISTS)
-    ours, theirs = clock.beside(ours, theirs)
+    ours, theirs = clock.beside(ours, theirs, ROUNDS)
     size = sum(len(pipelines.PAIRS.encode((key, msgpack.packb(event)))) for each in lists() for key, event in each)
     rows.append(Row("Lists of pairs, end to end", size, ours, "msgpack frames", theirs, 1.3, 2, by_cpu=True))
 
