@@ -250,6 +250,8 @@ def test_timestamps_come_from_a_listing_an_array_or_a_column(data, timestamps, t
         (TWO, {"timestamps": pa.array([1.0, 2.0])}, "takes milliseconds or an Arrow timestamp"),
         (TWO, {"timestamps": "at"}, "no column at for `timestamps=`"),
         (TWO.append_column("_timestamp", pa.array([1, 2])), {"timestamps": [1, 2]}, "either that, or the argument"),
+        (TWO.append_column("_timestamp", pa.array([1, 2])), {"timestamps": "cents"}, "_timestamp, which would be lost"),
+        (TWO.append_column("_timestamp", pa.array([0, 1], pa.timestamp("us"))), {}, "row 1: .* the column _timestamp"),
         (TWO.append_column("_row_kind", pa.array(["insert", "delete"])), {}, "row 1 .* _row_kind must be insert"),
     ],
 )

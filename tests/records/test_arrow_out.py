@@ -149,3 +149,10 @@ def test_one_large_buffer_gives_batches_of_bounded_size():
         batches = Decoder([gate], arrow=True).feed((0, 0), gate.encode(value) * count)
         assert sum(map(len, batches)) == count
         assert max(pa.record_batch(batch).nbytes for batch in batches) < 10 << 20
+
+
+@pytest.mark.parametrize("number", [1.5, "a", -1, 2**31])
+def test_a_channel_that_its_column_cannot_hold_is_refused(number):
+    gate = Gate("long")
+    with pytest.raises(UsageError, match="a channel's number must be a whole number"):
+        Decoder([gate], arrow=True, include=["channel"]).feed((0, number), gate.encode(1))

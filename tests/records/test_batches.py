@@ -304,6 +304,10 @@ def test_a_pair_of_a_map_may_be_a_dict_of_its_key_and_value():
         ("map<string,string>", [{"a": "b", "c": "d"}]),
         ("map<string,string>", [{"a", "b"}]),
         ("bytes", np.str_("ab")),
+        *[("bytes", each) for each in (np.ma.masked, np.float64("nan"), np.int64(3), np.True_, np.datetime64(5, "ns"))],
+        *[("double", each) for each in (np.ma.masked, np.complex128(1j), np.datetime64(5, "ns"), np.str_("1"))],
+        ("sql<float>", (np.timedelta64(5, "ns"),)),
+        ("long", np.timedelta64(5, "ns")),
         ("bytes", np.array([b"a"], object)),
         ("array<boolean>", np.ma.array([True, True], mask=[False, True])),
     ],
@@ -311,6 +315,12 @@ def test_a_pair_of_a_map_may_be_a_dict_of_its_key_and_value():
 def test_what_only_looks_like_a_value_is_refused(type_, value):
     with pytest.raises(UsageError, match="does not fit"):
         Gate(type_).encode(value)
+
+
+def test_numpys_numbers_and_bytes_are_taken():
+    gate = Gate("tuple<double,double,bytes,bytes,bytes>")
+    given = np.float32(1.5), np.int8(2), np.bytes_(b"a"), np.void(b"b"), np.array([99], "u1")
+    assert gate.encode(given) == gate.encode((1.5, 2.0, b"a", b"b", b"c"))
 
 
 def test_an_error_of_a_key_function_is_its_own_and_tells_the_row():

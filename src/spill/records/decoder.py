@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from spill.arguments import plain_integer
+from spill.arguments import check_integer, plain_integer
 from spill.errors import ElementError, SpillError, UsageError
 from spill.records._elements import ElementStream
 from spill.records.elements import LENGTH_SIZE
@@ -211,6 +211,8 @@ class Decoder:
         gate, number = plain_integer(gate), plain_integer(number)
         if gate not in self._gates:
             raise UsageError(f"the type of gate {gate} is not known: give it in `gates`")
+        if self._tables:
+            number = check_integer("a channel's number", number, most=2**31 - 1)
         joiner = _Joiner(self._gates[gate], (gate, number), self._watermarks, self._tables.get(gate))
         return self._joiners.setdefault((gate, number), joiner)
 

@@ -135,7 +135,7 @@ class Gate:
         Args:
             value: A value of the gate's type. One that does not fit raises `UsageError`. Only a `float` or a
                 `double` is rounded, to the nearest.
-            timestamp: The record's time in milliseconds, if it has one.
+            timestamp: The record's time in milliseconds, if it has one. As in Flink, -2**63 is read back as none.
             row_kind: For a row or an SQL row: `"insert"`, `"update_before"`, `"update_after"` or `"delete"`.
         """
         return encode_record(self._spec.plan, value, timestamp, row_kind)

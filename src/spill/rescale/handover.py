@@ -42,7 +42,10 @@ class Handover:
                     "Restore as it is, and rescale from a checkpoint with nothing in flight there"
                 )
             return
-        remedy = 'If its records lie by a key, state that; if any subtask may take them, `partitioner="rebalance"`'
+        remedy = (
+            'If its records lie by a key, state that; if any subtask may take them, `partitioner="rebalance"`. '
+            f"Among several gates, state it for gate {number} alone, as `job=` can"
+        )
         if self.resizes:
             raise UsageError(f"{edge}, so {resized}. {remedy}")
         if self.moves_keys:

@@ -65,7 +65,8 @@ cdef class ListedTimes(Times):
         return next(self.items, END) is not END
 
 
-cdef int time_at(const Column* column, int64_t index, int64_t row, int64_t* timestamp) except -1:
+cdef int time_at(const Column* column, int64_t index, int64_t row, int64_t* timestamp, str name) except -1:
+    """`name` is None for a column that is not among the records' own."""
     cdef Cell cell
     cdef Wide number = 0
     try:
@@ -75,7 +76,10 @@ cdef int time_at(const Column* column, int64_t index, int64_t row, int64_t* time
         if not fits_width(number, 8):
             raise ValueError("it is out of range")
     except ValueError as error:
-        raise UsageError(f"row {row}: a timestamp is a 64-bit count of whole milliseconds, and {error}") from None
+        cause = f"row {row}: a timestamp is a 64-bit count of whole milliseconds, and {error}"
+        if name is not None:
+            cause += f". It comes from the column {name:.80}: round that, or make it a field of the type"
+        raise UsageError(cause) from None
     timestamp[0] = <int64_t>number
     return cell.column != NULL
 
@@ -114,7 +118,7 @@ cdef class ArrowTimes(Times):
         if not self.rows.has_more():
             return too_few_times(row)
         self.rows.index += 1
-        return time_at(&self.rows.bound.column, self.rows.index - 1, row, timestamp)
+        return time_at(&self.rows.bound.column, self.rows.index - 1, row, timestamp, None)
 
     cdef bint has_more(self) except -1:
         return self.rows.has_more()
@@ -195,11 +199,13 @@ cdef class ArrowSupply(Supply):
     cdef Rows rows
     # These count among the children of the table's binding, and are -1 for none.
     cdef Py_ssize_t value_place, time_place, kind_place
+    cdef str time_column
 
     def __init__(self, plan, times, row_kind, chunks, table):
         Supply.__init__(self, plan, times, row_kind)
         self.rows = Rows(chunks, table.binding)
         self.value_place, self.time_place, self.kind_place = table.value, table.timestamp, table.row_kind
+        self.time_column = table.time_column
 
     cdef Py_ssize_t fill(self, Output out, Py_ssize_t most_records, Py_ssize_t enough_bytes) except -1:
         if not self.rows.has_more():
@@ -216,8 +222,9 @@ cdef class ArrowSupply(Supply):
         try:
             while count < most_records and (not count or out.size() < enough_bytes):
                 if self.time_place >= 0:
+                    clock = table.children[self.time_place]
                     is_timed = time_at(
-                        table.children[self.time_place], table.offset + first + count, self.row + count, &timestamp
+                        clock, table.offset + first + count, self.row + count, &timestamp, self.time_column
                     )
                 elif self.times is not None:
                     is_timed = self.times.next(self.row + count, &timestamp)

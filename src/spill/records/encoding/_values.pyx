@@ -54,6 +54,14 @@ cdef object UTC = timezone.utc
 cdef int64_t SECOND = 1_000_000_000
 
 
+cdef bint is_other_numpy_scalar(object value, str kinds) except -1:
+    """Whether it is masked, or of none of these kinds. NumPy would make a float, or a buffer, of any scalar."""
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if kind is None or getattr(value, "ndim", 1):
+        return False
+    return kind not in kinds or bool(getattr(value, "mask", False))
+
+
 cdef int number_of(const Node* node, object value, uint64_t* bits) except -1:
     cdef int overflow = 0
     cdef int64_t number
@@ -63,6 +71,8 @@ cdef int number_of(const Node* node, object value, uint64_t* bits) except -1:
             raise ValueError("it is out of range")
         bits[0] = <uint64_t>number
     elif node.format == Format.REAL:
+        if not isinstance(value, (float, int)) and is_other_numpy_scalar(value, "fiubO"):
+            raise TypeError(f"{value!r:.40} is no real number")
         real_bits(PyFloat_AsDouble(value), node.width, bits)
     elif node.format == Format.BOOLEAN:
         if value is not True and value is not False and value not in BOOLEANS:
@@ -194,7 +204,7 @@ cdef int put_buffer(Output out, const Node* node, object value) except -1:
             view = memoryview(value)
         except TypeError:
             raise TypeError(f"{value!r:.40} is no bytes") from None
-        if isinstance(value, str) or view.format == "O":  # NumPy gives a buffer of UTF-32, or of pointers
+        if view.format == "O" or is_other_numpy_scalar(value, "SV"):  # an array of objects gives its pointers
             raise TypeError(f"{value!r:.40} is no bytes")
         out.room(view.nbytes)
         value = view.tobytes()

@@ -43,6 +43,7 @@ class TableBinding(NamedTuple):
     value: int = -1
     timestamp: int = -1
     row_kind: int = -1
+    time_column: str = ""
 
 
 @lru_cache(maxsize=256)
@@ -73,6 +74,8 @@ def _bind_table(root: LogicalType, table: ArrowType, time_column: str | None) ->
     if time_column is not None:
         if time_column not in places:
             raise ValueError(f"it has no column {quoted(time_column):.80} for `timestamps=`")
+        if time_place not in (None, places[time_column]):
+            raise ValueError(f"it has its own {TIMESTAMP}, which would be lost: give either that, or the argument")
         time_place = places[time_column]
     columns = [place for place in range(len(table.children)) if place not in ours.values()]
     is_extra = time_column not in own_names if own_names else len(columns) > max(1, _count_of_fields(root))
@@ -85,18 +88,17 @@ def _bind_table(root: LogicalType, table: ArrowType, time_column: str | None) ->
         children = [(columns[0], _bind(root, table.children[columns[0]], ""))]
     else:
         raise ValueError(f"it has {len(columns)} columns, and the type takes one")
-    timestamp = row_kind = -1
+    timestamp, row_kind, time_name = -1, -1, ""
     if time_place is not None:
         timestamp, column = len(children), table.children[time_place]
+        time_name = quoted(column.name)
         # Where the column is a field too, the record keeps what its timestamp has no digits for.
-        children.append(
-            (time_place, _bind_times(column, quoted(column.name))._replace(rounds_down=time_place in columns))
-        )
+        children.append((time_place, _bind_times(column, time_name)._replace(rounds_down=time_place in columns)))
     if ROW_KIND in ours:
         row_kind = len(children)
         children.append((ours[ROW_KIND], _bind(String(), table.children[ours[ROW_KIND]], ROW_KIND)))
     binding = Binding(Storage.FIELDS, children=tuple(children), child_count=len(table.children))
-    return TableBinding(binding, -1 if isinstance(root, StructType) else 0, timestamp, row_kind)
+    return TableBinding(binding, -1 if isinstance(root, StructType) else 0, timestamp, row_kind, time_name)
 
 
 def _count_of_fields(root: LogicalType) -> int:
