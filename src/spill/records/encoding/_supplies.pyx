@@ -143,7 +143,7 @@ cdef class Supply:
 
 
 cdef inline void fetch_ahead(list values, Py_ssize_t place) noexcept:
-    """Python's objects lie all over the heap, and waiting for them takes longer than encoding them."""
+    """Python's objects lie all over the heap, where the processor cannot foresee them."""
     cdef PyObject* near
     cdef Py_ssize_t index
     if place + 2 * RECORDS_AHEAD >= len(values):

@@ -21,8 +21,8 @@ from cpython.datetime cimport (
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AsDouble
 from cpython.long cimport PyLong_AsLongLongAndOverflow
-from cpython.ref cimport Py_INCREF, PyObject
-from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from cpython.ref cimport PyObject
+from cpython.tuple cimport PyTuple_New
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DATA, PyUnicode_GET_LENGTH, PyUnicode_KIND
 from libc.math cimport isinf
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
@@ -32,6 +32,7 @@ from spill.records._counts cimport fits_width, power_of_ten, rescale
 from spill.records._nodes cimport Format, Measure, Node
 from spill.records._unicode cimport AFTER_ONE_UNIT, put_units, put_varint, units_size, varint_size
 from spill.records.encoding._output cimport Output
+from spill.records.forms._objects cimport set_item
 from spill.runtime._machine cimport Wide
 
 from collections.abc import Mapping, Set
@@ -223,11 +224,6 @@ cdef tuple fields_of(const Node* node, object value):
     if len(fields) != node.count:
         raise TypeError(f"{value!r:.40} does not have the fields that its class names")
     return fields
-
-
-cdef inline void set_item(tuple items, Py_ssize_t index, object item) noexcept:
-    Py_INCREF(item)
-    PyTuple_SET_ITEM(items, index, item)
 
 
 cdef tuple picked(tuple value, tuple picks):

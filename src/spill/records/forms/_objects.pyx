@@ -199,11 +199,6 @@ cdef class ControlMaker:
         return None
 
 
-cdef inline void set_item(object items, Py_ssize_t index, object item) noexcept:
-    Py_INCREF(item)
-    PyTuple_SET_ITEM(items, index, item)
-
-
 cdef class ValueStream(ElementStream):
     """Appends each record to `found`, as the named tuple `record`, and also what `controls` makes, if it is given."""
 
