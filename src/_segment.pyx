@@ -66,7 +66,6 @@ cdef class SegmentEncoder:
         self.block_size = block_size
         self.max_file_size = max_file_size
         self.open.channel = NO_CHANNEL
-        self.channels = set()
 
     cdef int append_bytes(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1:
         """Append bytes that may be cut anywhere."""
@@ -116,7 +115,6 @@ cdef class SegmentEncoder:
         store_be32(self.header + CHANNEL_AT, <uint32_t>channel)
         self.open.cursor += HEADER_SIZE
         self.open.channel = channel
-        self.channels.add(channel)
         return 0
 
     cdef void seal(self) noexcept:
@@ -140,12 +138,11 @@ cdef class SegmentEncoder:
         return 0
 
     def finish(self):
-        """Hand over the last block, and return the (gate, channel) pairs that were written, sorted."""
+        """Hand over the last block."""
         self.seal()
         self.flush()
         self.block = None
         self.start = self.open.cursor = self.open.limit = NULL
-        return [unpack_channel(key) for key in sorted(self.channels)]
 
 
 cdef class NativeVerbatimHandler(NativeHandler):

@@ -18,6 +18,7 @@ from spill.records.forms.arrow.tables import ArrowBatch
 from spill.records.forms.numpy import Batch
 from spill.records.gate import Gate
 from spill.replay.arrow import ArrowReader, read_arrow
+from spill.replay.async_drainer import AsyncDrainer
 from spill.replay.drainer import Channels, Drainer
 from spill.replay.reading import read_batches, read_records
 from spill.replay.remainder import Remainder
@@ -39,6 +40,7 @@ __all__ = [
     "AbstractSpillingHandler",
     "ArrowBatch",
     "ArrowReader",
+    "AsyncDrainer",
     "Batch",
     "ChannelInfo",
     "ChannelStateFilteringHandler",

@@ -31,7 +31,6 @@ cdef class SegmentEncoder:
     cdef Py_ssize_t block_size
     cdef int64_t max_file_size
     cdef int64_t file_size
-    cdef set channels
 
     cdef int append_bytes(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1
     cdef int append_element(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1

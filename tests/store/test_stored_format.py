@@ -1,4 +1,4 @@
-"""Spills of each format version must stay readable. Never write `data/format-1` or `data/format-2` anew."""
+"""Spills of each format version must stay readable. Never write `data/format-*` or `data/index-1` anew."""
 
 import json
 from pathlib import Path
@@ -18,6 +18,10 @@ SEGMENTS = [
     (1, 2, bytes.fromhex("00000004 01 036869")),
     (0, 1, bytes.fromhex("6feb01 4004000000000000 00000009 02 0000018bcfe56801")),
 ]
+INDEXED = {
+    "in-manifest": SEGMENTS,
+    "in-file": [*((n % 2, n % 3, bytes([n])) for n in range(150)), (0, 7, b"long" * 300)],
+}
 
 
 @pytest.mark.parametrize("name", ["plain", "zstd"])
@@ -40,12 +44,30 @@ def test_a_stored_position_resumes_inside_its_body():
         assert segments(state.reader(start=position)) == [(1, 2, SEGMENTS[1][2][3:]), SEGMENTS[2]]
 
 
-def test_the_same_input_still_gives_the_stored_bytes(tmp_path):
-    def contents(directory):
-        return {path.name: path.read_bytes() for path in directory.iterdir()}
+def without_index(directory):
+    """The files below a directory, less what the index adds to them."""
+    files = files_of(directory)
+    for path in [path for path in files if path.suffix == ".json"]:
+        files[path] = document = json.loads(files[path])
+        for fields in (document, *document.get("subtasks", ())):
+            for name in ("index", "checksum", "spill"):
+                fields.pop(name, None)
+    return files
 
+
+def test_the_same_input_still_gives_the_stored_bytes(tmp_path):
     write(tmp_path, SEGMENTS, gates=GATES, durable=True, max_file_size=40, **OWNER).close()
-    assert contents(tmp_path) == contents(SAMPLES / "plain")
+    assert without_index(tmp_path) == without_index(SAMPLES / "plain")
+
+
+@pytest.mark.parametrize(("name", "buffers"), INDEXED.items())
+def test_a_stored_index_is_used_and_the_same_input_still_gives_it(tmp_path, name, buffers):
+    with FetchedChannelState.open(DATA / "index-1" / name) as state:
+        state._spill.channel_index.check()
+        for channel in state.channels:
+            assert segments(state.reader(channels=[channel])) == [each for each in buffers if each[:2] == channel]
+    write(tmp_path, buffers, durable=True, max_file_size=2000).close()
+    assert files_of(tmp_path) == files_of(DATA / "index-1" / name)
 
 
 def test_a_stored_rescale_is_read_and_rescaled_again(tmp_path):
@@ -72,7 +94,7 @@ def test_a_stored_rescale_of_version_2_keeps_its_hash_its_table_and_its_broadcas
 def test_the_same_input_still_gives_the_stored_bytes_of_version_2(tmp_path):
     shares, beside = placed(3, values=VALUES[:12]), Gate("long", partitioner="broadcast")
     operations.rescale(write_shares(tmp_path / "in", shares, beside=beside), tmp_path / "out", 3, owners=ROUND_ROBIN)
-    assert files_of(tmp_path / "out") == files_of(DATA / "format-2" / "rescaled")
+    assert without_index(tmp_path / "out") == without_index(DATA / "format-2" / "rescaled")
 
 
 def test_a_stored_spill_of_version_2_keeps_its_identity_hash_and_its_forward_edge():

@@ -1,12 +1,14 @@
-"""What a `Replay` has read ahead."""
+"""What a `Replay` has read ahead, and the thread that reads it."""
 
 import threading
 from collections import deque
 from contextlib import suppress
 
 from spill.errors import UsageError
+from spill.replay.drain import POLL_INTERVAL, Drain
 from spill.replay.notifier import Notifier
 from spill.store.channel import ChannelInfo
+from spill.store.cursor import SpillCursor
 from spill.store.position import SpillOffset
 
 
@@ -25,7 +27,7 @@ class BufferQueue:
         self.closed = False
         self._error: BaseException | None = None
 
-    def wait_for_room(self, channel: ChannelInfo, timeout: float) -> bool:
+    def wait_for_room(self, timeout: float) -> bool:
         if len(self.buffers) >= self.capacity:
             self.room.acquire(timeout=timeout)
         return len(self.buffers) < self.capacity
@@ -54,3 +56,24 @@ class BufferQueue:
             raise UsageError("the replay is closed")
         if exhausted:
             raise self._error or stop
+
+
+class ReadAhead(Drain):
+    """Fills the queue in the order of the files."""
+
+    def __init__(self, cursor: SpillCursor, queue: BufferQueue, buffer_size: int) -> None:
+        super().__init__(cursor, buffer_size, queue.end)
+        self._queue = queue
+
+    def _deliver_all(self) -> bool:
+        cursor, queue = self.cursor, self._queue
+        while body := cursor.next_body():
+            while body.remaining:
+                data = cursor.read(body, self.buffer_size)
+                while not self._stopping and not queue.wait_for_room(POLL_INTERVAL):
+                    pass
+                if self._stopping:
+                    return False
+                queue.deliver(body.channel, data, body.offset())
+                cursor.commit()
+        return True

@@ -1,52 +1,38 @@
-"""The thread that takes a spill from disk to a destination. It is behind both `Drainer` and `Replay`.
-
-The invariant: a buffer is delivered and committed in one step under the lock, and all waiting happens outside it.
-So whoever holds the lock sees each byte either delivered or on disk, and never waits on a full channel.
-"""
+"""The life of the thread that takes a spill from disk to a destination. It is behind both `Drainer` and `Replay`."""
 
 import logging
 import os
 import sys
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
 from spill.errors import UsageError
 from spill.replay.notifier import Notifier
 from spill.runtime._exclusion import Mutex
 from spill.runtime._lifetime import Finalizer
 from spill.runtime.callbacks import require_started
-from spill.store.channel import ChannelInfo
-from spill.store.cursor import Body, SpillCursor
-from spill.store.position import SpillOffset
+from spill.store.cursor import SpillCursor
 
 log = logging.getLogger("spill")
 # How many seconds a drain that waits for room takes to notice that it was stopped.
-_POLL_INTERVAL = 0.05
+POLL_INTERVAL = 0.05
 
 OnEnd = Callable[[BaseException | None], None]
 
 
-class Destination(Protocol):
-    def wait_for_room(self, channel: ChannelInfo, timeout: float) -> bool: ...
-
-    def deliver(self, channel: ChannelInfo, data: bytes, end: SpillOffset) -> None:
-        """Take a buffer without blocking. `end` is the offset just past it."""
-
-
-class Drain:
+class Drain(ABC):
     """Owns `cursor`. `complete` says that all was delivered, and `error` what stopped the thread before that."""
 
     _thread: threading.Thread
 
-    def __init__(self, cursor: SpillCursor, destination: Destination, buffer_size: int, on_end: OnEnd | None) -> None:
+    def __init__(self, cursor: SpillCursor, buffer_size: int, on_end: OnEnd | None) -> None:
         self.cursor = cursor
         self.buffer_size = buffer_size
-        self.lock = Mutex()
+        self.lock = Mutex()  # whoever holds it must not wait for the thread
         self.complete = False
         self.error: BaseException | None = None
-        self._destination = destination
         self._on_end = on_end
         self._pid = os.getpid()
         self._stopping = False
@@ -86,23 +72,9 @@ class Drain:
             self._ended = True
             self._end.notify_all()
 
+    @abstractmethod
     def _deliver_all(self) -> bool:
         """Return False if it was stopped first."""
-        while body := self.cursor.next_body():
-            while body.remaining:
-                data = self.cursor.read(body, self.buffer_size)
-                while not self._stopping and not self._destination.wait_for_room(body.channel, _POLL_INTERVAL):
-                    pass
-                if not self.lock.run(self._deliver_and_commit, body, data):
-                    return False
-        return True
-
-    def _deliver_and_commit(self, body: Body, data: bytes) -> bool:
-        if self._stopping:
-            return False
-        self._destination.deliver(body.channel, data, body.offset())
-        self.cursor.commit()
-        return True
 
     def join(self, timeout: float | None = None) -> bool:
         """Return whether the thread has ended in time."""

@@ -4,16 +4,16 @@ from collections.abc import Callable, Mapping
 from itertools import tee
 from typing import Any, Protocol
 
+from spill._segment import check_channel
 from spill.arguments import check_integer
 from spill.errors import UsageError
-from spill.replay.drain import Drain
+from spill.replay.passing import PassingDrain
 from spill.replay.pending import PendingDeliveries, require_queued
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers, pairs_of
 from spill.runtime.callbacks import is_future, require_started, require_sync, sync_result
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
 from spill.store.cursor import SpillCursor
-from spill.store.position import SpillOffset
 from spill.store.reader import cursor_of
 from spill.store.state import FetchedChannelState
 
@@ -21,14 +21,19 @@ BUFFER_SIZE = 32 * 1024
 
 
 class Channels(Protocol):
-    """An engine's own bounded channels. A `Drainer` calls both methods from its thread, and awaits neither."""
+    """An engine's own bounded channels. A `Drainer` calls both methods from its thread, and awaits neither.
+
+    A third method is optional. `channel_replayed(channel)` is called once for each channel that the spill has, after
+    its last buffer was accepted, so that the channel can switch to live data.
+    """
 
     def wait_for_room(self, channel: ChannelInfo, timeout: float, /) -> bool:
-        """Wait until a channel can take one buffer, and return whether it can.
+        """Wait until a channel can take one buffer, and return whether it can. After True, it gets one.
 
         Args:
-            channel: The channel that the next buffer is for.
-            timeout: The most seconds to wait. After False, the drainer asks again.
+            channel: A channel for which the spill has more.
+            timeout: The most seconds to wait, which may be 0. After False, the drainer serves the other channels,
+                and asks again later.
         """
 
     def accept(self, channel: ChannelInfo, data: bytes, /) -> None:
@@ -52,13 +57,16 @@ class _EngineChannels:
         for name in ("wait_for_room", "accept"):
             require_sync(f"channels.{name}", getattr(channels, name, None))
         self._channels = channels
+        self._on_replayed = getattr(channels, "channel_replayed", None)
+        if self._on_replayed is not None:
+            require_sync("channels.channel_replayed", self._on_replayed)
         self.pending = PendingDeliveries()
 
     def wait_for_room(self, channel: ChannelInfo, timeout: float) -> bool:
         answer = self._channels.wait_for_room(channel, timeout)
         return answer is True or sync_result("channels.wait_for_room", answer)
 
-    def deliver(self, channel: ChannelInfo, data: bytes, end: SpillOffset) -> None:
+    def deliver(self, channel: ChannelInfo, data: bytes) -> None:
         if self.pending.failure:
             raise self.pending.failure
         accept: Callable[[ChannelInfo, bytes], Any] = self._channels.accept
@@ -67,11 +75,18 @@ class _EngineChannels:
         if is_future(result):
             self.pending.add(result, data)
 
+    def channel_replayed(self, channel: ChannelInfo) -> None:
+        if self._on_replayed is not None:
+            if self.pending.failure:
+                raise self.pending.failure
+            require_started("channels.channel_replayed", self._on_replayed(channel))
+
 
 class Drainer(Closing):
     """Delivers a spill into an engine's own channels, on a thread that starts at once.
 
-    It keeps the spill's files alive until it is closed. A drainer that is dropped goes on to its end.
+    A full channel holds up no other: the drainer passes it by, and comes back to it. It keeps the spill's files alive
+    until it is closed. A drainer that is dropped goes on to its end.
 
     Args:
         state: The spill.
@@ -96,8 +111,18 @@ class Drainer(Closing):
         if on_end:
             require_sync("on_end", on_end)
         buffer_size = check_integer("buffer_size", buffer_size, least=1)
-        self._drain = Drain(cursor_of(state.reader(start=start)), self._channels, buffer_size, on_end)
+        self._drain = PassingDrain(cursor_of(state.reader(start=start)), self._channels, buffer_size, on_end)
         self._drain.start()
+
+    def wake(self, channel: tuple[int, int] | None = None) -> None:
+        """Say that a full channel has room again, so that the drainer need not find out by asking.
+
+        It never blocks, so any thread may call it, under any lock, and also after the end.
+
+        Args:
+            channel: The `(gate, channel)`. By default, the drainer asks every channel.
+        """
+        self._drain.wake(None if channel is None else ChannelInfo(*check_channel(channel)))
 
     def wait(self, timeout: float | None = None) -> bool:
         """Wait until all is delivered. If an error stopped the drainer, this raises it.
@@ -144,17 +169,15 @@ class Drainer(Closing):
         pending = self._channels.pending.buffers()
         rest = self._undelivered()
         try:
-            return Remainder(held + _copy_queued(queued, pending), rest, self._drain.buffer_size)
+            return Remainder(held + copy_queued(queued, pending), rest, self._drain.buffer_size)
         except BaseException:
             if rest:
                 rest.close()
             raise
 
     def _undelivered(self) -> SpillCursor | None:
-        cursor = self._drain.cursor
         try:
-            cursor.require_open()
-            return cursor.copy_at(cursor.committed)
+            return self._drain.tracks.rest()
         except UsageError:  # closed, perhaps by another thread just now
             if self._drain.complete:
                 return None
@@ -174,7 +197,7 @@ class Drainer(Closing):
         super().__exit__(kind, error, traceback)
 
 
-def _copy_queued(queued: Callable[[], ChannelBuffers], pending: list[bytes]) -> list[tuple[ChannelInfo, bytes]]:
+def copy_queued(queued: Callable[[], ChannelBuffers], pending: list[bytes]) -> list[tuple[ChannelInfo, bytes]]:
     waiting = sync_result("queued", queued(), generator=True)
     if waiting is None:  # taken for nothing, a forgotten `return` would lose those buffers
         raise UsageError("queued() returned None: return the (channel, data) that wait, or an empty list")

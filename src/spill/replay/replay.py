@@ -1,14 +1,14 @@
 """A spill as an iterator of buffers, with a thread that reads ahead."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
 from spill.arguments import check_integer
 from spill.errors import UsageError
 from spill.replay._iterators import QueueIterator
-from spill.replay.buffer_queue import BufferQueue
+from spill.replay.buffer_queue import BufferQueue, ReadAhead
 from spill.replay.drain import Drain
 from spill.replay.drainer import BUFFER_SIZE, check_state
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
@@ -34,6 +34,7 @@ class Replay(QueueIterator, Closing):
         buffer_size: The most bytes in one buffer.
         capacity: The most buffers that are read ahead.
         start: A saved `position` in this spill. The default is the beginning.
+        channels: Replay only these `(gate, channel)` pairs. The default is all, or those that `start` was for.
     """
 
     def __init__(
@@ -43,14 +44,15 @@ class Replay(QueueIterator, Closing):
         buffer_size: int = BUFFER_SIZE,
         capacity: int = 64,
         start: Mapping[str, Any] | None = None,
+        channels: Iterable[tuple[int, int]] | None = None,
     ) -> None:
         check_state(state)
         buffer_size = check_integer("buffer_size", buffer_size, least=1)
         queue = BufferQueue(check_integer("capacity", capacity, least=1))
-        cursor = cursor_of(state.reader(start=start))
+        cursor = cursor_of(state.reader(channels=channels, start=start))
         self._queue = queue
         self._async_waits = 0
-        self._drain = Drain(cursor, queue, buffer_size, queue.end)
+        self._drain = ReadAhead(cursor, queue, buffer_size)
         # Before the start, so that no interrupt can leave a thread that nothing stops. The reference is weak because
         # the drain's error comes to refer to this replay, through its traceback.
         self._finalizer = Finalizer(partial(_abandon, weakref.ref(self._drain)))
@@ -82,7 +84,8 @@ class Replay(QueueIterator, Closing):
     def checkpoint(self, held: ChannelBuffers | None = None) -> Remainder:
         """Capture all that the consumer has not finished with: `held`, then all that was not handed out.
 
-        Queued buffers are still on disk too, so this takes no lock and disturbs nothing: it reads on from `position`.
+        Queued buffers are still on disk too, so this takes no lock and disturbs nothing: it reads on from `position`,
+        in this replay's channels.
         A closed replay has a checkpoint only if it had handed out everything.
 
         Args:

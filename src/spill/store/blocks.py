@@ -68,7 +68,7 @@ class BlockReader:
             self._open(number)
         block = self._block
         if not 0 <= offset - self._start < len(block):
-            block = self._load(self._files[number], offset)
+            block = self._load(number, offset)
         at = offset - self._start
         return block[at : at + most]
 
@@ -99,14 +99,19 @@ class BlockReader:
             file.remote.expect_blocks(file.path, file.blocks.stored_ends)
         self._number = number
 
-    def _load(self, file: SegmentFile, offset: int) -> memoryview:
+    def _load(self, number: int, offset: int) -> memoryview:
         # The block is set last, so that an interrupt never leaves one with another's start.
         self._block = memoryview(b"")
+        self._start, block = self._fetch(number, offset)
+        self._block = block
+        return block
+
+    def _fetch(self, number: int, offset: int) -> tuple[int, memoryview]:
+        """Verified bytes of the open file, among them the one at `offset`, and where they start."""
+        file = self._files[number]
         table = file.blocks
         if table is None:
-            self._start = offset
-            block = self._block = self._read_stored(file, offset, min(BLOCK_SIZE, file.size - offset))
-            return block
+            return offset, self._read_stored(file, offset, min(BLOCK_SIZE, file.size - offset))
         index = bisect_right(table.plain_ends, offset) - 1
         at, end = table.stored_ends[index : index + 2]
         block = self._read_stored(file, at, end - at)
@@ -114,9 +119,7 @@ class BlockReader:
             raise CorruptionError(file.path, at, f"the block of {end - at} bytes here does not match its checksum")
         if file.compressed:
             block = _decompress(block, table.plain_ends[index + 1] - table.plain_ends[index], file.path, at)
-        self._start = table.plain_ends[index]
-        self._block = block
-        return block
+        return table.plain_ends[index], block
 
     def _read_stored(self, file: SegmentFile, at: int, size: int) -> memoryview:
         if file.remote:

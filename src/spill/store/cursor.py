@@ -9,13 +9,13 @@ from typing import Any
 from spill._segment import scan_header
 from spill.errors import UsageError
 from spill.runtime.closing import Closing
-from spill.store.blocks import BlockReader
+from spill.store.blocks import BlockReader, SegmentFile
 from spill.store.channel import ChannelInfo
 from spill.store.grants import Grant
+from spill.store.index import PieceFinder
+from spill.store.pieces import HEADER_SIZE, PieceReader
 from spill.store.position import ChannelSet, Position, SpillOffset, channel_set, from_position, to_position
 from spill.store.spill_files import SpillFiles
-
-HEADER_SIZE = 12
 
 
 class Body:
@@ -41,19 +41,37 @@ class Body:
         return SpillOffset(self.file, self.header, self.at - self.header - HEADER_SIZE)
 
 
+def body_at(blocks: BlockReader, file: SegmentFile, offset: SpillOffset) -> Body:
+    number, header, consumed = offset
+    data = blocks.read(number, header, min(HEADER_SIZE, file.size - header))
+    gate, index, size = scan_header(data, file.size - header, file.path, header)
+    if consumed >= size:
+        raise UsageError(f"the position lies outside the segment at byte {header} of {file.path}")
+    return Body(offset, ChannelInfo(gate, index), size)
+
+
 class SpillCursor(Closing):
     """Holds a grant until it is closed or dropped. Only the current `body` can be read.
 
     `upcoming` is where the search for a segment starts while there is no body. Any thread may read `committed`.
+    A channel in `floors` starts there, and not at `start`.
     """
 
-    def __init__(self, spill: SpillFiles, start: SpillOffset, channels: ChannelSet) -> None:
+    def __init__(
+        self,
+        spill: SpillFiles,
+        start: SpillOffset,
+        channels: ChannelSet,
+        floors: Mapping[ChannelInfo, SpillOffset] | None = None,
+    ) -> None:
         self.spill = spill
         self.channels = channels
         self.body: Body | None = None
         self.upcoming = start
         self.committed = start
-        self._blocks = BlockReader(spill.files)
+        self._floors = floors
+        self._blocks = PieceReader(spill.files)
+        self._chose_finder = False
         self._closed = False
         self._grant = Grant(spill.grants)
 
@@ -65,23 +83,37 @@ class SpillCursor(Closing):
                 raise UsageError(f"the segment of {last.channel} is half read: {last.remaining} bytes remain")
             self.upcoming = SpillOffset(last.file, last.end)
             self.body = None
-        files = self.spill.files
+        if not self._chose_finder:
+            self._blocks.finder = self._finder()
+            self._chose_finder = True
+        files, finder = self.spill.files, self._blocks.finder
         while self.upcoming.file < len(files):
-            number, header, consumed = self.upcoming
-            file = files[number]
-            if header >= file.size:
+            if finder:
+                self.upcoming = finder.segment_from(self.upcoming) or SpillOffset(len(files))
+                if self.upcoming.file == len(files):
+                    break
+            number, header, _ = self.upcoming
+            if header >= files[number].size:
                 self.upcoming = SpillOffset(number + 1)
                 continue
-            data = self._blocks.read(number, header, min(HEADER_SIZE, file.size - header))
-            gate, index, size = scan_header(data, file.size - header, file.path, header)
-            if consumed >= size:
-                raise UsageError(f"the position lies outside the segment at byte {header} of {file.path}")
-            channel = ChannelInfo(gate, index)
-            if self.channels is None or channel in self.channels:
-                body = self.body = Body(self.upcoming, channel, size)
-                return body
-            self.upcoming = SpillOffset(number, header + HEADER_SIZE + size)
+            body = body_at(self._blocks, files[number], self.upcoming)
+            if self.channels is None or body.channel in self.channels:
+                floor = self._floors.get(body.channel) if self._floors else None
+                if floor is None or floor <= self.upcoming:
+                    self.body = body
+                    return body
+                if floor[:2] == (number, header):
+                    self.upcoming = floor
+                    continue
+            self.upcoming = SpillOffset(number, body.end)
         return None
+
+    def _finder(self) -> PieceFinder | None:
+        """A pass over whole blocks is faster for all channels, and for remote files, where each read is a request."""
+        index, channels = self.spill.channel_index, self.channels
+        if index is None or channels is None or index.is_remote or index.keys.keys() <= channels:
+            return None
+        return PieceFinder(index, channels) if index.is_usable() else None
 
     def seek(self, offset: SpillOffset) -> Body | None:
         """The body whose next byte is the first from `offset` on, wherever the cursor was."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from spill.errors import CorruptionError, OutputExistsError, UnsupportedError
 from spill.files import disk
 from spill.files.locks import DirectoryLock
-from spill.store.manifest import MANIFEST, SEGMENT_NAME, UNFINISHED_MANIFEST, read_manifest
+from spill.store.manifest import INDEX, MANIFEST, SEGMENT_NAME, UNFINISHED_MANIFEST, read_manifest
 
 SUBTASK_NAME = re.compile(r"subtask-(0|[1-9][0-9]*)")
 
@@ -60,9 +60,10 @@ def clear(directory: Path, *, durable: bool) -> None:
             disk.sync(directory)  # or a power cut could bring the manifest back without its files
         except OSError as error:
             failures.append(error)
-    # The first segment file goes first and the unfinished manifest last, so what is left never passes for Flink's.
+    # The index and the first segment file go first and the unfinished manifest last, so what is left never passes
+    # for Flink's.
     for name in sorted(names, key=lambda name: (name == UNFINISHED_MANIFEST, name)):
-        if name == UNFINISHED_MANIFEST or SEGMENT_NAME.fullmatch(name):
+        if name in (INDEX, UNFINISHED_MANIFEST) or SEGMENT_NAME.fullmatch(name):
             try:
                 disk.remove(directory / name)
             except OSError as error:

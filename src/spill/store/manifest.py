@@ -1,5 +1,6 @@
 """`manifest.json`: what a spill holds, and the checksums that prove it. `docs/format.md` describes the fields."""
 
+import base64
 import errno
 import json
 import os
@@ -9,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -22,8 +23,11 @@ VERSIONS = (1, 2)
 MANIFEST = "manifest.json"
 UNFINISHED_MANIFEST = "manifest.json.tmp"
 SEGMENT_NAME = re.compile(r"spill-segment-[0-9]+\.bin(\.zst)?")
+INDEX = "channels.index"
 BLOCK_SIZE = 1 << 20
+MAX_CHUNK_ENTRIES = 1 << 14
 COMPRESSIONS = (None, "zstd")
+_INDEX_VERSION = 1
 _MAX_STORED_BLOCK = BLOCK_SIZE + BLOCK_SIZE // 64
 _MAX_PARALLELISM = 1 << 15
 _MAX_INDEX = (1 << 31) - 1
@@ -72,6 +76,27 @@ class BlockTable:
         plain, stored = self.plain_ends, self.stored_ends
         for n, checksum in enumerate(self.checksums):
             yield plain[n + 1] - plain[n], stored[n + 1] - stored[n], f"{checksum:016x}"
+
+
+class Chunk(NamedTuple):
+    """A part of the index. Its last piece ends at the place `end`, and `checksum` is of its table of pages."""
+
+    end: int
+    entries: int
+    checksum: int
+
+
+@dataclass(slots=True)
+class IndexEntry:
+    """The index is in its own file, unless it is here as `content`."""
+
+    chunks: list[Chunk] = field(default_factory=list)
+    content: bytes | None = None
+
+    def document(self) -> dict[str, object]:
+        chunks = [(end, entries, f"{checksum:016x}") for end, entries, checksum in self.chunks]
+        content = self.content and base64.b64encode(self.content).decode()
+        return {"version": _INDEX_VERSION, "chunks": chunks, "content": content}
 
 
 @dataclass(frozen=True, slots=True)
@@ -131,6 +156,7 @@ class Manifest:
     channels: list[tuple[int, int]] = field(default_factory=list)
     files: list[BlockTable] = field(default_factory=list)
     identity: str = ""
+    index: IndexEntry | None = None
 
     @property
     def version(self) -> int:
@@ -152,6 +178,8 @@ class Manifest:
                 for number, blocks in enumerate(self.files)
             ],
         }
+        if self.index:
+            document["index"] = self.index.document()
         self.identity = checksum_of(document)
         return json.dumps({**document, "checksum": self.identity}, separators=(",", ":")).encode() + b"\n"
 
@@ -199,8 +227,21 @@ def _from_document(document: dict[str, Any], identity: str) -> Manifest:
             raise ValueError(f"file {number} must be {name}, with at least one block")
         rows = convert(file["blocks"], list[tuple[int, int, str]])
         manifest.files.append(_block_table(name, rows, compression))
+    # The index only saves work, so one of a later version is passed over.
+    if (index := document.get("index")) and index["version"] == _INDEX_VERSION:
+        rows = convert(index["chunks"], list[tuple[int, int, str]])
+        manifest.index = _index_entry(rows, convert(index["content"], bytes | None))
     _check_ranges(manifest)
     return manifest
+
+
+def _index_entry(rows: list[tuple[int, int, str]], content: bytes | None) -> IndexEntry:
+    chunks = [Chunk(end, entries, int(checksum, 16)) for end, entries, checksum in rows]
+    for chunk in chunks:
+        _check_range("the size of a chunk of the index", chunk.entries, 1, MAX_CHUNK_ENTRIES)
+    if not chunks or not all(lower < higher for lower, higher in pairwise((0, *(chunk.end for chunk in chunks)))):
+        raise ValueError("the index needs chunks whose ends rise")
+    return IndexEntry(chunks, content)
 
 
 def _fields_of(kind: type, document: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from spill.store.blocks import RemoteReader, SegmentFile
 from spill.store.grants import Grants
+from spill.store.index import SpillIndex, stored_index
 from spill.store.manifest import Manifest, segment_name
 
 
@@ -17,6 +18,7 @@ class SpillFiles(NamedTuple):
     manifest: Manifest
     files: Sequence[SegmentFile]
     grants: Grants
+    channel_index: SpillIndex | None = None
 
     @property
     def identity(self) -> str:
@@ -32,10 +34,10 @@ class SpillFiles(NamedTuple):
 
 
 def listed_files(
-    directory: Path | str | None, manifest: Manifest, remote: RemoteReader | None = None
-) -> list[SegmentFile]:
+    directory: Path | str | None, manifest: Manifest, grants: Grants, remote: RemoteReader | None = None
+) -> SpillFiles:
     files = []
     for number, blocks in enumerate(manifest.files):
         path = f"{directory}/{segment_name(number, manifest.compression)}"
         files.append(SegmentFile(path, blocks.plain_size, blocks, bool(manifest.compression), remote))
-    return files
+    return SpillFiles(directory, manifest, files, grants, stored_index(f"{directory}", manifest, files, remote))

@@ -54,8 +54,7 @@ class FetchedChannelState(Closing):
             UnsupportedError: The spill is of a later format.
         """
         path = Path(directory).absolute()
-        manifest = read_manifest(path)
-        return cls._of(SpillFiles(path, manifest, listed_files(path, manifest), Grants()))
+        return cls._of(listed_files(path, read_manifest(path), Grants()))
 
     @classmethod
     def from_files(cls, paths: Iterable[disk.StrPath]) -> Self:
@@ -143,8 +142,9 @@ def state_of(
     remote: RemoteReader | None = None,
 ) -> FetchedChannelState:
     """`directory` is a URL for files that are read through `remote`, and None for bare ones."""
-    files = list(bare_files) or listed_files(directory, manifest, remote)
-    return FetchedChannelState(_spill=SpillFiles(directory, manifest, files, Grants(clean_up)))
+    if files := list(bare_files):
+        return FetchedChannelState(_spill=SpillFiles(directory, manifest, files, Grants(clean_up)))
+    return FetchedChannelState(_spill=listed_files(directory, manifest, Grants(clean_up), remote))
 
 
 def files_of(state: FetchedChannelState) -> SpillFiles:

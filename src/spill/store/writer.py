@@ -19,6 +19,7 @@ from spill.files.locks import DirectoryLock
 from spill.runtime._exclusion import Mutex
 from spill.store.block_queue import BlockQueue
 from spill.store.directory import SUBTASK_NAME, clear, lock_directory, refuse_durable
+from spill.store.index_writer import IndexWriter
 from spill.store.manifest import (
     BLOCK_SIZE,
     COMPRESSIONS,
@@ -70,9 +71,14 @@ class _Output:
     directory: Path
     manifest: Manifest
     created: bool
+    index: IndexWriter
 
     def file(self, number: int) -> str:
         return f"{self.directory}/{segment_name(number, self.manifest.compression)}"
+
+    def files(self) -> list[str]:
+        """All that the manifest names."""
+        return [*map(self.file, range(len(self.manifest.files))), *self.index.files]
 
     def clear(self) -> None:
         clear(self.directory, durable=self.manifest.durable)
@@ -118,7 +124,7 @@ class SpillWriter:
             for name, origin in origins.items():
                 manifest = Manifest(bool(options.durable), options.compression, origin, gates)
                 created = bool(disk.make_directories(root / name))
-                self._outputs.append(_Output(root / name, manifest, created))
+                self._outputs.append(_Output(root / name, manifest, created, IndexWriter(root / name, block_size)))
             on_error.pop_all()
         self.encoders = [
             SegmentEncoder(partial(self._write_block, output), block_size, options.max_file_size)
@@ -153,6 +159,7 @@ class SpillWriter:
         plain = memoryview(block)[:size]
         stored = self._compress(plain) if self._compress else plain
         files[-1].add(size, len(stored), xxhash.xxh3_64_intdigest(stored))
+        output.index.add_block(plain)
         if not self._compress:
             return self._queue.append(output.file(len(files) - 1), block, size, create=starts_file)
         disk.append(output.file(len(files) - 1), stored, create=starts_file)
@@ -165,7 +172,8 @@ class SpillWriter:
         """
         self._require_owner()
         for output, encoder in zip(self._outputs, self.encoders, strict=True):
-            output.manifest.channels = encoder.finish()
+            encoder.finish()
+            output.manifest.channels, output.manifest.index = output.index.finish()
         self._queue.drain()
         for output in self._outputs:
             manifest = output.manifest
@@ -173,7 +181,7 @@ class SpillWriter:
         # A manifest must never be on the disk without all that it names. Each step runs over all spills before
         # the next, so that one journal commit serves them all.
         directories = [output.directory for output in self._outputs]
-        self._sync(output.file(number) for output in self._outputs for number in range(len(output.manifest.files)))
+        self._sync(path for output in self._outputs for path in output.files())
         self._sync(directory / UNFINISHED_MANIFEST for directory in directories)
         self._sync(directories)
         for directory in directories:

@@ -1,0 +1,158 @@
+"""The drain behind `Drainer`, which passes a full channel by and comes back to it.
+
+The invariant: a buffer is delivered and committed in one step under the lock, and all waiting happens outside it.
+So whoever holds the lock sees each byte either delivered or on disk, and never waits on a full channel.
+
+Two phases alternate. *In order*, the drain serves the channel whose next byte is first on the disk, and waits a
+moment if that is full. *Passing*, it serves whichever others have room. While nothing is full for long, the files are
+therefore read from front to back, and each compressed block once.
+"""
+
+from heapq import heapify, heappop, heapreplace
+from time import monotonic
+from typing import Protocol
+
+from spill.replay.drain import POLL_INTERVAL, Drain, OnEnd
+from spill.replay.notifier import Notifier
+from spill.store.channel import ChannelInfo
+from spill.store.cursor import SpillCursor
+from spill.store.position import SpillOffset
+from spill.store.tracks import Track, Tracks
+
+# The wait in order, in seconds. It doubles while no channel has room, up to `POLL_INTERVAL`.
+_LEAST_PATIENCE = 0.0001
+# How long the drain passes channels by before it asks the first again.
+_PASSING_TIME = 0.005
+# The seconds for each channel between two times that all are asked, so that asking stays a small part of the time.
+_BUSY_SPACING, _IDLE_SPACING = 0.00001, 0.0001
+
+# Tracks by the offset that they had when they were last sorted. No two have the same.
+TrackHeap = list[tuple[SpillOffset, Track]]
+
+
+class Destination(Protocol):
+    def wait_for_room(self, channel: ChannelInfo, timeout: float) -> bool: ...
+
+    def deliver(self, channel: ChannelInfo, data: bytes) -> None:
+        """Take a buffer without blocking."""
+
+    def channel_replayed(self, channel: ChannelInfo) -> None: ...
+
+
+def heap_of(tracks: "list[Track] | set[Track]") -> TrackHeap:
+    heap = [(track.offset, track) for track in tracks if not track.ended]
+    heapify(heap)
+    return heap
+
+
+def first_of(heap: TrackHeap) -> Track | None:
+    """The track whose next byte is first on the disk. Tracks only move forward, so each is sorted anew at the top."""
+    while heap:
+        offset, track = heap[0]
+        if track.ended:
+            heappop(heap)
+        elif offset is track.offset:
+            return track
+        else:
+            heapreplace(heap, (track.offset, track))
+    return None
+
+
+class PassingDrain(Drain):
+    def __init__(self, cursor: SpillCursor, destination: Destination, buffer_size: int, on_end: OnEnd | None) -> None:
+        super().__init__(cursor, buffer_size, on_end)
+        self.tracks = Tracks(cursor)
+        self._destination = destination
+        self._unfinished: dict[ChannelInfo, Track] = {}
+        # The channels that were said to have room, among them None for all.
+        self._woken: set[ChannelInfo | None] = set()
+        self._wake_up = Notifier()
+        self._gets_woken = False
+
+    def wake(self, channel: ChannelInfo | None) -> None:
+        self._gets_woken = True
+        if channel is None or channel in self._unfinished:
+            self._woken.add(channel)
+            self._wake_up.notify_all()
+
+    def _deliver_all(self) -> bool:
+        try:
+            if (tracks := self.tracks.open(lambda: self._stopping)) is None:
+                return False
+            self._unfinished = {track.channel: track for track in tracks}
+            for track in tracks:
+                if track.ended and not self._stopping:
+                    self._retire(track)
+            self._serve(heap_of(tracks))
+        finally:
+            self.tracks.close()
+        if self._unfinished:
+            return False
+        if self.tracks.damage:
+            raise self.tracks.damage
+        return True
+
+    def _serve(self, heap: TrackHeap) -> None:
+        patience, asked_all_at = _LEAST_PATIENCE, 0.0
+        lively: set[Track] = set()  # those that took a buffer since all were last asked
+        while self._unfinished and not self._stopping:
+            moved = self._serve_in_order(heap, patience)
+            woken = [self._woken.pop() for _ in range(len(self._woken))]
+            spacing = _IDLE_SPACING if patience == POLL_INTERVAL else _BUSY_SPACING
+            if None in woken or monotonic() - asked_all_at >= spacing * len(self._unfinished):
+                served = lively = self._pass_by(set(self._unfinished.values()))
+                asked_all_at = monotonic()
+            else:
+                served = self._pass_by(lively | {self._unfinished[each] for each in woken if each in self._unfinished})
+                lively |= served
+            patience = _LEAST_PATIENCE if moved or served else min(2 * patience, POLL_INTERVAL)
+
+    def _serve_in_order(self, heap: TrackHeap, patience: float) -> bool:
+        """Go on until the first channel is full and the patience is used up. Return whether anything was delivered."""
+        moved, deadline = False, monotonic() + patience
+        while (track := first_of(heap)) and not self._stopping:
+            left = max(0.0, deadline - monotonic())
+            # A wake-up call could not end a wait inside the engine.
+            if self._offer(track, 0.0 if self._gets_woken else left):
+                moved = True
+                continue
+            if left and (left := deadline - monotonic()) > 0:
+                self._wake_up.wait(lambda: bool(self._woken), left)
+                moved |= self._offer(track, 0.0)
+            break
+        return moved
+
+    def _pass_by(self, tracks: set[Track]) -> set[Track]:
+        """Serve these while they have room, and return those that took a buffer."""
+        served: set[Track] = set()
+        heap, deadline = heap_of(tracks), monotonic() + _PASSING_TIME
+        while (track := first_of(heap)) and not self._stopping:
+            has_had_its_turn = track in served and monotonic() > deadline
+            if not has_had_its_turn and self._offer(track, 0.0):
+                served.add(track)
+            else:
+                heappop(heap)
+        return served
+
+    def _offer(self, track: Track, timeout: float) -> bool:
+        """Deliver the track's next buffer if its channel has room."""
+        if self._stopping or not self._destination.wait_for_room(track.channel, timeout):
+            return False
+        data = self.tracks.read(track, self.buffer_size)
+        if not self.lock.run(self._deliver_and_commit, track, data):
+            return False
+        if track.ended:
+            self._retire(track)
+        return True
+
+    def _deliver_and_commit(self, track: Track, data: bytes) -> bool:
+        if self._stopping:
+            return False
+        self._destination.deliver(track.channel, data)
+        self.tracks.commit(track.channel, track.offset, track.ended)
+        return True
+
+    def _retire(self, track: Track) -> None:
+        del self._unfinished[track.channel]
+        if not self.tracks.damage:
+            self._destination.channel_replayed(track.channel)

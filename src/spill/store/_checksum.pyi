@@ -1,0 +1,1 @@
+SHORT_PIECE: int

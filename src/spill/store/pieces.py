@@ -1,0 +1,58 @@
+"""Reads some channels of a spill without the bytes of the others."""
+
+from collections.abc import Sequence
+
+from spill.errors import CorruptionError
+from spill.store._indexer import PIECE_BODY
+from spill.store.blocks import BlockReader, SegmentFile
+from spill.store.index import PieceFinder, piece_checksum
+
+HEADER_SIZE = 12
+# A longer piece is a whole block, and has no checksum of its own.
+MAX_PIECE = HEADER_SIZE + PIECE_BODY
+
+
+class PieceReader(BlockReader):
+    """With a `finder`, it reads and verifies a piece in place of its block, unless that is compressed.
+
+    It keeps the last `spare_blocks` whole blocks, for a caller that goes back and forth between them.
+    """
+
+    def __init__(self, files: Sequence[SegmentFile], *, spare_blocks: int = 0) -> None:
+        super().__init__(files)
+        self.finder: PieceFinder | None = None
+        self._spare_blocks = spare_blocks
+        # The file, start and bytes of each, the latest last.
+        self._kept: list[tuple[SegmentFile, int, memoryview]] = []
+
+    def _fetch(self, number: int, offset: int) -> tuple[int, memoryview]:
+        file = self._files[number]
+        if self.finder and not file.compressed:
+            file_start = self.finder.file_starts[number]
+            end, size, checksum = self.finder.piece_from(file_start + offset) or (0, 0, 0)
+            start = end - size - file_start
+            if 0 <= start <= offset < start + size and size <= MAX_PIECE:
+                piece = self._read_stored(file, start, size)
+                if piece_checksum(piece) != checksum:
+                    raise CorruptionError(file.path, start, f"the {size} bytes here do not match their checksum")
+                return start, piece
+        if not self._spare_blocks:
+            return super()._fetch(number, offset)
+        return self._kept_block(number, offset)
+
+    def _kept_block(self, number: int, offset: int) -> tuple[int, memoryview]:
+        file = self._files[number]
+        for place, (its_file, start, block) in enumerate(self._kept):
+            if its_file is file and 0 <= offset - start < len(block):
+                del self._kept[place]
+                break
+        else:
+            start, block = super()._fetch(number, offset)
+            if not file.compressed:
+                self._buffer = memoryview(b"")  # the block lies in it, so the next read needs another
+        self._kept = [*self._kept, (file, start, block)][-self._spare_blocks :]
+        return start, block
+
+    def close(self) -> None:
+        super().close()
+        self._kept = []
