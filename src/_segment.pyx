@@ -9,6 +9,8 @@ cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
 from cpython.exc cimport PyErr_Clear
+from cpython.object cimport PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
@@ -29,6 +31,20 @@ cdef enum:
 cdef extern from "Python.h":
     # Declared so that a failure raises nothing: even an unused `try` slows the small buffers down.
     int try_to_get_buffer "PyObject_GetBuffer"(object, Py_buffer*, int) noexcept
+    long long PyLong_AsLongLongAndOverflow(object, int*) noexcept
+
+
+cdef inline int64_t plain_number(PyObject* number) noexcept:
+    cdef int overflow
+    return PyLong_AsLongLongAndOverflow(<object>number, &overflow) if type(<object>number) is int else -1
+
+
+cdef inline int64_t plain_channel_key(object channel) noexcept:
+    """The key of a tuple of two plain integers that are in range, or else NO_CHANNEL."""
+    if not isinstance(channel, tuple) or PyTuple_GET_SIZE(channel) != 2:
+        return NO_CHANNEL
+    cdef int64_t gate = plain_number(PyTuple_GET_ITEM(channel, 0)), number = plain_number(PyTuple_GET_ITEM(channel, 1))
+    return pack_channel(gate, number) if 0 <= gate <= INT32_MAX and 0 <= number <= INT32_MAX else NO_CHANNEL
 
 
 cdef int64_t channel_key(object channel) except -1:
@@ -52,6 +68,7 @@ def check_channel(channel):
     return unpack_channel(channel_key(channel))
 
 
+@cython.final
 cdef class SegmentEncoder:
     """Packs segments into blocks.
 
@@ -110,12 +127,25 @@ cdef class SegmentEncoder:
             self.file_size = 0
         elif self.open.limit - self.open.cursor < HEADER_SIZE + room:
             self.flush()
+        self.write_header(channel)
+        return 0
+
+    cdef bint begin_in_block(self, int64_t channel, Py_ssize_t room) noexcept:
+        """`begin`, if that needs no new block. Returns whether it was so."""
+        if self.open.limit - self.open.cursor < HEADER_SIZE + room:
+            return False
+        if self.file_size + (self.open.cursor - self.start) >= self.max_file_size:
+            return False
+        self.seal()
+        self.write_header(channel)
+        return True
+
+    cdef void write_header(self, int64_t channel) noexcept:
         self.header = self.open.cursor
         store_be32(self.header, <uint32_t>(channel >> 32))
         store_be32(self.header + CHANNEL_AT, <uint32_t>channel)
         self.open.cursor += HEADER_SIZE
         self.open.channel = channel
-        return 0
 
     cdef void seal(self) noexcept:
         if self.open.channel != NO_CHANNEL:
@@ -178,25 +208,28 @@ cdef class NativeVerbatimHandler(NativeHandler):
     cdef inline bint take_fast(self, object channel, object buffer, object old_subtask) noexcept:
         """The common case, in which nothing can fail. Whatever must be refused is left to `take`."""
         cdef Py_buffer view
-        if channel is not self.last_channel or not (old_subtask is None or old_subtask is self.old_subtask):
+        cdef int64_t key = self.last_key if channel is self.last_channel else plain_channel_key(channel)
+        if key == NO_CHANNEL or not (old_subtask is None or old_subtask is self.old_subtask):
             return False
         if try_to_get_buffer(buffer, &view, PyBUF_SIMPLE) < 0:
             PyErr_Clear()
             return False
-        cdef bint taken = not self.busy and self.ended is None and self.extend_segment(&view)
+        cdef bint taken = not self.busy and self.ended is None and self.append_in_block(key, &view)
         PyBuffer_Release(&view)
+        if taken and channel is not self.last_channel:
+            self.last_key, self.last_channel = key, channel
         return taken
 
     @cython.final
-    cdef inline bint extend_segment(self, const Py_buffer* view) noexcept:
-        """Append the bytes if the open segment is their channel's and has room, and return whether it was so."""
+    cdef inline bint append_in_block(self, int64_t channel, const Py_buffer* view) noexcept:
+        """Append the bytes if the open block has room for them, and return whether it was so."""
         cdef Py_ssize_t ahead
         if self.encoder is None:
             return False
         cdef OpenSegment* segment = &self.encoder.open
-        if segment.channel != self.last_key:
-            return False
         if not 0 < view.len <= min(segment.limit - segment.cursor, self.max_bytes - self.accepted):
+            return False
+        if segment.channel != channel and not self.encoder.begin_in_block(channel, view.len):
             return False
         # The writer's core read this block last, and small stores would each wait for their line to come back.
         for ahead in range(0, min(view.len, 1024), 64):  # a step that is no literal would make this a Python loop
@@ -223,7 +256,7 @@ cdef class NativeVerbatimHandler(NativeHandler):
         try:
             if view.len > self.max_bytes - self.accepted:
                 raise QuotaError(f"{view.len} more bytes after {self.accepted} would pass max_bytes={self.max_bytes}")
-            if not self.extend_segment(&view):
+            if not self.append_in_block(self.last_key, &view):
                 self.accepted += view.len
                 encoder.append_bytes(self.last_key, <const uint8_t*>view.buf, view.len)
         finally:

@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport int64_t, uint8_t
 
 
@@ -22,6 +23,7 @@ cdef inline int64_t pack_channel(int64_t gate, int64_t channel) noexcept nogil:
 cdef int64_t channel_key(object channel) except -1
 
 
+@cython.final
 cdef class SegmentEncoder:
     cdef OpenSegment open
     cdef uint8_t* start
@@ -35,6 +37,8 @@ cdef class SegmentEncoder:
     cdef int append_bytes(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1
     cdef int append_element(self, int64_t channel, const uint8_t* data, Py_ssize_t size) except -1
     cdef int begin(self, int64_t channel, Py_ssize_t room) except -1
+    cdef bint begin_in_block(self, int64_t channel, Py_ssize_t room) noexcept
+    cdef void write_header(self, int64_t channel) noexcept
     cdef void seal(self) noexcept
     cdef int use_block(self, object block) except -1
     cdef int flush(self) except -1

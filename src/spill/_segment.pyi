@@ -1,11 +1,12 @@
 from collections.abc import Callable
 from os import PathLike
+from typing import final
 
 from typing_extensions import Buffer, disjoint_base
 
 from spill.store._handler import NativeHandler
 
-@disjoint_base
+@final
 class SegmentEncoder:
     def __new__(
         cls, sink: Callable[[bytearray, int, bool], bytearray], block_size: int, max_file_size: int

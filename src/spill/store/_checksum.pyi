@@ -1,1 +1,3 @@
-SHORT_PIECE: int
+from typing_extensions import Buffer
+
+def checksum(data: Buffer, plainly: bool) -> int: ...

@@ -1,76 +1,100 @@
-"""The checksum of the index: XXH64 for fewer than 1,024 bytes, and XXH3-64 for more.
+"""XXH3-64 with the seed 0, for the writer of the index. All that it hashes has more than 8 bytes.
 
-XXH3 comes from its library, which can only be called through Python. That call would cost more than it takes to write
-a short segment, so those get XXH64, which is small enough to have here.
+Readers use the `xxhash` package. That can only be called through Python, at 300 ns a call, which would make writing
+buffers of 2 KiB a third slower.
 """
 
-from cpython.buffer cimport PyBUF_READ
-from cpython.memoryview cimport PyMemoryView_FromMemory
 from libc.stdint cimport uint8_t, uint64_t
 
-from spill.runtime._machine cimport load_le32, load_le64
+from spill.runtime._machine cimport load_le64
 
-import xxhash
 
-cdef object xxh3 = xxhash.xxh3_64_intdigest
+cdef extern from "stripes.h" nogil:
+    uint64_t byte_swapped "__builtin_bswap64"(uint64_t value)
+    uint64_t folded_product(uint64_t left, uint64_t right)
+    void add_stripes(uint64_t* lanes, const uint8_t* data, long size, const uint8_t* secret)
+    void add_stripes_plainly(uint64_t* lanes, const uint8_t* data, long size, const uint8_t* secret)
 
 
 cdef enum:
-    SHORT = 1024
-    STRIPE = 32
-
-SHORT_PIECE = SHORT
-
+    LANES = 8
 
 cdef extern from *:
-    const uint64_t PRIME_1 "0x9E3779B185EBCA87ULL"
-    const uint64_t PRIME_2 "0xC2B2AE3D27D4EB4FULL"
-    const uint64_t PRIME_3 "0x165667B19E3779F9ULL"
-    const uint64_t PRIME_4 "0x85EBCA77C2B2AE63ULL"
-    const uint64_t PRIME_5 "0x27D4EB2F165667C5ULL"
+    const uint64_t PRIME32_1 "0x9E3779B1ULL"
+    const uint64_t PRIME32_2 "0x85EBCA77ULL"
+    const uint64_t PRIME32_3 "0xC2B2AE3DULL"
+    const uint64_t PRIME64_1 "0x9E3779B185EBCA87ULL"
+    const uint64_t PRIME64_2 "0xC2B2AE3D27D4EB4FULL"
+    const uint64_t PRIME64_3 "0x165667B19E3779F9ULL"
+    const uint64_t PRIME64_4 "0x85EBCA77C2B2AE63ULL"
+    const uint64_t PRIME64_5 "0x27D4EB2F165667C5ULL"
+    const uint64_t PRIME_OF_AVALANCHE "0x165667919E3779F9ULL"
+
+cdef bytes SECRET = bytes.fromhex(
+    "b8fe6c3923a44bbe7c01812cf721ad1cded46de9839097db7240a4a4b7b3671fcb79e64eccc0e578825ad07dccff7221"
+    "b8084674f743248ee03590e6813a264c3c2852bb91c300cb88d0658b1b532ea371644897a20df94e3819ef46a9deacd8"
+    "a8fa763fe39c343ff9dcbbc7c70b4f1d8a51e04bcdb45931c89f7ec9d9787364eac5ac8334d3ebc3c581a0fffa1363eb"
+    "170ddd51b7f0da49d316552629d4689e2b16be587d47a1fc8ff8b8d17ad031ce45cb3a8f95160428afd7fbcabb4b407e"
+)
+cdef const uint8_t* secret = SECRET
 
 
-cdef inline uint64_t rotated(uint64_t value, int bits) noexcept nogil:
-    return value << bits | value >> (64 - bits)
+cdef inline uint64_t key(Py_ssize_t at) noexcept nogil:
+    return load_le64(secret + at)
 
 
-cdef inline uint64_t mixed(uint64_t state, uint64_t word) noexcept nogil:
-    return rotated(state + word * PRIME_2, 31) * PRIME_1
-
-
-cdef inline uint64_t merged(uint64_t total, uint64_t state) noexcept nogil:
-    return (total ^ mixed(0, state)) * PRIME_1 + PRIME_4
-
-
-cdef inline uint64_t xxh64(const uint8_t* data, Py_ssize_t size) noexcept nogil:
-    cdef const uint8_t* end = data + size
-    cdef uint64_t first = PRIME_1 + PRIME_2, second = PRIME_2, third = 0, fourth = 0 - PRIME_1
-    cdef uint64_t total = PRIME_5
-    if size >= STRIPE:
-        while end - data >= STRIPE:
-            first = mixed(first, load_le64(data))
-            second = mixed(second, load_le64(data + 8))
-            third = mixed(third, load_le64(data + 16))
-            fourth = mixed(fourth, load_le64(data + 24))
-            data += STRIPE
-        total = rotated(first, 1) + rotated(second, 7) + rotated(third, 12) + rotated(fourth, 18)
-        total = merged(merged(merged(merged(total, first), second), third), fourth)
-    total += size
-    while end - data >= 8:
-        total = rotated(total ^ mixed(0, load_le64(data)), 27) * PRIME_1 + PRIME_4
-        data += 8
-    if end - data >= 4:
-        total = rotated(total ^ load_le32(data) * PRIME_1, 23) * PRIME_2 + PRIME_3
-        data += 4
-    while data < end:
-        total = rotated(total ^ data[0] * PRIME_5, 11) * PRIME_1
-        data += 1
-    total = (total ^ total >> 33) * PRIME_2
-    total = (total ^ total >> 29) * PRIME_3
+cdef inline uint64_t avalanche(uint64_t total) noexcept nogil:
+    total = (total ^ total >> 37) * PRIME_OF_AVALANCHE
     return total ^ total >> 32
 
 
-cdef uint64_t checksum_at(const uint8_t* data, Py_ssize_t size) except? 0:
-    if size < SHORT:
-        return xxh64(data, size)
-    return xxh3(PyMemoryView_FromMemory(<char*>data, size, PyBUF_READ))
+cdef inline uint64_t mixed(const uint8_t* data, Py_ssize_t key_at) noexcept nogil:
+    """Of 16 bytes."""
+    return folded_product(load_le64(data) ^ key(key_at), load_le64(data + 8) ^ key(key_at + 8))
+
+
+cdef uint64_t of_many_stripes(const uint8_t* data, Py_ssize_t size, bint plainly) noexcept nogil:
+    cdef uint64_t[LANES] lanes = [
+        PRIME32_3, PRIME64_1, PRIME64_2, PRIME64_3, PRIME64_4, PRIME32_2, PRIME64_5, PRIME32_1
+    ]
+    cdef uint64_t total = size * PRIME64_1
+    cdef Py_ssize_t lane
+    if plainly:
+        add_stripes_plainly(lanes, data, size, secret)
+    else:
+        add_stripes(lanes, data, size, secret)
+    for lane in range(0, LANES, 2):
+        total += folded_product(lanes[lane] ^ key(11 + 8 * lane), lanes[lane + 1] ^ key(19 + 8 * lane))
+    return total
+
+
+cdef inline uint64_t xxh3(const uint8_t* data, Py_ssize_t size, bint plainly) noexcept nogil:
+    cdef const uint8_t* end = data + size
+    cdef uint64_t first, last, total = size * PRIME64_1
+    cdef Py_ssize_t step
+    if size <= 16:
+        first, last = load_le64(data) ^ key(24) ^ key(32), load_le64(end - 8) ^ key(40) ^ key(48)
+        total = size + byte_swapped(first) + last + folded_product(first, last)
+    elif size <= 128:
+        for step in range((size + 31) // 32):
+            total += mixed(data + 16 * step, 32 * step) + mixed(end - 16 * (step + 1), 32 * step + 16)
+    elif size <= 240:
+        for step in range(8):
+            total += mixed(data + 16 * step, 16 * step)
+        total = avalanche(total) + mixed(end - 16, 119)
+        for step in range(8, size // 16):
+            total += mixed(data + 16 * step, 16 * (step - 8) + 3)
+    else:
+        total = of_many_stripes(data, size, plainly)
+    return avalanche(total)
+
+
+cdef uint64_t checksum_at(const uint8_t* data, Py_ssize_t size) noexcept nogil:
+    return xxh3(data, size, False)
+
+
+def checksum(const uint8_t[::1] data not None, bint plainly):
+    """For comparing this with the package. With `plainly`, it runs as on a CPU that has no AVX2."""
+    if data.shape[0] <= 8:
+        raise ValueError("the data is too short")
+    return xxh3(&data[0], data.shape[0], plainly)

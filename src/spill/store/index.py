@@ -13,11 +13,10 @@ from functools import cached_property, partial
 from itertools import accumulate
 from operator import attrgetter
 
-import xxhash
+from xxhash import xxh3_64_intdigest
 
 from spill.errors import CorruptionError
 from spill.files import disk
-from spill.store._checksum import SHORT_PIECE
 from spill.store._indexer import PAGE_ENTRIES
 from spill.store.blocks import RemoteReader, SegmentFile
 from spill.store.manifest import BLOCK_SIZE, INDEX, MANIFEST, Chunk, Manifest
@@ -34,17 +33,13 @@ _PAGE_SIZE = PAGE_ENTRIES * _ENTRY.size
 Piece = tuple[int, int, int]
 
 
-def piece_checksum(data: bytes | memoryview) -> int:
-    return xxhash.xxh64_intdigest(data) if len(data) < SHORT_PIECE else xxhash.xxh3_64_intdigest(data)
-
-
 def file_starts(files: Sequence[SegmentFile]) -> list[int]:
     """The place of each file's first byte, and then that of the end."""
     return list(accumulate((file.size for file in files), initial=0))
 
 
 def describe_chunk(chunk: bytes, entries: int, end: int) -> Chunk:
-    return Chunk(end, entries, piece_checksum(chunk[entries * _ENTRY.size :]))
+    return Chunk(end, entries, xxh3_64_intdigest(chunk[entries * _ENTRY.size :]))
 
 
 def _table_size(chunk: Chunk) -> int:
@@ -153,7 +148,7 @@ class SpillIndex:
     def _verify(self, data: bytes | memoryview, at: int, size: int, checksum: int) -> None:
         if len(data) < size:
             raise CorruptionError(self.path, at, f"the index ends early; it had {self._chunk_starts[-1]} bytes")
-        if piece_checksum(data) != checksum:
+        if xxh3_64_intdigest(data) != checksum:
             raise CorruptionError(self.path, at, f"the {size} bytes of the index here do not match their checksum")
 
 

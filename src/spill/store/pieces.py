@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from xxhash import xxh3_64_intdigest
+
 from spill.errors import CorruptionError
 from spill.store._indexer import PIECE_BODY
 from spill.store.blocks import BlockReader, SegmentFile
-from spill.store.index import PieceFinder, piece_checksum
+from spill.store.index import PieceFinder
 
 HEADER_SIZE = 12
 # A longer piece is a whole block, and has no checksum of its own.
@@ -33,7 +35,7 @@ class PieceReader(BlockReader):
             start = end - size - file_start
             if 0 <= start <= offset < start + size and size <= MAX_PIECE:
                 piece = self._read_stored(file, start, size)
-                if piece_checksum(piece) != checksum:
+                if xxh3_64_intdigest(piece) != checksum:
                     raise CorruptionError(file.path, start, f"the {size} bytes here do not match their checksum")
                 return start, piece
         if not self._spare_blocks:
