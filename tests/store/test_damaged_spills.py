@@ -1,16 +1,14 @@
 """Damage gives `CorruptionError` or the same data: never other data, and never a clean early end."""
 
-import json
 import os
 
 import pytest
 import xxhash
 import zstandard
 from support.faults import OWNER, python
-from support.spills import by_channel, segments, write
+from support.spills import by_channel, resign, segments, write
 
 from spill import CorruptionError, FetchedChannelState, Gate
-from spill.store.manifest import checksum_of
 
 BUFFERS = [(0, 0, b"first"), (0, 1, b"second" * 5), (1, 0, b"third"), (0, 0, b"fourth" * 4), (0, 1, b"last")]
 
@@ -33,13 +31,6 @@ def is_intact(directory, damaged):
         return False
     assert found == BUFFERS
     return True
-
-
-def resign(directory, change):
-    document = json.loads((directory / "manifest.json").read_bytes())
-    del document["checksum"]
-    change(document)
-    (directory / "manifest.json").write_text(json.dumps({**document, "checksum": checksum_of(document)}))
 
 
 def test_any_changed_byte_is_found_or_harmless(state, tmp_path):

@@ -102,7 +102,7 @@ def test_a_power_cut_leaves_all_or_nothing_of_what_the_native_thread_writes(root
     assert keeps_its_promise(journal, tree_of(tmp_path / "whole"))
 
 
-@pytest.mark.parametrize("writer", WRITERS[:2])
+@pytest.mark.parametrize("writer", WRITERS[:3])
 def test_no_sync_of_a_handler_can_be_left_out(root, writer):
     journal = record(root, writer)
     whole = output_in(tree_of(root))

@@ -23,6 +23,10 @@ def write_single(out, source=None):
     write(out, RECORDS, durable=True, max_file_size=150).close()
 
 
+def write_with_index_file(out, source=None):
+    write(out, RECORDS * 20, durable=True).close()
+
+
 def write_fan_out(out, source=None, records=RECORDS, max_file_size=120):
     with SpillingFanOutHandler(out, [GATE], Rescale(1, 2, 16), durable=True, max_file_size=max_file_size) as handler:
         for gate, channel, buffer in records:
@@ -35,7 +39,7 @@ def write_rescaled(out, source):
     operations.rescale(source, out, 2)
 
 
-WRITERS = [write_single, write_fan_out, write_rescaled]
+WRITERS = [write_single, write_with_index_file, write_fan_out, write_rescaled]
 
 
 def write_large_single(out):

@@ -1,11 +1,15 @@
 """Short ways to write and read spills."""
 
+import json
+import os
 from collections import defaultdict
+from contextlib import contextmanager
 
 from spill import Gate, SpillingFanOutHandler, SpillingNoFilteringHandler
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
 from spill.records.gate import spec_of
+from spill.store.manifest import checksum_of
 from support import twin
 
 
@@ -34,6 +38,27 @@ def by_channel(state):
     """Read a state into a dict from channel to bytes, and close it."""
     with state:
         return joined(((gate, channel), body) for gate, channel, body in segments(state.reader()))
+
+
+def resign(directory, change):
+    document = json.loads((directory / "manifest.json").read_bytes())
+    del document["checksum"]
+    change(document)
+    (directory / "manifest.json").write_text(json.dumps({**document, "checksum": checksum_of(document)}))
+
+
+@contextmanager
+def counting_reads(monkeypatch):
+    """Yields a list that gets the size of each read of a segment file."""
+
+    def read(*arguments, real=os.preadv):
+        sizes.append(real(*arguments))
+        return sizes[-1]
+
+    sizes = []
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "preadv", read)
+        yield sizes
 
 
 def fan_out(directory, gates, rescale, buffers, **options):

@@ -8,6 +8,7 @@ moment if that is full. *Passing*, it serves whichever others have room. While n
 therefore read from front to back, and each compressed block once.
 """
 
+from collections.abc import Iterable
 from heapq import heapify, heappop, heapreplace
 from time import monotonic
 from typing import Protocol
@@ -23,8 +24,9 @@ from spill.store.tracks import Track, Tracks
 _LEAST_PATIENCE = 0.0001
 # How long the drain passes channels by before it asks the first again.
 _PASSING_TIME = 0.005
-# The seconds for each channel between two times that all are asked, so that asking stays a small part of the time.
-_BUSY_SPACING, _IDLE_SPACING = 0.00001, 0.0001
+# Asking all channels takes time, so it is spaced by these seconds for each: at least, while the first channel takes
+# buffers, and at most.
+_LEAST_SPACING, _FLOWING_SPACING, _MOST_SPACING = 0.00001, 0.0001, 0.0005
 
 # Tracks by the offset that they had when they were last sorted. No two have the same.
 TrackHeap = list[tuple[SpillOffset, Track]]
@@ -39,7 +41,7 @@ class Destination(Protocol):
     def channel_replayed(self, channel: ChannelInfo) -> None: ...
 
 
-def heap_of(tracks: "list[Track] | set[Track]") -> TrackHeap:
+def heap_of(tracks: Iterable[Track]) -> TrackHeap:
     heap = [(track.offset, track) for track in tracks if not track.ended]
     heapify(heap)
     return heap
@@ -93,19 +95,29 @@ class PassingDrain(Drain):
         return True
 
     def _serve(self, heap: TrackHeap) -> None:
-        patience, asked_all_at = _LEAST_PATIENCE, 0.0
-        lively: set[Track] = set()  # those that took a buffer since all were last asked
+        patience = _LEAST_PATIENCE
+        lively: set[Track] = set()  # those that were passed to since all were last asked
+        asked_all_at = moved_at = 0.0
+        served_at = monotonic()
         while self._unfinished and not self._stopping:
             moved = self._serve_in_order(heap, patience)
+            now, count = monotonic(), len(self._unfinished)
+            moved_at = now if moved else moved_at
+            if moved_at > asked_all_at:
+                interval = count * _FLOWING_SPACING
+            else:
+                interval = max(count * _LEAST_SPACING, min((now - served_at) / 2, count * _MOST_SPACING))
             woken = [self._woken.pop() for _ in range(len(self._woken))]
-            spacing = _IDLE_SPACING if patience == POLL_INTERVAL else _BUSY_SPACING
-            if None in woken or monotonic() - asked_all_at >= spacing * len(self._unfinished):
-                served = lively = self._pass_by(set(self._unfinished.values()))
+            if None in woken or now - asked_all_at >= interval:
+                served = lively = self._pass_by(self._unfinished.values())
                 asked_all_at = monotonic()
             else:
                 served = self._pass_by(lively | {self._unfinished[each] for each in woken if each in self._unfinished})
                 lively |= served
-            patience = _LEAST_PATIENCE if moved or served else min(2 * patience, POLL_INTERVAL)
+            if moved or served:
+                patience, served_at = _LEAST_PATIENCE, monotonic()
+            else:
+                patience = min(2 * patience, POLL_INTERVAL)
 
     def _serve_in_order(self, heap: TrackHeap, patience: float) -> bool:
         """Go on until the first channel is full and the patience is used up. Return whether anything was delivered."""
@@ -122,7 +134,7 @@ class PassingDrain(Drain):
             break
         return moved
 
-    def _pass_by(self, tracks: set[Track]) -> set[Track]:
+    def _pass_by(self, tracks: Iterable[Track]) -> set[Track]:
         """Serve these while they have room, and return those that took a buffer."""
         served: set[Track] = set()
         heap, deadline = heap_of(tracks), monotonic() + _PASSING_TIME

@@ -1,4 +1,4 @@
-"""XXH3-64 with the seed 0, for the writer of the index. All that it hashes has more than 8 bytes.
+"""XXH3-64 with the seed 0, for the writer of the index. It never hashes nothing.
 
 Readers use the `xxhash` package. That can only be called through Python, at 300 ns a call, which would make writing
 buffers of 2 KiB a third slower.
@@ -6,7 +6,7 @@ buffers of 2 KiB a third slower.
 
 from libc.stdint cimport uint8_t, uint64_t
 
-from spill.runtime._machine cimport load_le64
+from spill.runtime._machine cimport load_le32, load_le64
 
 
 cdef extern from "stripes.h" nogil:
@@ -29,6 +29,7 @@ cdef extern from *:
     const uint64_t PRIME64_4 "0x85EBCA77C2B2AE63ULL"
     const uint64_t PRIME64_5 "0x27D4EB2F165667C5ULL"
     const uint64_t PRIME_OF_AVALANCHE "0x165667919E3779F9ULL"
+    const uint64_t PRIME_OF_ONE_WORD "0x9FB21C651E98DF25ULL"
 
 cdef bytes SECRET = bytes.fromhex(
     "b8fe6c3923a44bbe7c01812cf721ad1cded46de9839097db7240a4a4b7b3671fcb79e64eccc0e578825ad07dccff7221"
@@ -53,6 +54,21 @@ cdef inline uint64_t mixed(const uint8_t* data, Py_ssize_t key_at) noexcept nogi
     return folded_product(load_le64(data) ^ key(key_at), load_le64(data + 8) ^ key(key_at + 8))
 
 
+cdef inline uint64_t of_three_bytes(const uint8_t* data, Py_ssize_t size) noexcept nogil:
+    cdef uint64_t total = <uint64_t>data[size >> 1] << 24 | data[0] << 16 | size << 8 | data[size - 1]
+    total ^= load_le32(secret) ^ load_le32(secret + 4)
+    total = (total ^ total >> 33) * PRIME64_2
+    total = (total ^ total >> 29) * PRIME64_3
+    return total ^ total >> 32
+
+
+cdef inline uint64_t of_one_word(const uint8_t* data, Py_ssize_t size) noexcept nogil:
+    cdef uint64_t total = (<uint64_t>load_le32(data) << 32 | load_le32(data + size - 4)) ^ key(8) ^ key(16)
+    total = (total ^ (total << 49 | total >> 15) ^ (total << 24 | total >> 40)) * PRIME_OF_ONE_WORD
+    total = (total ^ (total >> 35) + size) * PRIME_OF_ONE_WORD
+    return total ^ total >> 28
+
+
 cdef uint64_t of_many_stripes(const uint8_t* data, Py_ssize_t size, bint plainly) noexcept nogil:
     cdef uint64_t[LANES] lanes = [
         PRIME32_3, PRIME64_1, PRIME64_2, PRIME64_3, PRIME64_4, PRIME32_2, PRIME64_5, PRIME32_1
@@ -72,6 +88,8 @@ cdef inline uint64_t xxh3(const uint8_t* data, Py_ssize_t size, bint plainly) no
     cdef const uint8_t* end = data + size
     cdef uint64_t first, last, total = size * PRIME64_1
     cdef Py_ssize_t step
+    if size <= 8:
+        return of_three_bytes(data, size) if size <= 3 else of_one_word(data, size)
     if size <= 16:
         first, last = load_le64(data) ^ key(24) ^ key(32), load_le64(end - 8) ^ key(40) ^ key(48)
         total = size + byte_swapped(first) + last + folded_product(first, last)
@@ -95,6 +113,6 @@ cdef uint64_t checksum_at(const uint8_t* data, Py_ssize_t size) noexcept nogil:
 
 def checksum(const uint8_t[::1] data not None, bint plainly):
     """For comparing this with the package. With `plainly`, it runs as on a CPU that has no AVX2."""
-    if data.shape[0] <= 8:
-        raise ValueError("the data is too short")
+    if not data.shape[0]:
+        raise ValueError("there is no data")
     return xxh3(&data[0], data.shape[0], plainly)

@@ -80,6 +80,9 @@ class BlockReader:
             done += len(piece)
 
     def read(self, number: int, offset: int, size: int) -> bytes:
+        at, block = offset - self._start, self._block
+        if number == self._number and 0 <= at <= len(block) - size:
+            return block[at : at + size].tobytes()
         pieces = []
         while size:
             piece = self.view(number, offset, size).tobytes()

@@ -9,14 +9,14 @@ import os
 import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import accumulate
 from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest
 
 from spill.errors import CorruptionError
-from spill.files import disk
+from spill.runtime._lifetime import Descriptor
 from spill.store._indexer import PAGE_ENTRIES
 from spill.store.blocks import RemoteReader, SegmentFile
 from spill.store.manifest import BLOCK_SIZE, INDEX, MANIFEST, Chunk, Manifest
@@ -65,6 +65,7 @@ class SpillIndex:
     ) -> None:
         self.path = path
         self._channels = channels
+        self._keys: dict[tuple[int, int], int] | None = None
         self.is_remote = any(file.remote for file in files[:1])
         self.file_starts = file_starts(files)
         self._chunks = chunks
@@ -75,10 +76,12 @@ class SpillIndex:
         # The last that were verified, by offset and checksum. Neighbouring channels share them.
         self._table = self._page = (0, 0), b""
 
-    @cached_property
+    @property
     def keys(self) -> dict[tuple[int, int], int]:
         """The channels that have data, each with the number that its entries start with."""
-        return {(gate, channel): gate << 32 | channel for gate, channel in self._channels}
+        if self._keys is None:  # not a `cached_property`, whose lock an interrupt can leave held
+            self._keys = {(gate, channel): gate << 32 | channel for gate, channel in self._channels}
+        return self._keys
 
     def is_usable(self) -> bool:
         """The segments can be read without it, so a copy of the spill that lacks the index still opens."""
@@ -158,16 +161,25 @@ class PieceFinder:
     def __init__(self, index: SpillIndex, channels: Iterable[tuple[int, int]]) -> None:
         self.file_starts = index.file_starts
         self._index = index
-        self._channels = sorted(index.keys[channel] for channel in channels if channel in index.keys)
+        keys = index.keys
+        self._channels = sorted(keys[channel] for channel in channels if channel in keys)
         # The pieces from a place on.
         self._known: tuple[int, list[Piece]] = 0, []
+        # A piece is looked up once to find its segment, and again to be read.
+        self._latest: Piece = 0, 0, 0
 
     def piece_from(self, place: int) -> Piece | None:
         """The piece that holds the byte at `place`, or else the next one."""
+        piece = self._latest
+        if 0 < piece[0] - place <= piece[1]:
+            return piece
         since, pieces = self._known
         if not (pieces and since <= place < pieces[-1][0]):
             _, pieces = self._known = place, self._index.pieces(self._channels, place)
-        return pieces[bisect_right(pieces, (place + 1,))] if pieces else None
+            if not pieces:
+                return None
+        piece = self._latest = pieces[bisect_right(pieces, (place + 1,))]
+        return piece
 
     def segment_from(self, offset: SpillOffset) -> SpillOffset | None:
         """`offset` if that is in a segment of these channels, or else the start of their next."""
@@ -176,7 +188,7 @@ class PieceFinder:
         if piece is None:
             return None
         start = piece[0] - piece[1]
-        if start <= place and offset.consumed:
+        if start <= place and place < self.file_starts[offset.file + 1]:
             return offset
         start = max(start, place)  # never back, whatever the index says
         number = bisect_right(self.file_starts, start) - 1
@@ -198,8 +210,14 @@ def stored_index(
 
 
 def _read(path: str, at: int, size: int) -> bytes:
-    with disk.opened(path, os.O_RDONLY) as descriptor:
-        return os.pread(descriptor, size, at)
+    descriptor = Descriptor(path, os.O_RDONLY)  # not `disk.opened`, which takes longer than the read
+    try:
+        return os.pread(descriptor.number, size, at)
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        descriptor.close()
 
 
 def _read_remote(remote: RemoteReader, path: str, at: int, size: int) -> bytes:
