@@ -14,6 +14,7 @@ PUBLIC = {
         Remainder Replay Rescale Segment SequentialChannelStateReader SpillingFanOutHandler
         SpillingNoFilteringHandler SpillingWithFilteringHandler Watermark WatermarkStatus
         read_arrow read_batches read_records""",
+    "spill.checkpoints": "Checkpoint Operator Part Run Subtask latest",
     "spill.flink": "Edge UploadState",
     "spill.operations": """ChannelReport GateReport HotKey Inspection Load OperatorReport Repaired Rescaled Salvaged
         Share UnpairedOutput Upload Uploads Verification cat inspect load_job repair rescale uploads verify""",

@@ -23,8 +23,10 @@ ONLY_HANDED_OUT = {
     "ArrowReader",
     "FetchedChannelStateReader",
     "FetchedChannelStateSnapshot",
+    "Part",
     "Remainder",
     "Segment",
+    "Subtask",
 }
 
 

@@ -173,10 +173,9 @@ class _Printer:
         head = f'"gate": {gate}, "channel": {sender}'
         if source.has_all_subtasks:
             head = f'"subtask": {subtask}, {head}'
-        address = None
-        if short_id:
+        if source.has_all_operators:
             head = f'"operator": {json.dumps(operator_input.receiver.label)}, {head}'
-            address = address_prefix(short_id, subtask, gate, sender).encode()
+        address = address_prefix(short_id, subtask, gate, sender).encode() if short_id else None
         spec = operator_input.gates[gate].typed_spec
         plan, needles = spec.plan if spec else None, self._search.needles_for(spec)
         return LineStream(

@@ -1,4 +1,4 @@
-"""What an operation may ask of the thing that it reads. A checkpoint and a set of spills both answer."""
+"""What an operation may ask of the thing that it reads. Both kinds of checkpoint answer, and so do spills."""
 
 import logging
 from collections.abc import Sequence
@@ -70,6 +70,10 @@ class Source(Protocol):
     @property
     def has_all_subtasks(self) -> bool:
         """False for one subtask's spill."""
+
+    @property
+    def has_all_operators(self) -> bool:
+        """False for spills, which are those of one operator."""
 
     @property
     def inputs(self) -> Sequence[AnyInput]:

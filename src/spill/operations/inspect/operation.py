@@ -27,7 +27,8 @@ def inspect(
 
     Args:
         source: A checkpoint, a spill, or a directory of `subtask-N` spills, as a path or a URL. A checkpoint is a
-            `chk-N` directory, its `_metadata`, or a job directory, which stands for its newest checkpoint.
+            `chk-N` directory, its `_metadata`, or a job directory, which stands for its newest checkpoint. An
+            engine's checkpoint is its `checkpoint-N` directory, or the directory that its `Run` was given.
         parallelism: A new parallelism, to add each subtask's load after a rescale to it.
         owners: The new table of owners for those loads, as `rescale` takes it. Alone, it keeps the parallelism.
         progress: Called now and then with the bytes read so far, and their total.

@@ -139,7 +139,7 @@ class Inspection:
     Attributes:
         path: The directory that was read.
         checkpoint_id: The checkpoint's number, or None for a spill that does not say it.
-        metadata_version: The version of the checkpoint's `_metadata`, or None for spills.
+        metadata_version: The version of Flink's `_metadata` or of an engine's `checkpoint.json`, or None for spills.
         operators: The operator that was asked for, or else all that have input in flight.
         other_operators: Those that have none, unless one operator was asked for.
         unpaired: The outputs for which the checkpoint does not show the receiver.

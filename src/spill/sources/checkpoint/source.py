@@ -25,6 +25,7 @@ class CheckpointSource:
     """It can be read until `storage` is closed."""
 
     has_all_subtasks = True
+    has_all_operators = True
 
     def __init__(self, storage: Storage, path: str, statement: Statement) -> None:
         self.storage = storage

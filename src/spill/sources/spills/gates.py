@@ -84,34 +84,41 @@ def _entries(channels: SpillTable) -> dict[int, tuple[FetchedChannelState, GateE
 
 def _description_claims(channels: SpillTable) -> Iterator[Claim]:
     for number, (state, entry) in _entries(channels).items():
-        if entry.unnamed_key and replace(entry, hash="flink") == _BLANK_ENTRY:
-            continue
-        try:
-            hash = entry.hash if entry.key else "flink"  # a `Gate` has no hash without a key
-            gate = Gate(entry.type, entry.key, key_as=entry.key_as, partitioner=entry.partitioner, hash=hash)
-        except UsageError as error:
-            yield Claim(FactOrigin.MANIFEST, number, unsupported=_from_later_release(state, number, error))
-        else:
-            yield Claim(FactOrigin.MANIFEST, number, spec_of(gate))
+        if not (entry.unnamed_key and replace(entry, hash="flink") == _BLANK_ENTRY):
+            yield description_claim(f"{files_of(state).location}/{MANIFEST}", number, entry)
 
 
-def _from_later_release(state: FetchedChannelState, gate: int, error: UsageError) -> str:
+def description_claim(file: str, number: int, entry: GateEntry) -> Claim:
+    try:
+        hash = entry.hash if entry.key else "flink"  # a `Gate` has no hash without a key
+        gate = Gate(entry.type, entry.key, key_as=entry.key_as, partitioner=entry.partitioner, hash=hash)
+    except UsageError as error:
+        return Claim(FactOrigin.MANIFEST, number, unsupported=_from_later_release(file, number, error))
+    return Claim(FactOrigin.MANIFEST, number, spec_of(gate))
+
+
+def _from_later_release(file: str, gate: int, error: UsageError) -> str:
     # The manifest matches its checksum, so the name is no slip, and a similar one would be the wrong one.
     cause, _, _suggestion = str(error).partition("; ")
     return (
-        f"{files_of(state).location}/{MANIFEST}: this release cannot read the description of gate {gate}, "
+        f"{file}: this release cannot read the description of gate {gate}, "
         f"which a later one may have written: {cause}. Use that release, or state the gate's type"
     )
+
+
+def key_reason(entry: GateEntry) -> str | None:
+    """What shows that the gate has a key, if it has one."""
+    if entry.key:
+        return f"its manifest has the key {entry.key}"
+    return "its manifest says that it has a key" if entry.unnamed_key else None
 
 
 def _key_claims(channels: SpillTable) -> Iterator[Claim]:
     reasons: dict[int, str] = {}
     for manifest in channels.manifests():
         for number, entry in manifest.gates.items():
-            if entry.key:
-                reasons.setdefault(number, f"its manifest has the key {entry.key}")
-            elif entry.unnamed_key:
-                reasons.setdefault(number, "its manifest says that it has a key")
+            if reason := key_reason(entry):
+                reasons.setdefault(number, reason)
     return (Claim(FactOrigin.MANIFEST, number, why_keyed=reason) for number, reason in reasons.items())
 
 

@@ -27,6 +27,7 @@ log = logging.getLogger("spill")
 class SpillSource:
     """It can be read while `spills` are open."""
 
+    has_all_operators = False
     metadata_version = None
 
     def __init__(self, storage: Storage, spills: SpillSet, statement: Statement) -> None:
@@ -50,12 +51,6 @@ class SpillSource:
             f"{self.path} has no manifest.json, so it is read as the files that Flink itself spills. They have no "
             "checksums, and nothing shows that their writer had finished"
         ]
-
-    def require_true_statement(self) -> None:
-        """For an operation that goes by how the records are spread."""
-        for gate in self.inputs[0].gates_in_flight:
-            if gate.misstatement:
-                raise UsageError(gate.misstatement)
 
     def require_paired(self) -> None:
         """A spill's channels are whole."""
