@@ -1,18 +1,20 @@
 """What a subtask has taken in and not processed, at the moment when it begins a checkpoint."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spill.errors import UsageError
 from spill.records.decoder import Decoder
+from spill.replay.async_drainer import AsyncDrainer
 from spill.replay.drainer import Drainer
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
 from spill.replay.replay import Replay
 from spill.runtime.callbacks import require_sync, sync_result
 from spill.store.channel import ChannelInfo
 
-Replays = Replay | Drainer | Sequence[Replay]
+Replays = Replay | Drainer | AsyncDrainer | Sequence[Replay]
 Decoders = Decoder | Sequence[Decoder] | Mapping[tuple[int, int], bytes]
 Buffers = ChannelBuffers | Callable[[], ChannelBuffers]
 Copies = list[tuple[ChannelInfo, bytes]]
@@ -32,41 +34,74 @@ class Capture(NamedTuple):
 
 
 def capture(
-    replay: Replays | None, decoder: Decoders | None, queued: Buffers | None, waiting: Buffers | None
+    restored: list[ChannelInfo],
+    replay: Replays | None,
+    decoder: Decoders | None,
+    queued: Buffers | None,
+    waiting: Buffers | None,
 ) -> Capture:
+    """`restored` has the channels of the subtask's spill."""
     held = _held_by(decoder)
     if isinstance(replay, Drainer):
         return _of_drainer(replay, held, queued, waiting)
-    replays = [] if replay is None else list(replay) if isinstance(replay, list | tuple) else [replay]
+    if isinstance(replay, AsyncDrainer):
+        return _of_async_drainer(replay, held, queued, waiting)
+    replays = _as_list(replay)
     if not all(isinstance(each, Replay) for each in replays):
         raise UsageError(f"`replay=` is a Replay, a list of them, or a drainer, not {replay!r:.80}")
-    if len(set(map(id, replays))) < len(replays):
-        raise UsageError("`replay=` has one Replay twice")
+    if replays:
+        _require_each_once(restored, replays)
     live = _copies("queued", queued) + _copies("waiting", waiting)
     return Capture(held, [each.checkpoint() for each in replays], live)
+
+
+def _as_list(given: object) -> list[Any]:
+    if isinstance(given, list | tuple):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def _require_each_once(restored: list[ChannelInfo], replays: list[Replay]) -> None:
+    """A channel whose replay is still to be made would be lost, and one that two replays have would be doubled."""
+    counts = Counter(tuple(channel) for each in replays for channel in each.position.get("channels", restored))
+    for channel in restored:
+        if counts[channel] != 1:
+            raise UsageError(
+                f"{counts[channel]} of the replays have {channel}: give exactly one for each channel of the spill, "
+                "also if it has finished or has not been read from"
+            )
 
 
 def _of_drainer(drainer: Drainer, held: Copies, queued: Buffers | None, waiting: Buffers | None) -> Capture:
     if not callable(queued) or not (waiting is None or callable(waiting)):
         raise UsageError(
             "a Drainer goes on delivering, so it needs `queued=`, and both that and `waiting=` must be functions "
-            "that return the buffers: they are called while it is paused"
+            "that return the buffers"
         )
-    live: Copies = []
+    # At the end of a channel's replay, the drainer's thread may move its live buffers from the one to the other.
+    live = _copies("waiting", waiting)
+    while True:
+        remainder = drainer.checkpoint(queued)
+        before, live = live, _copies("waiting", waiting)
+        if live == before:
+            return Capture(held, [remainder], live)
+        remainder.close()
 
-    def while_paused() -> ChannelBuffers:
-        live.extend(_copies("waiting", waiting))
-        return _result("queued", queued)
 
-    return Capture(held, [drainer.checkpoint(while_paused)], live)
+def _of_async_drainer(drainer: AsyncDrainer, held: Copies, queued: Buffers | None, waiting: Buffers | None) -> Capture:
+    if not (queued is None or callable(queued)):
+        raise UsageError(
+            "an AsyncDrainer reads its own queues: leave `queued=` out, or give a function that reads them"
+        )
+    live = _copies("waiting", waiting)
+    return Capture(held, [drainer.checkpoint(queued=queued)], live)
 
 
 def _held_by(decoder: Decoders | None) -> Copies:
     if decoder is None or isinstance(decoder, Mapping):
         return copy_buffers(decoder)
-    decoders = decoder if isinstance(decoder, list | tuple) else [decoder]
     held: Copies = []
-    for each in decoders:
+    for each in _as_list(decoder):
         if not isinstance(each, Decoder):
             raise UsageError(f"`decoder=` is a Decoder, a list of them, or a dict of held bytes, not {each!r:.80}")
         held += copy_buffers(each.held)
@@ -76,12 +111,10 @@ def _held_by(decoder: Decoders | None) -> Copies:
 
 
 def _copies(name: str, buffers: Buffers | None) -> Copies:
-    return copy_buffers(_result(name, buffers) if callable(buffers) else buffers)
-
-
-def _result(name: str, function: Callable[[], ChannelBuffers]) -> ChannelBuffers:
-    require_sync(name, function, generator=True)
-    buffers = sync_result(name, function(), generator=True)
-    if buffers is None:  # taken for nothing, a forgotten `return` would lose those buffers
+    if not callable(buffers):
+        return copy_buffers(buffers)
+    require_sync(name, buffers, generator=True)
+    result = sync_result(name, buffers(), generator=True)
+    if result is None:  # taken for nothing, a forgotten `return` would lose those buffers
         raise UsageError(f"{name}() returned None: return the (channel, data) that wait, or an empty list")
-    return buffers
+    return copy_buffers(result)

@@ -93,7 +93,7 @@ class PartWriter:
         """After `flush`. The file is then whole, and synced."""
         state, markers, table = map(self._place, (values.state, values.markers, bytes(self.table)))
         footer = Footer(author, state, values.state_is_json, markers, table, tuple(cuts)).seal()
-        end = [values.state, values.markers, self.table, footer, len(footer).to_bytes(_SIZE_FIELD)]
+        end = [values.state, values.markers, bytes(self.table), footer, len(footer).to_bytes(_SIZE_FIELD)]
         disk.append(self.path, b"".join(end), create=False)
         disk.sync(self.path)
 

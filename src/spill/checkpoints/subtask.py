@@ -100,11 +100,12 @@ class Subtask(Closing):
         Args:
             checkpoint_id: The checkpoint's number. It must be higher than the last that this subtask began or restored.
             replay: The `Replay`, `Drainer` or `AsyncDrainer` of `spill`, whether or not it has finished. A list of
-                `Replay`s is for those that each have their own channels.
+                `Replay`s must have each channel of the spill once. Without it, the spill counts as processed.
             decoder: The `Decoder`, or a list of them. A decoder of your own gives its held bytes, by channel.
             queued: The `(channel, data)` in the subtask's input queues, or a function that returns them. With a
-                `Drainer` it must be a function: see `Drainer.checkpoint`. An `AsyncDrainer` reads its queues itself.
+                `Drainer` it must be a function: see `Drainer.checkpoint`. An `AsyncDrainer` needs none.
             waiting: Likewise, the live buffers that are kept out of those queues until their channel is replayed.
+                Move a buffer from there to its queue in one step, under a lock that both functions take.
             state: The subtask's small state: bytes, or a JSON value. One that JSON would change, such as a tuple or
                 a dict with integer keys, is refused.
             markers: The marker of each recovery tool, under a name of your choice.
@@ -119,7 +120,7 @@ class Subtask(Closing):
             raise UsageError(f"{self._title} cannot be used in a forked child: restore it in the process that runs it")
         checkpoint_id = check_integer("checkpoint_id", checkpoint_id, most=_LARGEST_ID)
         values = encode_values(state, markers)
-        captured = capture(replay, decoder, queued, waiting)
+        captured = capture(self.spill.channels, replay, decoder, queued, waiting)
         try:
             self._mutex.run(self._advance, checkpoint_id)
         except BaseException:

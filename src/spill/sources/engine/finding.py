@@ -1,12 +1,21 @@
 """Tells an engine's checkpoints from Flink's and from spills, by the files that they hold."""
 
 import posixpath
+from contextlib import suppress
 from functools import partial
 
 from spill.checkpoint_files import names
-from spill.checkpoint_files.history import Place, current_history, names_in, open_place, read_steadily, run_path
+from spill.checkpoint_files.history import (
+    Place,
+    current_history,
+    names_in,
+    open_place,
+    read_run,
+    read_steadily,
+    run_path,
+)
 from spill.checkpoint_files.reader import StoredCheckpoint
-from spill.errors import SpillError, UsageError
+from spill.errors import CorruptionError, SpillError, UsageError
 from spill.files.storage import Storage
 from spill.flink.paths import METADATA
 from spill.sources.spills.directories import holds_spills
@@ -24,17 +33,27 @@ def find_engine_checkpoint(storage: Storage, path: str) -> StoredCheckpoint | No
     if storage.exists(f"{path}/{METADATA}"):
         return None
     present = names_in(storage, path)
+    runs = names.numbers_of(names.RUN, present)
+    if present and (names.numbers_of(_FLINK_CHECKPOINT, present) or holds_spills(storage, path)):
+        # A user may keep a `checkpoint.json` or a `run-1` of their own beside those.
+        if any(_is_recorded(storage, path, run) for run in runs):
+            raise UsageError(f"{path} holds an engine's checkpoints beside Flink's or beside spills: give one of them")
+        return None
     if any(map(_is_of_a_checkpoint, present)):
         if any(names.numbers_of(kind, [name]) for kind in (names.UNFINISHED, names.DISCARDED)):
             raise SpillError(f"{path} is no complete checkpoint: it is being made or removed, or was abandoned")
         return StoredCheckpoint(storage, path)
     if names.numbers_of(names.RUN, [name]) and _is_of_a_run(present):
         raise UsageError(f"{path} is one run of a job: give one of its checkpoints, or for the newest, {folder}")
-    if not any(_is_of_a_run(names_in(storage, run_path(path, run))) for run in names.numbers_of(names.RUN, present)):
+    if not any(_is_of_a_run(names_in(storage, run_path(path, run))) for run in runs):
         return None
-    if names.numbers_of(_FLINK_CHECKPOINT, present) or holds_spills(storage, path):
-        raise UsageError(f"{path} holds an engine's checkpoints beside Flink's or beside spills: give the one you mean")
     return read_steadily(partial(current_history, storage, path), partial(_open_newest, storage, path))
+
+
+def _is_recorded(storage: Storage, root: str, run: int) -> bool:
+    with suppress(CorruptionError):
+        return read_run(storage, root, run) is not None
+    return False
 
 
 def _is_of_a_checkpoint(name: str) -> bool:
