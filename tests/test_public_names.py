@@ -9,8 +9,8 @@ ERRORS = """CorruptionError LockedError MismatchError NoMatchError OutputExistsE
     StoreError UnsupportedError UsageError"""
 PUBLIC = {
     "spill": f"""{ERRORS}
-        AbstractSpillingHandler ArrowBatch ArrowReader Batch ChannelInfo ChannelStateFilteringHandler Channels
-        Decoder Drainer FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Record
+        AbstractSpillingHandler ArrowBatch ArrowReader AsyncDrainer Batch ChannelInfo ChannelStateFilteringHandler
+        Channels Decoder Drainer FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Record
         Remainder Replay Rescale Segment SequentialChannelStateReader SpillingFanOutHandler
         SpillingNoFilteringHandler SpillingWithFilteringHandler Watermark WatermarkStatus
         read_arrow read_batches read_records""",

@@ -1,6 +1,7 @@
 """Finds what is public: the names in each `__all__`, and their members, fields and parameters."""
 
 import ast
+import asyncio
 import dataclasses
 import functools
 import importlib
@@ -16,7 +17,7 @@ PACKAGES = ["spill", *(found.name for found in pkgutil.walk_packages(spill.__pat
 EXPORTED_BY = {name: package for package in map(importlib.import_module, PACKAGES) for name in package.__all__}
 PUBLIC = {name: getattr(package, name) for name, package in EXPORTED_BY.items()}
 # What annotations name, but modules import only for the type checker.
-UNIMPORTED = {"Buffer": bytes, "NDArray": NDArray}
+UNIMPORTED = {"Buffer": bytes, "NDArray": NDArray, "Queue": asyncio.Queue}
 # The library makes these, so their constructors are not public.
 ONLY_HANDED_OUT = {
     "ArrowBatch",
