@@ -93,6 +93,7 @@ bench: build .venv/.group-bench
 
 # How memory and time grow with the input.
 bench-scale: build
+	$(BIN)/python bench/checkpoints.py
 	$(BIN)/python bench/memory.py
 	$(BIN)/python bench/metadata_size.py
 	$(BIN)/python bench/recovery.py
