@@ -93,9 +93,10 @@ def test_a_power_cut_at_any_step_keeps_every_promise(story, tmp_path):
     assert story.holds(tmp_path / "scratch")
 
 
-def test_the_next_run_restores_what_any_power_cut_leaves_and_clears_the_rest(story, tmp_path, monkeypatch):
+def test_the_next_run_restores_what_a_power_cut_leaves_and_clears_the_rest(story, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    for runs in list({repr(runs): runs for _, runs in story.trees()}.values())[::3]:
+    different = list({repr(runs): runs for _, runs in story.trees()}.values())
+    for runs in different[::3]:  # neighbours differ little, and each takes two runs
         shutil.rmtree(tmp_path / "scratch", ignore_errors=True)
         directory = plant(tmp_path / "scratch", runs)
         number = getattr(latest(directory), "id", None)
