@@ -9,11 +9,12 @@ ERRORS = """CorruptionError LockedError MismatchError NoMatchError OutputExistsE
     StoreError UnsupportedError UsageError"""
 PUBLIC = {
     "spill": f"""{ERRORS}
-        AbstractSpillingHandler ArrowBatch ArrowReader Batch ChannelInfo ChannelStateFilteringHandler Channels
-        Decoder Drainer FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Record
+        AbstractSpillingHandler ArrowBatch ArrowReader AsyncDrainer Batch ChannelInfo ChannelStateFilteringHandler
+        Channels Decoder Drainer FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Record
         Remainder Replay Rescale Segment SequentialChannelStateReader SpillingFanOutHandler
         SpillingNoFilteringHandler SpillingWithFilteringHandler Watermark WatermarkStatus
         read_arrow read_batches read_records""",
+    "spill.checkpoints": "Checkpoint Operator Part Run Subtask latest",
     "spill.flink": "Edge UploadState",
     "spill.operations": """ChannelReport GateReport HotKey Inspection Load OperatorReport Repaired Rescaled Salvaged
         Share UnpairedOutput Upload Uploads Verification cat inspect load_job repair rescale uploads verify""",
