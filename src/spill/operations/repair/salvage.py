@@ -1,19 +1,20 @@
-"""Ends each damaged channel at its first damage, and tells damage from a wrong type."""
+"""Ends each damaged channel of a checkpoint at its first damage."""
 
 import logging
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
-from spill.errors import CorruptionError, ElementError, MismatchError, PairingError, SpillError, UnsupportedError
+from spill.errors import CorruptionError, ElementError, PairingError, SpillError, UnsupportedError
 from spill.flink.channels import ChannelBundle
 from spill.flink.graph.ends import outputs_of
 from spill.flink.graph.topology import Topology
 from spill.operations.repair.dropped_log import DroppedLog, address_of
 from spill.operations.repair.dropping import records_of
+from spill.operations.repair.misfits import Misfits, misfits_among, warn_of_kept_misfit
 from spill.operations.repair.removals import Removals, first_bytes
 from spill.operations.repair.updates import row_kind_of
 from spill.records._elements import MAX_ELEMENT_SIZE, ElementStream
@@ -25,8 +26,6 @@ from spill.sources.checkpoint.inputs import CheckpointInput
 from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
-# More values than this that do not fit, in one channel or in a gate's otherwise sound ones, show a wrong type.
-_MOST_MISFITS = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,8 +69,7 @@ class Salvager:
 
     def salvage(self, operator_input: CheckpointInput, advance: Callable[[int], None]) -> None:
         """A file that is missing or denied is no damage, and raises."""
-        # All by gate. A misfit is unexplained if its channel has no other kind of damage.
-        fitting, misfitting, unexplained = Counter[int](), Counter[int](), Counter[int]()
+        misfits = Misfits()
         damaged = []
         for bundle in operator_input.channels.bundles():
             gate = operator_input.gates[bundle.channel.gate]
@@ -79,28 +77,17 @@ class Salvager:
                 self._warn_of_kept_misfits(bundle, gate.spec)
             tally = Tally(gate.spec.plan if gate.spec and not gate.doubt else None)
             damages = _find_damage(bundle, tally, advance)
-            misfits = _misfits(damages)
-            fitting[gate.number] += tally.records - tally.unreadable - len(misfits)
-            misfitting[gate.number] += len(misfits)
-            if len(misfits) == len(damages):
-                unexplained[gate.number] += len(misfits)
-            if max(len(misfits), unexplained[gate.number]) > _MOST_MISFITS:
-                raise _wrong_type(misfits[0])
+            misfits.add_channel(gate.number, tally, [damage.error for damage in damages])
             if damages:
                 damaged.append((bundle, gate, damages[0]))
         for bundle, gate, damage in damaged:
-            if isinstance(damage.error, MismatchError) and misfitting[gate.number] >= fitting[gate.number]:
-                raise _wrong_type(damage.error)
+            misfits.require_damage(gate.number, damage.error)
             self._cut_short(bundle, gate, damage)
 
     def _warn_of_kept_misfits(self, bundle: ChannelBundle, spec: GateSpec) -> None:
-        """Under a layout that is not proved, a sound value may not fit."""
-        if misfits := _misfits(_find_damage(bundle, Tally(spec.plan))):
+        if misfits := misfits_among([damage.error for damage in _find_damage(bundle, Tally(spec.plan))]):
             self.found_damage = True
-            log.warning(
-                "%s. That may be damage, but is kept, since the layout is unproved: settle that, and salvage again",
-                misfits[0],
-            )
+            warn_of_kept_misfit(misfits[0])
 
     def _cut_short(self, bundle: ChannelBundle, gate: ResolvedGate, damage: _Damage) -> None:
         _require_within_limit(bundle, damage.offset)
@@ -184,14 +171,6 @@ def _find_damage(bundle: ChannelBundle, tally: Tally, advance: Callable[[int], N
 
 def _located(bundle: ChannelBundle, report: ElementError) -> _Damage:
     return _Damage(report.offset, locate_error(bundle, bundle.channel, report))
-
-
-def _misfits(damages: list[_Damage]) -> list[MismatchError]:
-    return [damage.error for damage in damages if isinstance(damage.error, MismatchError)]
-
-
-def _wrong_type(error: SpillError) -> MismatchError:
-    return MismatchError(f"{error}. Too many records fail so for that to be damage: check the type, or leave it out")
 
 
 def _end_of_whole_elements(bundle: ChannelBundle, size: int) -> int:
