@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 
-from spill.errors import SpillError
+from spill.errors import CorruptionError, SpillError
 from spill.sources.findings import Findings, collect_problem
 from spill.store.blocks import BlockReader
 from spill.store.directory import subtask_name
@@ -56,6 +56,20 @@ def _require_whole_table(path: str, origins: list[Origin]) -> None:
     has_each_once = [group for group, _ in claimed] == list(range(origins[0].max_parallelism or 0))
     if not has_each_once or owners_checksum([subtask for _, subtask in claimed]) != origins[0].owners:
         raise SpillError(f"{path} mixes spills: their key groups do not add up to the table of owners that they name")
+
+
+def check_index(state: FetchedChannelState, findings: Findings, *, damage_found: bool) -> None:
+    """A pass over all channels does not read the index. With `damage_found`, that pass did not prove the data."""
+    if (index := files_of(state).channel_index) is None:
+        return
+    remedy = "" if damage_found else ". The data is sound, and a repair with `salvage=True` copies it with a new index"
+    with collect_problem(findings.problems):
+        try:
+            index.check()
+        except FileNotFoundError:  # a program may have copied only `state.files` and the manifest
+            findings.doubts.append(f"{index.path} is missing, so reading one channel reads all the others too{remedy}")
+        except CorruptionError as error:
+            raise CorruptionError(error.file, error.offset, error.cause + remedy) from None
 
 
 def check_each_block(state: FetchedChannelState, findings: Findings) -> None:

@@ -13,7 +13,7 @@ from spill.sources.inputs import OperatorInput
 from spill.sources.operators import Receiver
 from spill.sources.source import Unpaired, source_changed
 from spill.sources.spills.channels import SpillTable
-from spill.sources.spills.checks import check_each_block
+from spill.sources.spills.checks import check_each_block, check_index
 from spill.sources.spills.directories import SpillSet, open_spill_set
 from spill.sources.spills.gates import resolve_set_gates
 from spill.sources.spills.naming import own_edges
@@ -77,6 +77,8 @@ class SpillSource:
         if damage_found and not self._channels.bare:
             for state in self._channels.states.values():
                 check_each_block(state, findings)
+        for state in self._channels.states.values():
+            check_index(state, findings, damage_found=damage_found)
         return findings
 
     def input_to_rescale(self) -> OperatorInput[SpillTable]:
