@@ -193,13 +193,3 @@ def test_the_output_appears_only_at_the_end(tmp_path):
     repair(ORDERS, tmp_path / "out", salvage=True, progress=lambda *_: seen.add((tmp_path / "out").exists()))
     assert seen == {False}
     assert channels_of(tmp_path / "out") == channels_of(ORDERS)
-
-
-def test_a_spill_cannot_be_repaired(tmp_path):
-    assert (
-        spill(
-            "rescale", CORPUS / "rebalance" / "job", "--partitioner", "rebalance", "-p", 1, "-o", tmp_path / "a"
-        ).status
-        == 0
-    )
-    assert "only a Flink checkpoint" in refused(2, tmp_path / "a", tmp_path / "out", "--salvage")

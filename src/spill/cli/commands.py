@@ -8,12 +8,14 @@ import click
 
 from spill import operations
 from spill.cli import display
+from spill.cli.advice import advise_salvage
 from spill.cli.flags import with_flags
 from spill.cli.options import PARALLELISM, described
 from spill.cli.owners import owners_option
 from spill.cli.report import show_inspection
 from spill.cli.terminal import progress_bar, say
 from spill.cli.uploads import uploads
+from spill.errors import CorruptionError
 from spill.records.owners import NewOwners
 from spill.sources.description import Description
 
@@ -121,6 +123,7 @@ def inspect(
             show_inspection(found)
     for problem in found.problems:
         say(f"spill: {problem}")
+    advise_salvage(found.problems)
     if found.problems:
         raise click.exceptions.Exit(1)
 
@@ -134,13 +137,14 @@ def verify(source: str, description: Description) -> None:
         result = operations.verify(source, progress=progress, **description)
     with suppress(BrokenPipeError):
         display.verified(result)
+    advise_salvage(str(problem) for problem in result.problems if isinstance(problem, CorruptionError))
     if result.problems:
         raise click.exceptions.Exit(1)
 
 
 @spill.command()
-@click.argument("checkpoint")
-@click.option("--out", "-o", metavar="DIR", help="Where the new checkpoint goes. It must be new or empty.")
+@click.argument("checkpoint", metavar="SPILL|CHECKPOINT")
+@click.option("--out", "-o", metavar="DIR", help="Where the result goes. It must be new or empty.")
 @click.option("--drop", multiple=True, metavar="FIELD=VALUE", help="Drop the records that match. Repeatable.")
 @click.option("--drop-at", multiple=True, metavar="ADDRESS", help='Drop the record with this "at". Repeatable.')
 @click.option("--salvage", is_flag=True, help="Keep a damaged channel's whole records up to the damage.")
@@ -157,7 +161,7 @@ def repair(
     dry_run: bool,
     description: Description,
 ) -> None:
-    """Write a new checkpoint without some in-flight records."""
+    """Write a new checkpoint without some in-flight records, or salvage a spill."""
     with nullcontext() if dry_run else progress_bar("Repairing") as progress:
         done = operations.repair(
             checkpoint,
@@ -171,7 +175,7 @@ def repair(
             progress=progress,
             **description,
         )
-    display.repaired(done)
+    display.repaired(done, None if dry_run else out)
 
 
 spill.add_command(uploads)

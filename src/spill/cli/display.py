@@ -29,11 +29,17 @@ def verified(result: Verification) -> None:
         print("With no type given, only the records' framing was checked.")
 
 
-def repaired(done: Repaired) -> None:
-    gave, dropped = ("Gave", "Dropped") if done.restore_command else ("Would give", "Would drop")
+def repaired(done: Repaired, written: str | None) -> None:
+    """`written` is the output, or None after a dry run."""
+    gave, dropped = ("Would give", "Would drop") if written is None else ("Gave", "Dropped")
     for channel in done.salvaged:
         cause = safe(with_flags(channel.cause))
-        say(f"{gave} up {counted(channel.lost_bytes, 'byte')} and kept {channel.kept_bytes:,}: {cause}")
+        more = f", and an unknown share of {channel.uncertain_bytes:,} more," if channel.uncertain_bytes else ""
+        say(f"{gave} up {counted(channel.lost_bytes, 'byte')}{more} and kept {channel.kept_bytes:,}: {cause}")
+    if written is not None and not done.restore_command:
+        rest = "All other channels are whole." if done.salvaged else "Every channel is whole."
+        say(f"{rest} The result is verified, and its dropped.jsonl holds all that went: {safe(written)}")
+        return
     say(f"{dropped} {counted(done.dropped_records, 'record')} ({size_text(done.dropped_bytes)}).")
     if done.must_survive:
         say("These folders must survive until a checkpoint of the restored job no longer uses them:")

@@ -9,10 +9,11 @@ from typing import NoReturn
 
 import click
 
+from spill.cli.advice import advise_salvage
 from spill.cli.commands import spill
 from spill.cli.flags import with_flags
 from spill.cli.terminal import describe, say
-from spill.errors import SpillError, UsageError
+from spill.errors import CorruptionError, SpillError, UsageError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # As in a shell, the signal's number is added to this.
@@ -75,5 +76,7 @@ def run(arguments: list[str]) -> int:
         say(f"spill: {describe(error)}")
         for note in getattr(error, "__notes__", ()):
             say(with_flags(note))
+        if isinstance(error, CorruptionError):
+            advise_salvage([str(error)])
         return 2 if isinstance(error, UsageError) else 1
     return 0

@@ -1,3 +1,3 @@
-"""`spill repair`: a new checkpoint without the chosen records."""
+"""`spill repair`: a new checkpoint without the chosen records, or new spills without their damage."""
 
 __all__: list[str] = []

@@ -35,13 +35,13 @@ class DroppedLog:
             line = _record_line(head, gate.spec.plan if gate.spec else None, element)
         except ElementError:  # an address reaches even a record that does not fit its type
             line = _record_line(head, None, element)
-        self._write(line)
+        self.write_line(line)
 
     def write_given_up(self, bundle: ChannelBundle, start: int, cause: str) -> None:
         """A damaged channel's bytes from `start` on."""
 
         def write(**fields: object) -> None:
-            self._write(json.dumps({**_place_of(bundle), **fields, "damage": cause}).encode() + b"\n")
+            self.write_line(json.dumps({**_place_of(bundle), **fields, "damage": cause}).encode() + b"\n")
 
         offset, placed = 0, set()
         with suppress(CorruptionError):
@@ -58,7 +58,7 @@ class DroppedLog:
                 if (piece.file, piece.offset + CHUNK_HEAD) not in placed:
                     write(file=piece.file, file_offset=piece.offset, stored=piece.data.hex())
 
-    def _write(self, line: bytes) -> None:
+    def write_line(self, line: bytes) -> None:
         for write in self._writers:
             require_started("on_dropped", write(line))
 

@@ -1,4 +1,4 @@
-"""`spill repair`: a new checkpoint without the chosen records, and with all else as it was."""
+"""`spill repair`: a new checkpoint without the chosen records, or new spills without their damage."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +17,7 @@ from spill.operations.repair.removals import Removals
 from spill.operations.repair.restore_command import restore_command, restore_note
 from spill.operations.repair.salvage import Salvaged, Salvager, require_sound_where_unpaired
 from spill.operations.repair.selection import Selection
+from spill.operations.repair.spills.salvaging import salvage_spills
 from spill.operations.repair.state_files import plan_state_files
 from spill.operations.repair.writing import verify_written, write_checkpoint
 from spill.records.decoder import Record
@@ -39,7 +40,7 @@ class Repaired:
         dropped_bytes: Their size.
         salvaged: Each damaged channel that was cut short.
         must_survive: The folders outside the new checkpoint that it needs.
-        restore_command: The `flink run` line that restores the new checkpoint, or None after a dry run.
+        restore_command: The `flink run` line that restores the checkpoint, or None for spills and after a dry run.
     """
 
     dropped_records: int
@@ -63,13 +64,14 @@ def repair(
     progress: Progress | None = None,
     **description: Unpack[Description],
 ) -> Repaired:
-    """Write a new Flink checkpoint without some of the records in flight.
+    """Write a new Flink checkpoint without some of the records in flight, or salvage damaged spills.
 
     The original is only read. The new one is verified before it appears, and its `dropped.jsonl` has all that went.
 
     Args:
-        checkpoint: A `chk-N` directory, its `_metadata`, a job directory, or a URL of one.
-        out: The directory or URL for the new checkpoint. It must be new or empty, and may be None in a dry run.
+        checkpoint: A `chk-N` directory, its `_metadata`, a job directory, or a URL of one. With `salvage` alone, it
+            may also be a spill, or a directory of `subtask-N` spills.
+        out: The directory or URL for the result. It must be new or empty, and may be None in a dry run.
         predicate: Drop each `Record` for which this returns true. It needs the records' type.
         drop: Drop the records that match any of these conditions, each written as "FIELD=VALUE".
         drop_at: Drop the records at these addresses, which `cat` gives as "at".
@@ -86,7 +88,7 @@ def repair(
     Raises:
         NoMatchError: The predicate, a condition or an address matches no record.
         OutputExistsError: `out` already holds something.
-        CorruptionError: A channel is damaged, and `salvage` is off.
+        CorruptionError: A channel is damaged, and `salvage` is off; or a spill's manifest is damaged or missing.
     """
     if not (predicate or drop or drop_at or salvage or self_contained):
         raise UsageError("say what to repair: `drop=`, `drop_at=`, `salvage=True` or `self_contained=True`")
@@ -96,8 +98,17 @@ def repair(
         if callback is not None:
             require_sync(name, callback)
 
+    statement, path = statement_of(description), absolute(checkpoint)
     with ExitStack() as stack:
-        source = stack.enter_context(_open_checkpoint(checkpoint, description))
+        storage = stack.enter_context(Storage(description.get("storage_options")))
+        if holds_spills(storage, path):
+            given: dict[str, object] = {"a predicate": predicate, "`drop=`": drop, "`drop_at=`": drop_at}
+            given |= {"`self_contained=`": self_contained, "`path_map=`": statement.path_map}
+            _refuse_for_spills(path, given | {"`senders=`": statement.senders})
+            salvaged = salvage_spills(storage, path, statement, None if dry_run else out, on_dropped, progress)
+            return Repaired(0, 0, salvaged, [], None)
+
+        source = CheckpointSource(storage, path, statement)
         selection = Selection(source.topology, predicate, drop, drop_at)
         if description.get("gates") is not None:
             source.require_one_receiver()  # one type does not describe several operators
@@ -131,13 +142,11 @@ def repair(
     return Repaired(removals.records, removals.record_bytes, salvaged, sorted(state_files.must_survive), command)
 
 
-@contextmanager
-def _open_checkpoint(location: Location, description: Description) -> Iterator[CheckpointSource]:
-    statement, path = statement_of(description), absolute(location)
-    with Storage(description.get("storage_options")) as storage:
-        if holds_spills(storage, path):
-            raise UsageError(f"{path} is a spill, and only a Flink checkpoint can be repaired")
-        yield CheckpointSource(storage, path, statement)
+def _refuse_for_spills(path: str, given: dict[str, object]) -> None:
+    """`given` has the arguments that only a checkpoint has a use for, by what a message calls them."""
+    for name, value in given.items():
+        if value:
+            raise UsageError(f"{path} is a spill, and {name} is only for a checkpoint: a spill takes `salvage=True`")
 
 
 @contextmanager

@@ -33,13 +33,15 @@ class Salvaged:
     """A damaged channel that a repair cut short.
 
     Attributes:
-        operator: The receiving operator's uid, or its id if the uid is not known.
-        subtask: The receiving subtask.
+        operator: The receiving operator's uid, or its id if the uid is not known. It is empty if a spill has neither.
+        subtask: The receiving subtask, or 0 if a spill does not say.
         gate: The gate's number.
         channel: The sending subtask.
         kept_bytes: The size of the whole elements before the damage.
-        lost_bytes: The size of all from the damage on.
+        lost_bytes: The size of all from the damage on that is known to be this channel's.
         cause: A message that says where the damage is, and what it is.
+        uncertain_bytes: The size of a spill's damaged parts of which no index shows the channels. Any share of them
+            may be this channel's, so it is not known to be whole even if `lost_bytes` is 0.
     """
 
     operator: str
@@ -49,6 +51,7 @@ class Salvaged:
     kept_bytes: int
     lost_bytes: int
     cause: str
+    uncertain_bytes: int = 0
 
 
 class _Damage(NamedTuple):
