@@ -66,6 +66,21 @@ def test_without_an_index_it_says_what_is_not_known(tmp_path, out):
     assert done.err.count(", and an unknown share of 111 more, and kept 17: ") == 3
 
 
+def test_json_has_the_report(damaged, out):
+    (report,) = spill("repair", damaged, "--salvage", "--out", out, "--json").lines
+    (channel,) = report["salvaged"]
+    assert "byte 148" in channel.pop("cause")
+    place = {"operator": "totals", "subtask": 0, "gate": 0, "channel": 1}
+    assert channel == place | {"kept_bytes": 17, "lost_bytes": 85, "uncertain_bytes": 0}
+    (dry,) = spill("repair", damaged, "--salvage", "--dry-run", "--json").lines
+    assert dry["salvaged"][0]["lost_bytes"] == 85
+
+
+def test_json_has_a_checkpoints_report_too(out):
+    (report,) = spill("repair", ORDERS, *AS_ORDERS, "--drop", "0=827", "--out", out, "--json").lines
+    assert report["dropped_records"] == 1 and report["restore_command"].startswith(f"flink run -s {out}")
+
+
 def test_a_dry_run_prints_the_lines_and_writes_nothing(damaged, out):
     done = spill("repair", damaged, "--salvage", "--dry-run", "--out", out)
     assert "Would give up 85 bytes" in done.err and not out.exists()

@@ -150,6 +150,7 @@ def verify(source: str, description: Description) -> None:
 @click.option("--salvage", is_flag=True, help="Keep a damaged channel's whole records up to the damage.")
 @click.option("--self-contained", is_flag=True, help="Also bring along the files that absolute paths name.")
 @click.option("--dry-run", is_flag=True, help="Print what would go, and write nothing.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @described
 def repair(
     checkpoint: str,
@@ -159,6 +160,7 @@ def repair(
     salvage: bool,
     self_contained: bool,
     dry_run: bool,
+    as_json: bool,
     description: Description,
 ) -> None:
     """Write a new checkpoint without some in-flight records, or salvage a spill."""
@@ -171,11 +173,14 @@ def repair(
             salvage=salvage,
             self_contained=self_contained,
             dry_run=dry_run,
-            on_dropped=_write if dry_run else None,
+            on_dropped=_write if dry_run and not as_json else None,
             progress=progress,
             **description,
         )
-    display.repaired(done, None if dry_run else out)
+    if as_json:
+        display.repaired_as_json(done)
+    else:
+        display.repaired(done, None if dry_run else out)
 
 
 spill.add_command(uploads)

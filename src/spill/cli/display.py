@@ -1,5 +1,8 @@
 """Short reports of what a command did."""
 
+import json
+from dataclasses import asdict, replace
+
 from spill.cli.flags import with_flags
 from spill.cli.tables import show_loads
 from spill.cli.terminal import console, counted, describe, safe, safe_lines, say, size_text
@@ -48,3 +51,8 @@ def repaired(done: Repaired, written: str | None) -> None:
     if done.restore_command:
         say("The new checkpoint is verified, and its dropped.jsonl holds all that went. Restore it with:")
         print(safe(done.restore_command))
+
+
+def repaired_as_json(done: Repaired) -> None:
+    salvaged = [replace(channel, cause=with_flags(channel.cause)) for channel in done.salvaged]
+    print(json.dumps(asdict(replace(done, salvaged=salvaged))))
