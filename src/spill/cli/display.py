@@ -1,5 +1,8 @@
 """Short reports of what a command did."""
 
+import json
+from dataclasses import asdict, replace
+
 from spill.cli.flags import with_flags
 from spill.cli.tables import show_loads
 from spill.cli.terminal import console, counted, describe, safe, safe_lines, say, size_text
@@ -29,11 +32,17 @@ def verified(result: Verification) -> None:
         print("With no type given, only the records' framing was checked.")
 
 
-def repaired(done: Repaired) -> None:
-    gave, dropped = ("Gave", "Dropped") if done.restore_command else ("Would give", "Would drop")
+def repaired(done: Repaired, written: str | None) -> None:
+    """`written` is the output, or None after a dry run."""
+    gave, dropped = ("Would give", "Would drop") if written is None else ("Gave", "Dropped")
     for channel in done.salvaged:
         cause = safe(with_flags(channel.cause))
-        say(f"{gave} up {counted(channel.lost_bytes, 'byte')} and kept {channel.kept_bytes:,}: {cause}")
+        more = f", and an unknown share of {channel.uncertain_bytes:,} more," if channel.uncertain_bytes else ""
+        say(f"{gave} up {counted(channel.lost_bytes, 'byte')}{more} and kept {channel.kept_bytes:,}: {cause}")
+    if written is not None and not done.restore_command:
+        rest = "All other channels are whole." if done.salvaged else "Every channel is whole."
+        say(f"{rest} The result is verified, and its dropped.jsonl holds all that went: {safe(written)}")
+        return
     say(f"{dropped} {counted(done.dropped_records, 'record')} ({size_text(done.dropped_bytes)}).")
     if done.must_survive:
         say("These folders must survive until a checkpoint of the restored job no longer uses them:")
@@ -42,3 +51,8 @@ def repaired(done: Repaired) -> None:
     if done.restore_command:
         say("The new checkpoint is verified, and its dropped.jsonl holds all that went. Restore it with:")
         print(safe(done.restore_command))
+
+
+def repaired_as_json(done: Repaired) -> None:
+    salvaged = [replace(channel, cause=with_flags(channel.cause)) for channel in done.salvaged]
+    print(json.dumps(asdict(replace(done, salvaged=salvaged))))
