@@ -24,7 +24,7 @@ class Channels(Protocol):
     """An engine's own bounded channels. A `Drainer` calls both methods from its thread, and awaits neither.
 
     A third method is optional. `channel_replayed(channel)` is called once for each channel that the spill has, after
-    its last buffer was accepted, so that the channel can switch to live data.
+    its last buffer was accepted, so that the channel can switch to live data. Like `accept`, it must not block.
     """
 
     def wait_for_room(self, channel: ChannelInfo, timeout: float, /) -> bool:

@@ -84,7 +84,7 @@ class PassingDrain(Drain):
             self._unfinished = {track.channel: track for track in tracks}
             for track in tracks:
                 if track.ended and not self._stopping:
-                    self._retire(track)
+                    self.lock.run(self._retire, track)
             self._serve(heap_of(tracks))
         finally:
             self.tracks.close()
@@ -151,20 +151,19 @@ class PassingDrain(Drain):
         if self._stopping or not self._destination.wait_for_room(track.channel, timeout):
             return False
         data = self.tracks.read(track, self.buffer_size)
-        if not self.lock.run(self._deliver_and_commit, track, data):
-            return False
-        if track.ended:
-            self._retire(track)
-        return True
+        return self.lock.run(self._deliver_and_commit, track, data)
 
     def _deliver_and_commit(self, track: Track, data: bytes) -> bool:
         if self._stopping:
             return False
         self._destination.deliver(track.channel, data)
         self.tracks.commit(track.channel, track.offset, track.ended)
+        if track.ended:
+            self._retire(track)
         return True
 
     def _retire(self, track: Track) -> None:
+        """Under the lock, so that a checkpoint never sees an engine halfway through its switch to live data."""
         del self._unfinished[track.channel]
         if not self.tracks.damage:
             self._destination.channel_replayed(track.channel)
