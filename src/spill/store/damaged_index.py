@@ -7,10 +7,11 @@ from itertools import accumulate
 from operator import attrgetter
 from typing import NamedTuple
 
+from xxhash import xxh3_64_intdigest
+
 from spill.files.storage import Files
 from spill.store._indexer import PAGE_ENTRIES
 from spill.store.channel import ChannelInfo
-from spill.store.index import piece_checksum
 from spill.store.manifest import Chunk
 from spill.store.pieces import MAX_PIECE
 from spill.store.spill_files import SpillFiles
@@ -83,19 +84,19 @@ class DamagedIndex:
         data, size = self._read(self._chunk_starts[number], _stored_size(chunk)), chunk.entries * _ENTRY.size
         pages = [data[at : min(at + _PAGE_SIZE, size)] for at in range(0, size, _PAGE_SIZE)]
         table = data[size:]
-        if piece_checksum(table) != chunk.checksum and len(data) >= size:
+        if xxh3_64_intdigest(table) != chunk.checksum and len(data) >= size:
             # The table follows from the pages, so if they are all sound, the manifest proves them without it.
             table = b"".join(
-                _ROW.pack(*_ENTRY.unpack(page[-_ENTRY.size :])[:3], piece_checksum(page)) for page in pages
+                _ROW.pack(*_ENTRY.unpack(page[-_ENTRY.size :])[:3], xxh3_64_intdigest(page)) for page in pages
             )
-        if piece_checksum(table) != chunk.checksum or len(table) != len(pages) * _ROW.size:
+        if xxh3_64_intdigest(table) != chunk.checksum or len(table) != len(pages) * _ROW.size:
             return None
 
         pieces: list[Stretch] = []
         unlisted: set[ChannelInfo] = set()
         lowest = 0
         for page, (gate, channel, _, checksum) in zip(pages, _ROW.iter_unpack(table), strict=True):
-            if piece_checksum(page) == checksum:
+            if xxh3_64_intdigest(page) == checksum:
                 pieces += map(self._piece, _ENTRY.iter_unpack(page))
             else:  # entries are sorted by channel, so the table bounds those of a damaged page
                 unlisted.update(self._sorted[lowest : bisect_right(self._sorted, (gate, channel))])

@@ -8,12 +8,13 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from xxhash import xxh3_64_intdigest
+
 from spill.errors import CorruptionError
 from spill.files.storage import Files
 from spill.store.channel import ChannelInfo
 from spill.store.damaged_blocks import DamagedFiles, FoundBlock
 from spill.store.damaged_index import DamagedIndex, Stretch
-from spill.store.index import piece_checksum
 from spill.store.pieces import HEADER_SIZE
 from spill.store.spill_files import SpillFiles
 
@@ -164,7 +165,7 @@ def _damage_in(block: FoundBlock, stretch: Stretch) -> CorruptionError | None:
         return block.damage
     start, size = stretch.start - block.place, stretch.end - stretch.start
     piece = block.data[start : start + size]
-    if len(piece) == size and piece_checksum(piece) == stretch.checksum:
+    if len(piece) == size and xxh3_64_intdigest(piece) == stretch.checksum:
         return None
     if len(piece) < size or block.file.compressed:
         return block.damage
