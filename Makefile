@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 CYTHON := $(shell find src -name '*.pyx' -o -name '*.pxd')
-KERNELS := setup.py src/spill/runtime/machine.h $(CYTHON)
+KERNELS := setup.py $(wildcard src/spill/runtime/*.h) $(CYTHON)
 BACKENDS := $(addprefix .venv/.extra-,s3 dask kafka fluss)
 WAYS ?= wheel sdist git
 
@@ -11,7 +11,7 @@ FUZZ_TARGETS ?=
 # What runs under the sanitizers: the rooms that are mostly kernels, and the tests of the other kernels.
 KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py \
 	$(addprefix tests/replay/test_,reading.py read_arrow.py) \
-	$(addprefix tests/store/test_,store_writing.py store_reading.py stored_format.py write_behind.py) \
+	$(addprefix tests/store/test_,index.py store_writing.py store_reading.py stored_format.py write_behind.py) \
 	$(addprefix tests/runtime/test_,threads.py dropped.py)
 # Python is not built with the sanitizers, so they are preloaded, and it allocates where ASan can see it.
 # The argument goes before ASan, whose own coverage hooks do nothing. ASan looks for C++'s `throw` only at the start,

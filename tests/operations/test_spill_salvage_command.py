@@ -235,3 +235,8 @@ def test_verify_only_doubts_a_missing_index_and_a_salvage_makes_one(sound, out, 
     assert contents(out) == channels_in(BUFFERS) and "index" in manifest_of(out)
     for source in (out, spill_of(tmp_path / "old", BUFFERS, index=None)):
         assert spill("verify", source).out.startswith("Sound")
+
+
+def test_an_engines_checkpoint_is_told_that_it_cannot_be_repaired(tmp_path):
+    with pytest.raises(UsageError, match="engine's own checkpoint"):
+        operations.repair(DATA / "checkpoints-1", tmp_path / "out", salvage=True)

@@ -6,8 +6,8 @@ import time
 from contextlib import suppress
 
 import pytest
-from support.engines import Engine
-from support.spills import joined, segments, write
+from support.engines import Engine, Switchboard
+from support.spills import KINDS_OF_SPILL, joined, segments, spill_of_kind, write
 
 from spill import CorruptionError, Drainer, Replay, UsageError, read_batches, read_records
 
@@ -88,7 +88,7 @@ def switching():
     dice = random.Random()
 
     def trace(frame, event, argument):
-        if not frame.f_globals["__name__"].startswith(("spill.replay", "spill.store.reader", "spill.store.cursor")):
+        if not frame.f_globals["__name__"].startswith(("spill.replay", "spill.store")):
             return None
         if event == "line" and dice.random() < 0.02:
             time.sleep(0)
@@ -128,6 +128,25 @@ def test_races_with_checkpoints_lose_repeat_and_reorder_nothing(state, switching
         for before, checkpoint in checkpoints:
             with checkpoint as rest:
                 assert joined([*before, *rest]) == EVERYTHING, seed
+
+
+@pytest.mark.parametrize("kind", KINDS_OF_SPILL)
+def test_races_of_passing_waking_and_checkpoints_lose_repeat_and_reorder_nothing(scratch, switching, kind):
+    with spill_of_kind(kind, scratch, NUMBERED, max_file_size=50) as state:
+        for seed in range(100):
+            switching.seed(seed)
+            engine, consumed, checkpoints = Switchboard(switching.randint(1, 2)), [], []
+            with Drainer(state, engine, buffer_size=switching.randint(4, 6)) as drainer:
+                checkpoints.append(([], drainer.checkpoint(engine.queued)))
+                for channel in switching.sample(CHANNELS, 3):
+                    for data in engine.until_replayed(channel, drainer if seed % 2 else None):
+                        consumed.append((channel, data))
+                        if switching.random() < 0.3:
+                            checkpoints.append((consumed[:], drainer.checkpoint(engine.queued)))
+            assert joined(consumed) == EVERYTHING, seed
+            for before, checkpoint in checkpoints:
+                with checkpoint as rest:
+                    assert joined([*before, *rest]) == EVERYTHING, seed
 
 
 def test_a_checkpoint_whose_queued_returns_nothing_is_refused(tmp_path):

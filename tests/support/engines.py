@@ -56,6 +56,36 @@ class Engine:
             yield channel, data
 
 
+class Switchboard(Engine):
+    """An engine that is told when each channel has ended, and whose consumer picks the channel to read."""
+
+    def __init__(self, capacity=1):
+        super().__init__(capacity)
+        self.replayed = []
+
+    def accept(self, channel, data):
+        assert channel not in self.replayed
+        super().accept(channel, data)
+
+    def channel_replayed(self, channel):
+        with self.changed:
+            self.replayed.append(channel)
+            self.changed.notify_all()
+
+    def until_replayed(self, channel, drainer=None):
+        """Yield a channel's buffers. After each, `drainer` gets a wake-up call."""
+        while True:
+            with self.changed:
+                assert self.changed.wait_for(lambda: self.queues[channel] or channel in self.replayed, 60), "it stalls"
+                if not self.queues[channel]:
+                    return
+                data = self.queues[channel].popleft()
+                self.changed.notify_all()
+            if drainer:
+                drainer.wake(channel)
+            yield data
+
+
 class Stalled:
     """Makes each read of a spill on another thread wait, until `go_on` or the end of the block."""
 

@@ -5,12 +5,14 @@ import os
 from collections import defaultdict
 from contextlib import contextmanager
 
-from spill import Gate, SpillingFanOutHandler, SpillingNoFilteringHandler
+from spill import FetchedChannelState, Gate, SpillingFanOutHandler, SpillingNoFilteringHandler
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
 from spill.records.gate import spec_of
-from spill.store.manifest import checksum_of
+from spill.store.manifest import INDEX, checksum_of
 from support import twin
+
+KINDS_OF_SPILL = ["plain", "zstd", "unindexed", "bare"]
 
 
 def write(directory, buffers, **options):
@@ -19,6 +21,17 @@ def write(directory, buffers, **options):
         for gate, channel, buffer in buffers:
             handler.recover((gate, channel), buffer)
         return handler.finish()
+
+
+def spill_of_kind(kind, directory, buffers, **options):
+    """A durable spill. One that is "unindexed" is as the first release wrote it, and a "bare" one as Flink does."""
+    with write(directory, buffers, durable=True, compression="zstd" if kind == "zstd" else None, **options) as state:
+        if kind == "bare":
+            return FetchedChannelState.from_files(state.files)
+    if kind == "unindexed":
+        resign(directory, lambda document: document.pop("index"))
+        (directory / INDEX).unlink(missing_ok=True)
+    return FetchedChannelState.open(directory)
 
 
 def segments(reader):

@@ -1,6 +1,5 @@
 """What an index still proves, in the order of the spill's bytes. `_indexer.pyx` has the layout."""
 
-import struct
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from itertools import accumulate
@@ -10,15 +9,12 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from spill.files.storage import Files
-from spill.store._indexer import PAGE_ENTRIES
 from spill.store.channel import ChannelInfo
+from spill.store.index import ENTRY, PAGE_SIZE, ROW, stored_size
 from spill.store.manifest import Chunk
 from spill.store.pieces import MAX_PIECE
 from spill.store.spill_files import SpillFiles
 
-_ENTRY = struct.Struct(">iiqIQ")
-_ROW = struct.Struct(">iiqQ")
-_PAGE_SIZE = PAGE_ENTRIES * _ENTRY.size
 _END = attrgetter("end")
 
 
@@ -43,7 +39,7 @@ class DamagedIndex:
         self._chunks: list[Chunk] = []
         if entry and index and entry.chunks[-1].end == index.file_starts[-1]:
             self._chunks, self._content, self._path = entry.chunks, entry.content, index.path
-        self._chunk_starts = list(accumulate(map(_stored_size, self._chunks), initial=0))
+        self._chunk_starts = list(accumulate(map(stored_size, self._chunks), initial=0))
         self._loaded: tuple[int, list[Stretch]] = -1, []
 
     def stretches(self, start: int, end: int) -> Iterator[Stretch]:
@@ -81,31 +77,32 @@ class DamagedIndex:
     def _proved_pieces(self, number: int) -> tuple[list[Stretch], frozenset[ChannelInfo]] | None:
         """Those of the chunk's sound pages, and the channels that its other pages may list."""
         chunk = self._chunks[number]
-        data, size = self._read(self._chunk_starts[number], _stored_size(chunk)), chunk.entries * _ENTRY.size
-        pages = [data[at : min(at + _PAGE_SIZE, size)] for at in range(0, size, _PAGE_SIZE)]
+        data, size = self._read(self._chunk_starts[number], stored_size(chunk)), chunk.entries * ENTRY.size
+        pages = [data[at : min(at + PAGE_SIZE, size)] for at in range(0, size, PAGE_SIZE)]
         table = data[size:]
         if xxh3_64_intdigest(table) != chunk.checksum and len(data) >= size:
             # The table follows from the pages, so if they are all sound, the manifest proves them without it.
             table = b"".join(
-                _ROW.pack(*_ENTRY.unpack(page[-_ENTRY.size :])[:3], xxh3_64_intdigest(page)) for page in pages
+                ROW.pack(*ENTRY.unpack(page[-ENTRY.size :])[:2], xxh3_64_intdigest(page)) for page in pages
             )
-        if xxh3_64_intdigest(table) != chunk.checksum or len(table) != len(pages) * _ROW.size:
+        if xxh3_64_intdigest(table) != chunk.checksum or len(table) != len(pages) * ROW.size:
             return None
 
         pieces: list[Stretch] = []
         unlisted: set[ChannelInfo] = set()
         lowest = 0
-        for page, (gate, channel, _, checksum) in zip(pages, _ROW.iter_unpack(table), strict=True):
+        for page, (key, _, checksum) in zip(pages, ROW.iter_unpack(table), strict=True):
+            last = divmod(key, 1 << 32)
             if xxh3_64_intdigest(page) == checksum:
-                pieces += map(self._piece, _ENTRY.iter_unpack(page))
+                pieces += map(self._piece, ENTRY.iter_unpack(page))
             else:  # entries are sorted by channel, so the table bounds those of a damaged page
-                unlisted.update(self._sorted[lowest : bisect_right(self._sorted, (gate, channel))])
-            lowest = bisect_left(self._sorted, (gate, channel))
+                unlisted.update(self._sorted[lowest : bisect_right(self._sorted, last)])
+            lowest = bisect_left(self._sorted, last)
         return pieces, frozenset(unlisted) or self.channels
 
     def _piece(self, entry: tuple[int, ...]) -> Stretch:
-        gate, channel, end, size, checksum = entry
-        channels = self._alone.get(ChannelInfo(gate, channel), self.channels)
+        key, end, size, checksum = entry
+        channels = self._alone.get(ChannelInfo(*divmod(key, 1 << 32)), self.channels)
         return Stretch(end - size, end, channels, checksum if size <= MAX_PIECE else None)
 
     def _read(self, at: int, size: int) -> bytes:
@@ -116,7 +113,3 @@ class DamagedIndex:
         except FileNotFoundError:
             return b""
         return self._storage.read(self._path, at, size) if size > 0 else b""
-
-
-def _stored_size(chunk: Chunk) -> int:
-    return chunk.entries * _ENTRY.size + -(-chunk.entries // PAGE_ENTRIES) * _ROW.size

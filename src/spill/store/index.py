@@ -23,11 +23,12 @@ from spill.store.manifest import BLOCK_SIZE, INDEX, MANIFEST, Chunk, Manifest
 from spill.store.position import SpillOffset
 
 log = logging.getLogger("spill")
-_ENTRY = struct.Struct(">QQIQ")
-_ROW = struct.Struct(">QQQ")
+# Gate and channel are read as one number.
+ENTRY = struct.Struct(">QQIQ")
+ROW = struct.Struct(">QQQ")
 # What both start with, and are sorted by: the channel, and the place where the piece ends.
 _ORDER = struct.Struct(">QQ")
-_PAGE_SIZE = PAGE_ENTRIES * _ENTRY.size
+PAGE_SIZE = PAGE_ENTRIES * ENTRY.size
 
 # The place of its end, its size, and its checksum. A *place* counts the plain bytes of all files before it.
 Piece = tuple[int, int, int]
@@ -39,11 +40,15 @@ def file_starts(files: Sequence[SegmentFile]) -> list[int]:
 
 
 def describe_chunk(chunk: bytes, entries: int, end: int) -> Chunk:
-    return Chunk(end, entries, xxh3_64_intdigest(chunk[entries * _ENTRY.size :]))
+    return Chunk(end, entries, xxh3_64_intdigest(chunk[entries * ENTRY.size :]))
 
 
 def _table_size(chunk: Chunk) -> int:
-    return -(-chunk.entries // PAGE_ENTRIES) * _ROW.size
+    return -(-chunk.entries // PAGE_ENTRIES) * ROW.size
+
+
+def stored_size(chunk: Chunk) -> int:
+    return chunk.entries * ENTRY.size + _table_size(chunk)
 
 
 def _first_past(rows: bytes, size: int, channel: int, place: int) -> int:
@@ -69,8 +74,7 @@ class SpillIndex:
         self.is_remote = any(file.remote for file in files[:1])
         self.file_starts = file_starts(files)
         self._chunks = chunks
-        sizes = (chunk.entries * _ENTRY.size + _table_size(chunk) for chunk in chunks)
-        self._chunk_starts = list(accumulate(sizes, initial=0))
+        self._chunk_starts = list(accumulate(map(stored_size, chunks), initial=0))
         self._read = read
         self._is_usable: bool | None = None
         # The last that were verified, by offset and checksum. Neighbouring channels share them.
@@ -98,11 +102,11 @@ class SpillIndex:
     def check(self) -> None:
         """Verify every byte. Raises `FileNotFoundError` if the index is missing."""
         for start, chunk in zip(self._chunk_starts, self._chunks, strict=False):
-            size = chunk.entries * _ENTRY.size
-            data = memoryview(self._read(start, size + _table_size(chunk)))
+            size = chunk.entries * ENTRY.size
+            data = memoryview(self._read(start, stored_size(chunk)))
             self._verify(data[size:], start + size, _table_size(chunk), chunk.checksum)
-            for number, (_, _, checksum) in enumerate(_ROW.iter_unpack(data[size:])):
-                at, end = number * _PAGE_SIZE, min(size, (number + 1) * _PAGE_SIZE)
+            for number, (_, _, checksum) in enumerate(ROW.iter_unpack(data[size:])):
+                at, end = number * PAGE_SIZE, min(size, (number + 1) * PAGE_SIZE)
                 self._verify(data[at:end], start + at, end - at, checksum)
         if self._read(self._chunk_starts[-1], 1):
             raise CorruptionError(self.path, self._chunk_starts[-1], "the index should end here, but goes on")
@@ -123,14 +127,14 @@ class SpillIndex:
 
     def _collect(self, number: int, channel: int, place: int, found: list[Piece], *, first_page_only: bool) -> None:
         start, chunk = self._chunk_starts[number], self._chunks[number]
-        size = chunk.entries * _ENTRY.size
+        size = chunk.entries * ENTRY.size
         _, table = self._table = self._verified(self._table, start + size, _table_size(chunk), chunk.checksum)
-        for row in range(_first_past(table, _ROW.size, channel, place), len(table) // _ROW.size):
-            last_channel, _, checksum = _ROW.unpack_from(table, row * _ROW.size)
-            at = row * _PAGE_SIZE
-            _, page = self._page = self._verified(self._page, start + at, min(_PAGE_SIZE, size - at), checksum)
-            first = _first_past(page, _ENTRY.size, channel, place)
-            for its_channel, end, length, checksum in _ENTRY.iter_unpack(page[first * _ENTRY.size :]):
+        for row in range(_first_past(table, ROW.size, channel, place), len(table) // ROW.size):
+            last_channel, _, checksum = ROW.unpack_from(table, row * ROW.size)
+            at = row * PAGE_SIZE
+            _, page = self._page = self._verified(self._page, start + at, min(PAGE_SIZE, size - at), checksum)
+            first = _first_past(page, ENTRY.size, channel, place)
+            for its_channel, end, length, checksum in ENTRY.iter_unpack(page[first * ENTRY.size :]):
                 if its_channel != channel:
                     return
                 if not (place < end <= self.file_starts[-1] and 0 < length <= min(end, BLOCK_SIZE)):

@@ -9,6 +9,7 @@ from spill.store._indexer import PIECE_BODY, Indexer
 from spill.store.cursor import SpillCursor
 from spill.store.index import SpillIndex, describe_chunk, file_starts
 from spill.store.manifest import MAX_CHUNK_ENTRIES, Chunk
+from spill.store.position import SpillOffset
 
 _HEADER = struct.Struct(">iii")
 # A larger index goes to a temporary file.
@@ -37,7 +38,9 @@ def scan_index(
 
     indexer = Indexer(write, MAX_CHUNK_ENTRIES)
     damage = None
-    with cursor.copy_at(cursor.committed._replace(consumed=0)) as scan:
+    # Without a manifest, only the segments before the start show the channels that have ended there.
+    start = cursor.committed._replace(consumed=0) if cursor.spill.manifest.channels else SpillOffset()
+    with cursor.copy_at(start) as scan:
         try:
             if not _add_pieces(scan, indexer, is_stopped):
                 return None

@@ -26,6 +26,7 @@ from spill.scan.progress import Meter, Progress
 from spill.sources.checkpoint.source import CheckpointSource
 from spill.sources.description import Description, statement_of
 from spill.sources.source import warn_of_doubts
+from spill.sources.engine.finding import find_engine_checkpoint
 from spill.sources.spills.directories import holds_spills
 
 log = logging.getLogger("spill")
@@ -101,6 +102,8 @@ def repair(
     statement, path = statement_of(description), absolute(checkpoint)
     with ExitStack() as stack:
         storage = stack.enter_context(Storage(description.get("storage_options")))
+        if find_engine_checkpoint(storage, path):
+            raise UsageError(f"{path} holds an engine's own checkpoint: only Flink's, and spills, can be repaired")
         if holds_spills(storage, path):
             given: dict[str, object] = {"a predicate": predicate, "`drop=`": drop, "`drop_at=`": drop_at}
             given |= {"`self_contained=`": self_contained, "`path_map=`": statement.path_map}

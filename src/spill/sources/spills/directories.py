@@ -14,6 +14,7 @@ from spill.sources.spills.checks import require_whole_set
 from spill.store.blocks import SegmentFile
 from spill.store.directory import SUBTASK_NAME
 from spill.store.manifest import (
+    INDEX,
     MANIFEST,
     SEGMENT_NAME,
     UNFINISHED_MANIFEST,
@@ -36,7 +37,7 @@ class SpillSet(NamedTuple):
 
 
 def is_spill_file(name: str) -> bool:
-    return name in (MANIFEST, UNFINISHED_MANIFEST) or SEGMENT_NAME.fullmatch(name) is not None
+    return name in (MANIFEST, UNFINISHED_MANIFEST, INDEX) or SEGMENT_NAME.fullmatch(name) is not None
 
 
 def holds_spills(storage: Storage, path: str) -> bool:
@@ -87,8 +88,9 @@ def _open_spill(storage: Storage, directory: str) -> FetchedChannelState:
 def _open_bare(storage: Storage, directory: str) -> FetchedChannelState | None:
     """The files that Flink itself spills, or None where anything shows that they are of an unfinished spill."""
     files = storage.of(directory)
-    names = list(filter(is_spill_file, files.names(directory)))
-    if SUBTASK_NAME.fullmatch(posixpath.basename(directory)) or not all(name.endswith(".bin") for name in names):
+    names = [name for name in files.names(directory) if is_spill_file(name) and name != INDEX]
+    is_subtask = SUBTASK_NAME.fullmatch(posixpath.basename(directory))
+    if is_subtask or not names or not all(name.endswith(".bin") for name in names):
         return None
     remote = storage.remote(directory) if is_url(directory) else None
     segments = []
