@@ -22,7 +22,7 @@ def assert_free(path, store, read):
     """Neither another connection nor another thread has to wait."""
     with closing(sqlite3.connect(path, timeout=0, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-    assert not store._database.lock._is_owned()
+    assert not store._database.lock.held
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(read).result()
 

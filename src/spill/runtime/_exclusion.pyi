@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar, TypeVarTuple
 
 from typing_extensions import disjoint_base
@@ -9,6 +9,9 @@ _Arguments = TypeVarTuple("_Arguments")
 @disjoint_base
 class Mutex:
     def run(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result: ...
+    def around(self, steps: Iterable[_Result]) -> Generator[_Result, None, None]: ...
+    @property
+    def held(self) -> bool: ...
     @property
     def held_here(self) -> bool: ...
 

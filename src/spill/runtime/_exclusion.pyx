@@ -30,6 +30,21 @@ cdef class Mutex:
             finally:
                 self.holder = before
 
+    def around(self, steps):
+        """A generator that yields what `steps` does, and holds the mutex until it ends, is closed or is dropped."""
+        cdef unsigned long before
+        with self.lock:
+            before = self.holder
+            self.holder = PyThread_get_thread_ident()
+            try:
+                yield from steps
+            finally:
+                self.holder = before
+
+    @property
+    def held(self):
+        return self.holder != 0
+
     @property
     def held_here(self):
         return self.holder == <unsigned long>PyThread_get_thread_ident()

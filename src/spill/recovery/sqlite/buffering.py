@@ -28,25 +28,10 @@ class BufferedDatabase(Database):
 
     def write_later(self, write: Write) -> None:
         """To make the writes twice in a row must give the same rows."""
-        with self.lock:
-            self._writers.add(threading.current_thread())
-            self._waiting.append(write)
-            if len(self._waiting) >= _MOST_WAITING:
-                self.flush()
+        self.lock.run(self._write_later, write)
 
     def flush(self) -> None:
-        with self.lock:
-            caller = threading.current_thread()
-            try:
-                self._write_waiting()
-            except Exception:
-                self._failed_writers.discard(caller)
-                raise
-            if caller in self._failed_writers:
-                self._failed_writers.remove(caller)
-                raise StoreError(
-                    f"{self.path}: writes to {self._table!r} were lost when another thread's flush failed, or a fork's"
-                )
+        self.lock.run(self._flush)
 
     def before_fork(self) -> None:
         # Or both processes would write them, and the later one would erase what came in between.
@@ -57,6 +42,25 @@ class BufferedDatabase(Database):
     def in_child(self) -> None:
         super().in_child()
         self._drop_waiting()
+
+    def _write_later(self, write: Write) -> None:
+        self._writers.add(threading.current_thread())
+        self._waiting.append(write)
+        if len(self._waiting) >= _MOST_WAITING:
+            self._flush()
+
+    def _flush(self) -> None:
+        caller = threading.current_thread()
+        try:
+            self._write_waiting()
+        except Exception:
+            self._failed_writers.discard(caller)
+            raise
+        if caller in self._failed_writers:
+            self._failed_writers.remove(caller)
+            raise StoreError(
+                f"{self.path}: writes to {self._table!r} were lost when another thread's flush failed, or a fork's"
+            )
 
     def _write_waiting(self) -> None:
         """After an interrupt they wait on."""

@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-import threading
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Self
@@ -11,6 +10,7 @@ from spill.errors import StoreError, UnsupportedError, UsageError
 from spill.recovery.sqlite import forks
 from spill.recovery.sqlite.connections import Connection, connect, reconnect
 from spill.recovery.sqlite.scopes import scope
+from spill.runtime._exclusion import Mutex
 
 _FAILURES = (sqlite3.Error, OverflowError, UnicodeEncodeError)
 
@@ -37,14 +37,13 @@ class Database:
         self.path = os.fspath(path)
         if not self.path:  # SQLite would make a temporary database, which no restart finds again
             raise UsageError("the database's path is empty")
-        self.lock = threading.RLock()
+        self.lock = Mutex()
         # Runs first in each transaction.
         self.check: Callable[[sqlite3.Connection], None] | None = None
         self._closed = False
         forks.register(self)
         try:
-            with self.lock:
-                self.connection = connect(self.path)
+            self.lock.run(self._connect)
         except _FAILURES as error:
             raise StoreError(f"{self.path}: {error}") from error
         try:
@@ -53,6 +52,9 @@ class Database:
         except BaseException:
             self.close()
             raise
+
+    def _connect(self) -> None:
+        self.connection = connect(self.path)
 
     def _make_tables(self, sql: sqlite3.Connection, stored_format: Format) -> None:
         name, version, statements = stored_format
@@ -70,8 +72,7 @@ class Database:
 
     def _locked(self, write: bool) -> Generator[sqlite3.Connection, None, None]:
         try:
-            with self.lock:
-                yield from self._transact(self._free_connection(), write)
+            yield from self.lock.around(self._transact(write))
         except _FAILURES as error:
             raise StoreError(f"{self.path}: {error}") from error
 
@@ -85,7 +86,8 @@ class Database:
             raise StoreError(f"{self.path}: the store was called from within one of its own calls")
         return self.connection
 
-    def _transact(self, sql: Connection, write: bool) -> Generator[sqlite3.Connection, None, None]:
+    def _transact(self, write: bool) -> Generator[sqlite3.Connection, None, None]:
+        sql = self._free_connection()
         try:
             sql.in_use = True
             sql.execute("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -108,12 +110,14 @@ class Database:
         """Runs with the lock held, and the connection is closed after it."""
 
     def in_child(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = Mutex()
 
     def close(self) -> None:
-        with self.lock:
-            self._closed = True
-            self.connection.close()
+        self.lock.run(self._close)
+
+    def _close(self) -> None:
+        self._closed = True
+        self.connection.close()
 
 
 class SqliteStore:

@@ -7,16 +7,16 @@ when it next needs one.
 """
 
 import os
-import threading
 from collections.abc import Iterator
 from typing import Protocol
 from weakref import WeakSet
 
 from spill.recovery.sqlite import connections
+from spill.runtime._exclusion import Mutex
 
 
 class Registered(Protocol):
-    lock: "threading.RLock"
+    lock: Mutex
 
     def before_fork(self) -> None: ...
 
@@ -24,24 +24,18 @@ class Registered(Protocol):
 
 
 _databases: WeakSet[Registered] = WeakSet()
-_databases_lock = threading.RLock()
+_databases_lock = Mutex()
 # Each holds a lock until it is dropped. So `clear` releases them all, and unlike a loop it cannot be interrupted.
 _held: list[Iterator[None]] = []
 
 
 def register(database: Registered) -> None:
     """Before the database connects."""
-    with _databases_lock:
-        _databases.add(database)
+    _databases_lock.run(_databases.add, database)
 
 
-def _holding(lock: "threading.RLock") -> Iterator[None]:
-    with lock:
-        yield
-
-
-def _hold(lock: "threading.RLock") -> None:
-    holder = _holding(lock)
+def _hold(lock: Mutex) -> None:
+    holder = lock.around([None])
     next(holder)
     _held.append(holder)
 
@@ -63,7 +57,7 @@ def _in_child() -> None:
     global _databases_lock
     _held.clear()
     # Python forks even if `_before` was interrupted, so nothing is taken for granted.
-    _databases_lock = threading.RLock()
+    _databases_lock = Mutex()
     for connection in connections.on_files:
         connection.abandon()
     for database in _databases:
