@@ -1,14 +1,15 @@
-"""The entries that an action log holds in memory."""
+"""The entries that an action log holds in memory, and the actions that have no entry yet."""
 
-import os
-import threading
-import weakref
+from functools import partial
 from typing import Any, NamedTuple
 
 from spill.errors import UnsupportedError
 from spill.recovery import agents
+from spill.recovery.action_attempts import Attempt
 from spill.recovery.action_markers import Needed
+from spill.recovery.action_steps import Steps
 from spill.recovery.entries import Place, Step, place_text
+from spill.runtime._exclusion import Mutex
 
 
 class Entry(NamedTuple):
@@ -19,34 +20,45 @@ class Entry(NamedTuple):
     group: int | None
 
 
+class _Finished(NamedTuple):
+    entry: Entry
+    epoch: int
+
+
 # A key's bytes for our entries, and its text for Agents'.
 _Name = bytes | agents.Name
-_Entries = dict[_Name, dict[Step, Entry]]
 
 
 class ActionIndex:
-    """Once threads share it, each call needs `lock`. An entry is unfinished until its record is processed."""
+    """Once threads share it, each call needs `lock`. An entry is unfinished until its record is processed.
+
+    Each marker begins an epoch. It reads the store a little later, and by the epochs it can tell which records were
+    still unfinished when it was asked for.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        # Never held during a call of the store, so an event loop may wait for it.
+        self.lock = Mutex()
         self.unreadable: list[tuple[bytes, bytes | None]] = []
         # None unless the log has entries of Agents.
         self.agents_keys: agents.AgentsKeys | None = None
-        self._unfinished: _Entries = {}
-        self._finished: _Entries = {}
-        # Of actions that ran: the value that the store has yet to take.
-        self._unrecorded: dict[bytes, dict[Step, bytes]] = {}
+        self._unfinished: Steps[Entry] = Steps()
+        self._finished: Steps[_Finished] = Steps()
+        # By key and sequence number.
+        self._running: dict[tuple[bytes, int], dict[Step, Attempt]] = {}
+        # Of actions that ran, and whose value the store has yet to take: before their record is processed, and after.
+        self._unrecorded: Steps[Attempt] = Steps()
+        self._overtaken: dict[tuple[bytes, Step], Attempt] = {}
+        self._epoch = self._last_finish = 0
         self._doubts: dict[Step, list[agents.AgentsKey]] = {}
         # Names with two readings, for which a lookup has settled that they begin with a key group.
         self._claimed: set[_Name] = set()
-        _indexes.add(self)
 
     def __len__(self) -> int:
-        held = (*self._unfinished.values(), *self._finished.values())
-        return sum(map(len, held)) + len(self.unreadable)
+        return len(self._unfinished) + len(self._finished) + len(self.unreadable)
 
     def add(self, name: _Name, step: Step, entry: Entry) -> None:
-        self._unfinished.setdefault(name, {})[step] = entry
+        self._unfinished.put(name, step, entry)
 
     def add_from_agents(self, key: agents.AgentsKey, place: Place, value: bytes) -> None:
         self.add(key.name, key.step, Entry([place], value, key.owner))
@@ -54,19 +66,48 @@ class ActionIndex:
             self._doubts.setdefault(key.step, []).append(key)
 
     def remove(self, name: _Name, step: Step) -> None:
-        _discard(self._unfinished, name, step)
+        self._unfinished.discard(name, step)
 
-    def unrecorded(self, name: bytes, step: Step) -> bytes | None:
-        return self._unrecorded.get(name, {}).get(step)
+    def begin(self, attempt: Attempt) -> Attempt:
+        """The attempt that counts for this action: another that is under way, or else the given one."""
+        name, step = attempt.name, attempt.step
+        if entry := self.find(name, step):
+            attempt.value, attempt.is_recorded = entry.value, True
+            return attempt
+        if other := self._unrecorded.get(name, step) or self._overtaken.get((name, step)):
+            return other
+        running = self._running.setdefault((name, step.sequence), {})
+        if (other := running.get(step)) and attempt.must_follow(other):
+            return other
+        running[step] = attempt
+        return attempt
 
-    def add_unrecorded(self, name: bytes, step: Step, value: bytes) -> None:
-        self._unrecorded.setdefault(name, {})[step] = value
+    def end(self, attempt: Attempt) -> None:
+        """Its action has returned or raised."""
+        if attempt.value and not attempt.is_recorded:
+            if attempt.done_in is None:
+                self._unrecorded.put(attempt.name, attempt.step, attempt)
+            else:
+                self._overtaken[attempt.name, attempt.step] = attempt
+        self._forget_running(attempt)
 
-    def remove_unrecorded(self, name: bytes, step: Step) -> None:
-        _discard(self._unrecorded, name, step)
+    def add_recorded(self, attempts: list[Attempt], places: list[list[Place]]) -> None:
+        for attempt, its_places in zip(attempts, places, strict=True):
+            entry = Entry(its_places, attempt.value, attempt.group)
+            if attempt.done_in is None:
+                self.add(attempt.name, attempt.step, entry)
+            else:
+                self._finished.put(attempt.name, attempt.step, _Finished(entry, attempt.done_in))
+            attempt.is_recorded = True
+            self._unrecorded.discard(attempt.name, attempt.step)
+            self._overtaken.pop((attempt.name, attempt.step), None)
+            self._forget_running(attempt)
 
     def find(self, name: _Name, step: Step) -> Entry | None:
-        return self._unfinished.get(name, {}).get(step) or self._finished.get(name, {}).get(step)
+        if entry := self._unfinished.get(name, step):
+            return entry
+        finished = self._finished.get(name, step)
+        return finished.entry if finished else None
 
     def find_from_agents(self, key: Any, group: int, step: Step) -> Entry | None:
         if self.agents_keys is None:
@@ -87,50 +128,56 @@ class ActionIndex:
                 )
         return None
 
-    def finish(self, key: Any, group: int, own_name: bytes, sequence: int) -> None:
-        """The key's records up to `sequence` are processed."""
+    def finish(self, key: Any, group: int, own_name: bytes, sequence: int, earlier: bool) -> None:
+        """The key's record `sequence` is processed, and perhaps all `earlier` ones."""
         names: list[_Name] = [own_name]
         if self.agents_keys:
             names += self.agents_keys.names(key, group)
             names += self._claimed.intersection(self.agents_keys.prefixed_name(key, group))
+        self._last_finish = self._epoch
         for name in names:
-            for step, entry in list(self._unfinished.get(name, {}).items()):
-                if step.sequence <= sequence:
-                    # Added before it is removed, so that an interrupt leaves it in one of the two.
-                    self._finished.setdefault(name, {})[step] = entry
-                    self.remove(name, step)
-        for step in list(self._unrecorded.get(own_name, ())):
-            if step.sequence <= sequence:
-                self.remove_unrecorded(own_name, step)
+            self._unfinished.take(name, sequence, earlier, partial(self._finish_entry, name))
+        self._unrecorded.take(own_name, sequence, earlier, self._finish_attempt)
+        if not earlier:
+            # No later call would cover them, and every marker would list their entries for ever.
+            for attempt in self._running.get((own_name, sequence), {}).values():
+                attempt.done_in = self._epoch
 
-    def unfinished_places(self) -> list[Place]:
-        return [place for steps in self._unfinished.values() for entry in steps.values() for place in entry.places]
+    def begin_epoch(self) -> int:
+        self._epoch += 1
+        return self._epoch
+
+    def unfinished_places(self, epoch: int) -> set[Place]:
+        """Those of the entries whose records were not processed before the epoch began."""
+        entries = list(self._unfinished)
+        if self._last_finish >= epoch:
+            entries += (finished.entry for finished in self._finished if finished.epoch >= epoch)
+        return {place for entry in entries for place in entry.places}
 
     def keep_only(self, needed: Needed) -> None:
-        self._unfinished = _still_needed(self._unfinished, needed)
-        self._finished = _still_needed(self._finished, needed)
+        def is_needed(entry: Entry) -> bool:
+            return needed(entry.group, entry.places[0])
 
+        self._unfinished = self._unfinished.only(is_needed)
+        self._finished = self._finished.only(lambda finished: is_needed(finished.entry))
+        self._overtaken = {}
 
-def _discard(held: dict[Any, dict[Step, Any]], name: _Name, step: Step) -> None:
-    steps = held.get(name, {})
-    steps.pop(step, None)
-    if not steps:
-        held.pop(name, None)
+    def in_child(self) -> None:
+        """The other threads are not there to release the lock, or to end their actions."""
+        self.lock = Mutex()
+        self._running = {}
 
+    def _finish_entry(self, name: _Name, step: Step, entry: Entry) -> None:
+        self._finished.put(name, step, _Finished(entry, self._epoch))
 
-def _still_needed(held: _Entries, needed: Needed) -> _Entries:
-    remaining = {}
-    for name, steps in held.items():
-        if kept := {step: entry for step, entry in steps.items() if needed(entry.group, entry.places[0])}:
-            remaining[name] = kept
-    return remaining
+    def _finish_attempt(self, step: Step, attempt: Attempt) -> None:
+        attempt.done_in = self._epoch
+        self._overtaken[attempt.name, step] = attempt
 
-
-def _renew_locks() -> None:
-    """A thread that held one at a fork is not there in the child to release it."""
-    for index in _indexes:
-        index.lock = threading.Lock()
-
-
-_indexes: weakref.WeakSet[ActionIndex] = weakref.WeakSet()
-os.register_at_fork(after_in_child=_renew_locks)
+    def _forget_running(self, attempt: Attempt) -> None:
+        record = attempt.name, attempt.step.sequence
+        running = self._running.get(record, {})
+        if running.get(attempt.step) is attempt:
+            del running[attempt.step]
+        if not running:
+            self._running.pop(record, None)

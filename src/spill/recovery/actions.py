@@ -1,8 +1,10 @@
 """The action log: a replay gets an action's recorded result, and does not run it again."""
 
-import hashlib
+import asyncio
+import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 from uuid import UUID
 
@@ -10,7 +12,7 @@ from spill.arguments import plain_integer
 from spill.errors import StoreError, UsageError
 from spill.records.owners import Owners
 from spill.recovery import agents, entries
-from spill.recovery.action_index import Entry
+from spill.recovery.action_attempts import Attempt
 from spill.recovery.action_keys import OwnedKeys
 from spill.recovery.action_markers import (
     LogMarker,
@@ -22,11 +24,12 @@ from spill.recovery.action_markers import (
     require_within,
 )
 from spill.recovery.action_rebuild import rebuild
+from spill.recovery.action_recorder import Recorder
 from spill.recovery.entries import Step, place_text
-from spill.recovery.fragments import append_entry
 from spill.recovery.markers import Marker
+from spill.recovery.store_thread import Job, thread_of
 from spill.recovery.stores import ActionStore, offsets_of, require_sync_methods
-from spill.runtime.callbacks import is_future, require_started, require_sync, sync_result
+from spill.runtime.callbacks import require_started, require_sync, sync_result
 
 _ABSENT = object()
 
@@ -34,7 +37,7 @@ _ABSENT = object()
 class ActionLog:
     """Records the result of each action with an outside effect, so that a replayed record does not repeat it.
 
-    Making one reads the store at once. Threads may share it, each working on keys of its own.
+    Making one reads the store at once. Threads and event loops may share it.
 
     Args:
         store: Where the entries are kept. It stays the caller's to close.
@@ -71,8 +74,10 @@ class ActionLog:
         self._keys = OwnedKeys(key_type, key_as, hash, subtask, parallelism, max_parallelism, owners)
         self._process = os.getpid()
         require_sync_methods(store, ("append", "offsets", "read", "trim"), iterated=["read"], strict=True)
+        self._thread = thread_of(store)
         self._identity = self._present_identity()
-        self._index = rebuild(store, self._keys, self._parse(markers))
+        self._index = self._thread.call(rebuild, store, self._keys, self._parse(markers))
+        self._recorder = Recorder(store, self._thread, self._index)
 
     def run(self, key: Any, sequence: int, event: str | UUID, action: str | UUID, call: Callable[[str], Any]) -> Any:
         """Return the recorded result, or else run the action and durably record what it returns.
@@ -93,28 +98,46 @@ class ActionLog:
         result = self.lookup(key, sequence, event, action, _ABSENT)
         if result is not _ABSENT:
             return result
+        if inspect.iscoroutinefunction(call):
+            raise UsageError("the action is a coroutine function, which would never be awaited: use `run_async`")
         require_sync("the action", call)
         if self._process != os.getpid():
             # A store that cannot cross a fork has to say so before the effect, not after it.
-            self._store.offsets()
+            self._thread.call(self._store.offsets)
             self._process = os.getpid()
-        index, keys = self._index, self._keys
-        group, name = keys.identify(key)
-        step = _step(sequence, event, action)
-        stored_key = entries.encode_key(group, keys.max_parallelism, keys.type_text, name, step, keys.hash)
-        with index.lock:
-            value = index.unrecorded(name, step)
-        if value is None:
-            result = call(hashlib.blake2b(stored_key, digest_size=16).hexdigest())
-            # A future runs by itself, so its action counts as run, though there is no result to keep.
-            value = entries.encode_result(result if is_future(result) else sync_result("the action", result))
-        # One step under the lock, or a marker could see the entry before its end and not among the unfinished.
-        with index.lock:
-            index.add_unrecorded(name, step, value)
-            places = append_entry(self._store, stored_key, value)
-            index.add(name, step, Entry(places, value, group))
-            index.remove_unrecorded(name, step)
-        return entries.decode_result(value)
+        own = self._attempt(key, _step(sequence, event, action), None)
+        attempt = own.running.run(self._call_once, own, call)
+        self._recorder.record(attempt)
+        return entries.decode_result(attempt.value)
+
+    async def run_async(
+        self, key: Any, sequence: int, event: str | UUID, action: str | UUID, call: Callable[[str], Any]
+    ) -> Any:
+        """Like `run`, but await the action. For the first four arguments and the result, see `ActionLog.run`.
+
+        The store is called on another thread, and the results of concurrent calls share a commit. A cancellation
+        reaches an action that is still running. Once the action has returned, it takes effect after the commit.
+
+        Args:
+            call: Is given an idempotency key, and returns an awaitable of the result, or the result itself.
+        """
+        result = self.lookup(key, sequence, event, action, _ABSENT)
+        if result is not _ABSENT:
+            return result
+        if not callable(call):
+            raise UsageError(f"the action must be a function, not {type(call).__name__}")
+        if self._process != os.getpid():
+            await self._thread.call_async(self._store.offsets)
+            self._process = os.getpid()
+        own = self._attempt(key, _step(sequence, event, action), asyncio.current_task())
+        try:
+            attempt = await self._call_once_async(own, call)
+        except asyncio.CancelledError:
+            if own.value:
+                await self._recorder.record_although_cancelled(own)
+            raise
+        await self._recorder.record_async(attempt)
+        return entries.decode_result(attempt.value)
 
     def lookup(self, key: Any, sequence: int, event: str | UUID, action: str | UUID, default: Any = None) -> Any:
         """Return the recorded result, and run nothing. For the first four arguments, see `ActionLog.run`.
@@ -124,9 +147,9 @@ class ActionLog:
         """
         step = _step(sequence, event, action)
         group, name = self._keys.identify(key)
-        with self._index.lock:
-            ours = self._index.find(name, step)
-            entry = ours or self._index.find_from_agents(key, group, step)
+        index = self._index
+        ours = index.lock.run(index.find, name, step)
+        entry = ours or index.lock.run(index.find_from_agents, key, group, step)
         if entry is None:
             return default
         decode = entries.decode_result if ours else agents.decode_agents_result
@@ -137,28 +160,36 @@ class ActionLog:
         except (ValueError, RecursionError) as error:
             raise StoreError(f"the result recorded at {place_text(entry.places[0])} cannot be read: {error}") from None
 
-    def done(self, key: Any, sequence: int) -> None:
+    def done(self, key: Any, sequence: int, *, earlier: bool = True) -> None:
         """Say that records are processed, so that the next checkpoint covers their actions.
 
         Args:
             key: The records' key.
-            sequence: The number of the last of them. All of the key's earlier records count too.
+            sequence: The number of the last of them.
+            earlier: Whether all of the key's records with a lower number count too. Pass False if a key's records
+                can finish out of order, as they do when they come from several inputs or run concurrently.
         """
         sequence = _sequence(sequence)
         group, name = self._keys.identify(key)
-        with self._index.lock:
-            self._index.finish(key, group, name, sequence)
+        self._index.lock.run(self._index.finish, key, group, name, sequence, earlier)
 
     def marker(self) -> Marker:
         """Return a small dict, fit for JSON, to keep in this subtask's checkpoint.
 
-        Take it at the same point as the subtask's own state.
+        Take it at the same point as the subtask's own state. It waits for the commits that are under way.
         """
-        with self._index.lock:
-            ends = {partition: end for partition, (_, end) in offsets_of(self._store).items()}
-            unfinished = self._index.unfinished_places()
-        self._require_same_log()
-        return make_marker(self._identity, self._keys, ends, unfinished)
+        epoch = self._index.lock.run(self._index.begin_epoch)
+        self._thread.wait_for_jobs()
+        return self._marker(epoch)
+
+    def marker_async(self) -> Coroutine[Any, Any, Marker]:
+        """Like `marker`, but to be awaited: the store is called on another thread.
+
+        The marker is that of the moment of this call. It covers no record that becomes `done` while it is awaited.
+        """
+        # Not a coroutine function, whose body would begin only once a task got round to it.
+        epoch = self._index.lock.run(self._index.begin_epoch)
+        return self._thread.result_of(self._thread.submit(Job(partial(self._marker, epoch))))
 
     def complete(self, markers: Markers) -> None:
         """Drop from memory the entries that a completed checkpoint covers.
@@ -168,8 +199,7 @@ class ActionLog:
                 entries of Flink Agents that other subtasks have finished go too.
         """
         needed = needed_by(self._parse(markers), self._keys.groups)
-        with self._index.lock:
-            self._index.keep_only(needed)
+        self._index.lock.run(self._index.keep_only, needed)
 
     def trim(self, markers: Markers) -> None:
         """Let the store drop the entries that a checkpoint does not need. Older checkpoints stop working.
@@ -179,13 +209,13 @@ class ActionLog:
         """
         parsed = self._parse(markers)
         require_all(parsed, range(self._keys.max_parallelism))
-        held = offsets_of(self._store)
+        held = self._thread.call(offsets_of, self._store)
         self._require_same_log()
         require_within(parsed, held)
         trim: Callable[[int, int], object] = self._store.trim
         for partition in held:
             first_needed = min(marker.start(partition) for marker in parsed)
-            require_started("the store's trim", trim(partition, first_needed))
+            require_started("the store's trim", self._thread.call(trim, partition, first_needed))
 
     @property
     def unreadable(self) -> list[tuple[bytes, bytes | None]]:
@@ -194,12 +224,51 @@ class ActionLog:
 
     def __len__(self) -> int:
         """The number of entries in memory."""
-        with self._index.lock:
-            return len(self._index)
+        return self._index.lock.run(len, self._index)
+
+    def _attempt(self, key: Any, step: Step, task: asyncio.Task[Any] | None) -> Attempt:
+        keys = self._keys
+        group, name = keys.identify(key)
+        stored_key = entries.encode_key(group, keys.max_parallelism, keys.type_text, name, step, keys.hash)
+        return Attempt(name, step, group, stored_key, task)
+
+    def _call_once(self, own: Attempt, call: Callable[[str], Any]) -> Attempt:
+        """The attempt that has the action's value, which is another caller's if that one came first."""
+        while (attempt := self._index.lock.run(self._index.begin, own)) is not own:
+            attempt.wait()
+            if attempt.value:
+                return attempt
+        try:
+            if not own.value:
+                own.call(call)
+        finally:
+            self._end(own)
+        return own
+
+    async def _call_once_async(self, own: Attempt, call: Callable[[str], Any]) -> Attempt:
+        while (attempt := self._index.lock.run(self._index.begin, own)) is not own:
+            await attempt.wait_async()
+            if attempt.value:
+                return attempt
+        try:
+            if not own.value:
+                await own.call_async(call)
+        finally:
+            self._end(own)
+        return own
+
+    def _end(self, attempt: Attempt) -> None:
+        self._index.lock.run(self._index.end, attempt)
+        attempt.ended.open()
+
+    def _marker(self, epoch: int) -> Marker:
+        ends, unfinished = self._recorder.ends_and_unfinished(epoch)
+        self._require_same_log()
+        return make_marker(self._identity, self._keys, ends, unfinished)
 
     def _present_identity(self) -> str | None:
         identity = getattr(self._store, "identity", None)
-        return sync_result("the store's identity", identity()) if callable(identity) else None
+        return sync_result("the store's identity", self._thread.call(identity)) if callable(identity) else None
 
     def _require_same_log(self) -> None:
         if self._identity and (present := self._present_identity()) != self._identity:

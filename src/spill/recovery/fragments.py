@@ -46,6 +46,11 @@ def append_entry(store: ActionStore, key: bytes, value: bytes) -> list[Place]:
     return [head_place, *places]
 
 
+def says_too_large(error: Exception) -> bool:
+    # Stores have no class of error in common for this, and a user's store raises its own client's.
+    return bool(_TOO_LARGE.search(str(error)))
+
+
 class Fragments:
     """Collects fragments as a log is read. They may lie in any partitions, and so come after their head."""
 
@@ -83,8 +88,7 @@ def _append_if_it_fits(store: ActionStore, key: bytes, value: bytes) -> Place | 
     try:
         return _append(store, key, value)
     except Exception as error:
-        # Stores have no class of error in common for this, and a user's store raises its own client's.
-        if _TOO_LARGE.search(str(error)):
+        if says_too_large(error):
             return None
         raise
 

@@ -16,6 +16,10 @@ class ActionStore(Protocol):
 
     A store may also have `identity() -> str`, which stays the same for this log and differs for any other, even one
     that is made anew under its name. Markers carry it, so that those of another log are refused.
+
+    It may also have `append_many(entries)`, which adds a list of (key, value) pairs, and returns a list with the
+    partition and offset of each once all are durable. If it raises, any of them may be stored. Concurrent calls of
+    `ActionLog.run_async` then share a commit. It is passed over in a subclass that overrides only `append`.
     """
 
     def append(self, key: bytes, value: bytes) -> tuple[int, int]:

@@ -4,12 +4,14 @@ The table has the columns `state_key` and `state_payload`, and a bucket is a par
 Apache Flink Agents made fits too: there `state_key` is a string, and a third column, `agent_key`, picks the bucket.
 """
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from spill.arguments import plain_integer
 from spill.errors import StoreError, UnsupportedError, UsageError
 from spill.recovery.fluss.client import Client
+from spill.recovery.store_thread import wait_for_jobs_of
 
 _KEY, _VALUE, _AGENT = "state_key", "state_payload", "agent_key"
 _OWN_COLUMNS = {_KEY: "bytes", _VALUE: "bytes"}
@@ -52,16 +54,15 @@ class FlussActionStore:
 
     def append(self, key: bytes, value: bytes) -> tuple[int, int]:
         """Add an entry durably, and return its partition and offset. See `ActionStore.append`."""
-        row = self._row(key, value)
-        before = self._ends()
-        write = self._client.call_sync("write", lambda: self._writer.append(row))
-        self._client.wait_for([write])
-        # pyfluss does not say where an entry went, so look among those that came in meanwhile.
-        for bucket, end in self._ends().items():
-            for offset, *entry in self.read(bucket, before[bucket], end):
-                if entry == [key, value]:
-                    return bucket, offset
-        raise StoreError(f"{self._client.name}: an entry was acknowledged, but is not in the log")
+        return self._append([(key, value)])[0]
+
+    def append_many(self, entries: Sequence[tuple[bytes, bytes]]) -> list[tuple[int, int]]:
+        """Add entries durably, and return the partition and offset of each. If this raises, some may be stored.
+
+        Args:
+            entries: The key and value of each.
+        """
+        return self._append(entries)
 
     def identity(self) -> str:
         """Return the table's id and the time of its creation, which differ for a table that is made anew."""
@@ -111,6 +112,7 @@ class FlussActionStore:
 
     def close(self) -> None:
         """Disconnect. Safe to repeat."""
+        wait_for_jobs_of(self)
         self._client.close()
 
     def __enter__(self) -> Self:
@@ -118,6 +120,37 @@ class FlussActionStore:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _append(self, entries: Sequence[tuple[bytes, bytes]]) -> list[tuple[int, int]]:
+        rows = [self._row(key, value) for key, value in entries]
+        before = self._ends()
+        writes = []
+        try:
+            for row in rows:
+                writes.append(self._client.call_sync("write", partial(self._writer.append, row)))
+        except StoreError:
+            self._client.wait_for(writes)  # so that no entry lands after the error
+            raise
+        self._client.wait_for(writes)
+        return self._find(entries, before)
+
+    def _find(self, entries: Sequence[tuple[bytes, bytes]], before: Mapping[int, int]) -> list[tuple[int, int]]:
+        """pyfluss does not say where an entry went, so look among those that came in since the ends were `before`."""
+        sought: dict[tuple[bytes, bytes | None], list[int]] = {}
+        for number, (key, value) in enumerate(entries):
+            sought.setdefault((bytes(key), value if value is None else bytes(value)), []).append(number)
+        places: dict[int, tuple[int, int]] = {}
+        arrived = (
+            (bucket, *stored)
+            for bucket, end in self._ends().items()
+            for stored in self.read(bucket, before[bucket], end)
+        )
+        while len(places) < len(entries):
+            if (found := next(arrived, None)) is None:
+                raise StoreError(f"{self._client.name}: an entry was acknowledged, but is not in the log")
+            if numbers := sought.get(found[2:]):
+                places[numbers.pop(0)] = found[:2]
+        return [places[number] for number in range(len(entries))]
 
     def _row(self, key: bytes, value: bytes) -> dict[str, Any]:
         if not self._text_keys:

@@ -1,13 +1,15 @@
 """The action log on a topic. An entry is a message, with its key and value as they are."""
 
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self
 
 from spill.errors import UsageError
 from spill.recovery.kafka.client import Client
 from spill.recovery.kafka.topic import Topic
+from spill.recovery.store_thread import wait_for_jobs_of
+from spill.runtime._exclusion import Mutex
 
 _READER_DEFAULTS = {
     # The client demands a group, but a reader never joins it or commits to it.
@@ -40,7 +42,7 @@ class KafkaActionStore:
             raise UsageError(f"timeout must be from 0.1 to 3600 seconds, not {timeout}")
         self._client = client = Client(config, topic)
         self._timeout = timeout
-        self._lock = threading.Lock()
+        self._lock = Mutex()
         # A mistyped name must not become an empty log.
         existing = {"allow.auto.create.topics": False}
         durable = {"acks": "all", "delivery.report.only.error": False, "message.timeout.ms": int(timeout * 1000)}
@@ -56,23 +58,15 @@ class KafkaActionStore:
 
     def append(self, key: bytes, value: bytes | None) -> tuple[int, int]:
         """Add an entry durably, and return its partition and offset. See `ActionStore.append`."""
-        client, reports = self._client, []
-        # Before the lock, which a thread of the parent may have held at the fork.
-        client.require_own_process()
-        with self._lock, client.errors("appending"):
-            producer, _ = self._open()
-            producer.produce(client.topic, value, key, on_delivery=lambda *report: reports.append(report))
-            # The client looks for expired messages once a second, and its report says more than ours could.
-            producer.flush(self._timeout + 2)
-        if not reports:
-            raise client.failure("appending", f"no answer in {self._timeout:g} s")
-        error, message = reports[0]
-        partition, offset = message.partition(), message.offset()
-        if error is not None:
-            raise client.failure("appending", error, partition if partition is not None and partition >= 0 else None)
-        if offset is None or offset < 0:
-            raise client.failure("appending", "the broker did not say at which offset it put the entry", partition)
-        return partition, offset
+        return self._append([(key, value)])[0]
+
+    def append_many(self, entries: Sequence[tuple[bytes, bytes | None]]) -> list[tuple[int, int]]:
+        """Add entries durably, and return the partition and offset of each. If this raises, some may be stored.
+
+        Args:
+            entries: The key and value of each.
+        """
+        return self._append(entries)
 
     def identity(self) -> str:
         """Return the topic's id as it is now. It is empty on a broker that has no such ids."""
@@ -120,6 +114,7 @@ class KafkaActionStore:
 
     def close(self) -> None:
         """Disconnect. Safe to repeat."""
+        wait_for_jobs_of(self)
         # Nothing is left to deliver, and the clients disconnect with their last reference.
         self._clients = None
 
@@ -128,6 +123,44 @@ class KafkaActionStore:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _append(self, entries: Sequence[tuple[bytes, bytes | None]]) -> list[tuple[int, int]]:
+        # Before the lock, which a thread of the parent may have held at the fork.
+        self._client.require_own_process()
+        with self._client.errors("appending"):
+            reports = self._lock.run(self._produce, entries)
+        return [self._place(reports.get(number)) for number in range(len(entries))]
+
+    def _produce(self, entries: Sequence[tuple[bytes, bytes | None]]) -> dict[int, tuple[Any, Any]]:
+        """The delivery reports that came in time, by the entry's number."""
+        producer, _ = self._open()
+        reports: dict[int, tuple[Any, Any]] = {}
+
+        def note(number: int, error: Any, message: Any) -> None:
+            reports[number] = error, message
+
+        # The client looks for expired messages once a second, and its report says more than ours could.
+        patience = self._timeout + 2
+        try:
+            for number, (key, value) in enumerate(entries):
+                producer.produce(self._client.topic, value, key, on_delivery=partial(note, number))
+        except Exception:
+            producer.flush(patience)  # so that no entry lands after the error
+            raise
+        producer.flush(patience)
+        return reports
+
+    def _place(self, report: tuple[Any, Any] | None) -> tuple[int, int]:
+        client = self._client
+        if report is None:
+            raise client.failure("appending", f"no answer in {self._timeout:g} s")
+        error, message = report
+        partition, offset = message.partition(), message.offset()
+        if error is not None:
+            raise client.failure("appending", error, partition if partition is not None and partition >= 0 else None)
+        if offset is None or offset < 0:
+            raise client.failure("appending", "the broker did not say at which offset it put the entry", partition)
+        return partition, offset
 
     def _open(self) -> tuple[Any, Topic]:
         self._client.require_own_process()

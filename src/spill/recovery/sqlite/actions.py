@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from spill.arguments import plain_integer
@@ -11,6 +12,8 @@ from spill.errors import StoreError
 from spill.recovery.sqlite.database import Database, Format, SqliteStore
 
 _PAGE = 1000
+# An older SQLite binds at most 999 values.
+_ROWS_IN_A_STATEMENT = 200
 _STATEMENTS = (
     "CREATE TABLE IF NOT EXISTS spill_action_logs (log TEXT PRIMARY KEY, first INTEGER, next INTEGER)",
     "CREATE TABLE IF NOT EXISTS spill_actions "
@@ -44,11 +47,15 @@ class SqliteActionStore(SqliteStore):
 
     def append(self, key: bytes, value: bytes | None) -> tuple[int, int]:
         """Add an entry durably, and return its partition and offset. See `ActionStore.append`."""
-        with self._database.transaction() as sql:
-            offset = self._range(sql)[1]
-            sql.execute("INSERT INTO spill_actions VALUES (?, ?, ?, ?)", (self._name, offset, key, value))
-            sql.execute("UPDATE spill_action_logs SET next = next + 1 WHERE log = ?", (self._name,))
-        return 0, offset
+        return self._append([(key, value)])[0]
+
+    def append_many(self, entries: Sequence[tuple[bytes, bytes | None]]) -> list[tuple[int, int]]:
+        """Add entries durably in one transaction, and return the partition and offset of each.
+
+        Args:
+            entries: The key and value of each.
+        """
+        return self._append(entries)
 
     def offsets(self) -> dict[int, tuple[int, int]]:
         """Return each partition's first offset, and the one past its last."""
@@ -80,6 +87,18 @@ class SqliteActionStore(SqliteStore):
             sql.execute(
                 "UPDATE spill_action_logs SET first = max(first, min(?, next)) WHERE log = ?", (offset, self._name)
             )
+
+    def _append(self, entries: Sequence[tuple[bytes, bytes | None]]) -> list[tuple[int, int]]:
+        with self._database.transaction() as sql:
+            first = self._range(sql)[1]
+            rows = [(self._name, offset, key, value) for offset, (key, value) in enumerate(entries, first)]
+            # Not `executemany`, which gives up the GIL for each row, and gets it back slowly from a busy event loop.
+            for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
+                some = rows[start : start + _ROWS_IN_A_STATEMENT]
+                values = ",".join(["(?, ?, ?, ?)"] * len(some))
+                sql.execute(f"INSERT INTO spill_actions VALUES {values}", list(chain.from_iterable(some)))
+            sql.execute("UPDATE spill_action_logs SET next = next + ? WHERE log = ?", (len(rows), self._name))
+        return [(0, offset) for offset in range(first, first + len(rows))]
 
     def _range(self, sql: sqlite3.Connection) -> tuple[int, int]:
         first, end = self._row(sql, "SELECT first, next FROM spill_action_logs WHERE log = ?")

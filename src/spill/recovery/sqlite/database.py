@@ -10,6 +10,7 @@ from spill.errors import StoreError, UnsupportedError, UsageError
 from spill.recovery.sqlite import forks
 from spill.recovery.sqlite.connections import Connection, connect, reconnect
 from spill.recovery.sqlite.scopes import scope
+from spill.recovery.store_thread import wait_for_jobs_of
 from spill.runtime._exclusion import Mutex
 
 _FAILURES = (sqlite3.Error, OverflowError, UnicodeEncodeError)
@@ -127,6 +128,7 @@ class SqliteStore:
 
     def close(self) -> None:
         """Close the file. Safe to repeat."""
+        wait_for_jobs_of(self)
         self._database.close()
 
     def __enter__(self) -> Self:

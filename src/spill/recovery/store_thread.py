@@ -1,0 +1,148 @@
+"""The thread that calls a store on behalf of event loops.
+
+A store's protocol does not ask it to be safe for threads. So all tools on one store share one thread, and from its
+first job on, the calls that they make on any other thread take turns with it.
+"""
+
+import logging
+import os
+import re
+import threading
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from types import TracebackType
+from typing import Generic, TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
+
+from spill.recovery.latch import Latch
+from spill.runtime._exclusion import Mutex
+
+_Result = TypeVar("_Result")
+_Arguments = TypeVarTuple("_Arguments")
+
+_log = logging.getLogger("spill")
+
+# The interpreter's exit waits for the thread, so that no commit is cut off. So it must not idle for long.
+_IDLE_SECONDS = 0.1
+# As `sqlite3` and others put it. They have no class of error in common.
+_WRONG_THREAD = re.compile(r"(same|different|another) thread", re.IGNORECASE)
+
+
+class Job(Generic[_Result]):
+    """Any number of callers may wait for it, and it runs whether or not one does."""
+
+    _result: _Result
+
+    def __init__(self, work: Callable[[], _Result]) -> None:
+        self.work = work
+        self.ended = Latch()
+        self.error: BaseException | None = None
+        self._trace: TracebackType | None = None
+
+    def run(self) -> None:
+        try:
+            self._result = self.work()
+        except BaseException as error:
+            self.error, self._trace = error, error.__traceback__
+        self.ended.open()
+
+    def result(self) -> _Result:
+        if self.error is not None:
+            # Or the traceback would grow with each caller.
+            raise self.error.with_traceback(self._trace)
+        return self._result
+
+
+class StoreThread:
+    """Runs jobs in order. Get one from `thread_of`."""
+
+    def __init__(self, store: object) -> None:
+        # Keeps the store's `id` from passing to another object.
+        self._store = store
+        self._is_used = False
+        # The store has refused to be called from here.
+        self.is_refused = False
+        self.reset()
+
+    def reset(self) -> None:
+        """In a forked child, the jobs are the parent's, and no other thread is there to release a lock."""
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._is_serving = False
+        self._calling, self._submitting, self._serving = Mutex(), Mutex(), Mutex()
+
+    def call(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """Use the store on the present thread. A job's work goes through this too."""
+        return self._calling.run(work, *arguments) if self._is_used else work(*arguments)
+
+    def submit(self, job: Job[_Result]) -> Job[_Result]:
+        self._submitting.run(self._enqueue, job.run)
+        return job
+
+    async def result_of(self, job: Job[_Result]) -> _Result:
+        """Of a job that was submitted. If the store is tied to its own thread, the work is done again on this one."""
+        await job.ended.wait_async()
+        return job.work() if self.is_refusal(job.error) else job.result()
+
+    async def call_async(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
+        """If this is cancelled, the call is still made."""
+        if self.is_refused:
+            return self.call(work, *arguments)
+        return await self.result_of(self.submit(Job(lambda: self.call(work, *arguments))))
+
+    def wait_for_jobs(self) -> None:
+        """Those that have been submitted so far."""
+        if (self._is_serving or not self._jobs.empty()) and not self._serving.held_here:
+            reached = Latch()
+            self._submitting.run(self._enqueue, reached.open)
+            reached.wait()
+
+    def is_refusal(self, error: BaseException | None) -> bool:
+        if error is None or not _WRONG_THREAD.search(str(error)):
+            return False
+        if not self.is_refused:
+            self.is_refused = True
+            _log.warning("the store is tied to one thread, so its calls will block the event loop: %s", error)
+        return True
+
+    def _enqueue(self, run: Callable[[], None]) -> None:
+        self._is_used = True
+        self._jobs.put(run)
+        if not self._is_serving:
+            # After an interrupt here there may be two threads, and `_serving` has them take turns.
+            threading.Thread(target=self._serving.run, args=(self._serve,), name="spill-store", daemon=False).start()
+            self._is_serving = True
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+            except Empty:
+                if self._submitting.run(self._stop_if_idle):
+                    return
+
+    def _stop_if_idle(self) -> bool:
+        self._is_serving = not self._jobs.empty()
+        return not self._is_serving
+
+
+def thread_of(store: object) -> StoreThread:
+    return _threads_lock.run(_threads.setdefault, id(store), StoreThread(store))
+
+
+def wait_for_jobs_of(store: object) -> None:
+    """Before a store closes: the actions behind those jobs have run, and would run again."""
+    if thread := _threads.get(id(store)):
+        thread.wait_for_jobs()
+
+
+def _in_child() -> None:
+    global _threads_lock
+    _threads_lock = Mutex()
+    for thread in _threads.values():
+        thread.reset()
+
+
+# By `id`, since a store need be neither hashable nor weakly referable.
+_threads: WeakValueDictionary[int, StoreThread] = WeakValueDictionary()
+_threads_lock = Mutex()
+os.register_at_fork(after_in_child=_in_child)
