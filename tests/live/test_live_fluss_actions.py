@@ -18,7 +18,7 @@ from spill.recovery import ActionLog
 from spill.recovery.fluss import FlussActionStore
 
 _FORKS = """
-import os, sys
+import asyncio, os, sys
 from spill import UsageError
 from spill.recovery import ActionLog
 from spill.recovery.fluss import FlussActionStore
@@ -26,10 +26,11 @@ from spill.recovery.fluss import FlussActionStore
 with FlussActionStore({"bootstrap.servers": sys.argv[1]}, sys.argv[2]) as store:
     log = ActionLog(store, "long")
     if os.fork() == 0:
-        try:
-            log.run(1, 1, "e", "a", print)
-        except UsageError as error:
-            print("fork" in str(error))
+        for run in (log.run, lambda *arguments: asyncio.run(log.run_async(*arguments))):
+            try:
+                run(1, 1, "e", "a", print)
+            except UsageError as error:
+                print("fork" in str(error))
         sys.exit()
     print(os.wait()[1], log.run(1, 1, "e", "a", lambda _: "parent"))
 """
@@ -125,4 +126,4 @@ def test_a_table_that_was_made_anew_takes_no_marker_of_the_old_one(cluster):
 
 def test_a_forked_child_is_refused_before_its_action_runs(cluster):
     command = sys.executable, "-c", _FORKS, cluster.config["bootstrap.servers"], cluster.create_action_log(buckets=1)
-    assert subprocess.check_output(command, text=True, timeout=120).split() == ["True", "0", "parent"]
+    assert subprocess.check_output(command, text=True, timeout=120).split() == ["True", "True", "0", "parent"]

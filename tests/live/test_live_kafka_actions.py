@@ -1,5 +1,6 @@
 """The action log on a real Kafka broker."""
 
+import asyncio
 import random
 import signal
 import traceback
@@ -8,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 from confluent_kafka import Producer
 from kafka_groups import PATIENCE, until
-from support.contracts.actions import ActionLogContract, never
+from support.contracts.actions import ActionLogContract, never, returning
 
 from spill import StoreError, UsageError
 from spill.recovery import ActionLog
@@ -99,6 +100,21 @@ class TestActionStore:
             keys = [key for n, span in store.offsets().items() for _, key, _ in store.read(n, *span)]
         # Compaction keeps one message for each key.
         assert len(set(keys)) == len(keys) > 2
+
+    @pytest.mark.parametrize(
+        ("client", "topic"), [({}, {"max.message.bytes": "1000"}), ({"queue.buffering.max.messages": 7}, {})]
+    )
+    def test_a_shared_commit_past_any_limit_is_recorded(self, kafka, client, topic):
+        async def run_all():
+            return await asyncio.gather(*(log.run_async(key, 1, "e", "a", returning(key)) for key in keys))
+
+        keys = list(range(200))
+        with KafkaActionStore(kafka.config | client, kafka.topic(2, topic)) as store:
+            log = ActionLog(store, "long")
+            assert asyncio.run(run_all()) == keys
+            log.trim([marker := log.marker()])
+            again = ActionLog(store, "long", [marker])
+            assert [again.run(key, 1, "e", "a", never) for key in keys] == keys
 
     def test_a_topic_that_was_made_anew_takes_no_marker_of_the_old_one(self, kafka):
         topic = kafka.topic()

@@ -1,5 +1,6 @@
 """A backend subclasses `ActionLogContract` with an `open_store` fixture: each call connects to one fresh log."""
 
+import asyncio
 import json
 import random
 from uuid import UUID
@@ -9,6 +10,7 @@ import pytest
 
 from spill import Gate, StoreError, UsageError
 from spill.recovery import ActionLog
+from support.contracts.asynchronous import in_a_loop
 
 EVENT, ACTION = str(UUID(int=0xABC)), str(UUID(int=0xDEF))
 
@@ -23,6 +25,13 @@ def older(text, sequence=1):
 
 def never(idempotency_key):
     raise AssertionError("the action ran again")
+
+
+def returning(result):
+    async def action(idempotency_key):
+        return result
+
+    return action
 
 
 def owner(key, parallelism, key_type="long"):
@@ -212,3 +221,39 @@ class ActionLogContract:
         log.trim([marker := stored(log.marker())])
         again = ActionLog(open_store(), "long", [marker])
         assert (len(again), again.run(1, 1, "e", "a", never)) == (1, result)
+
+    def test_many_entries_each_learn_their_own_place(self, open_store):
+        store = open_store()
+        if not hasattr(store, "append_many"):
+            pytest.skip("append_many is optional")
+        entries = [(b"key %d" % (n % 7), b"%d" % (n % 400)) for n in range(450)] + [(b"same", b"same")] * 2
+        places = store.append_many(entries)
+        held = {(n, at): tuple(entry) for n, span in store.offsets().items() for at, *entry in store.read(n, *span)}
+        assert (len(held), [held[place] for place in places]) == (len(entries), entries)
+        assert (len(set(places)), store.append_many([])) == (len(entries), [])
+
+    @in_a_loop
+    async def test_concurrent_actions_are_each_recorded_at_their_own_place(self, open_store):
+        log, keys = ActionLog(open_store(), "long"), range(500)
+        results = [random.Random(1).randbytes(1_500_000) if key == 251 else key for key in keys]
+        assert await asyncio.gather(*(log.run_async(n, 1, "e", "a", returning(results[n])) for n in keys)) == results
+        for key in keys[::2]:
+            log.done(key, 1, earlier=False)
+        log.trim([marker := stored(await log.marker_async())])
+        again = ActionLog(open_store(), "long", [marker])
+        assert [again.lookup(key, 1, "e", "a") for key in keys] == [results[key] if key % 2 else None for key in keys]
+
+    def test_a_record_that_is_done_alone_leaves_the_earlier_ones_to_any_later_subtask(self, open_store):
+        log = ActionLog(open_store(), "long")
+        for sequence in (5, 900, 901):
+            for action in "ab":
+                log.run(1, sequence, "e", action, lambda _, sequence=sequence: sequence)
+        log.done(1, 900, earlier=False)
+        logs = [log]
+        for width in (3, 2):
+            markers = [stored(log.marker()) for log in logs]
+            logs[0].complete(markers), logs[0].trim(markers)
+            logs = subtasks(open_store(), width, markers)
+            log = logs[owner(1, width)]
+            for action in "ab":
+                assert [log.lookup(1, n, "e", action) for n in (5, 900, 901)] == [5, None, 901]
