@@ -12,7 +12,7 @@ from support.contracts.handoff import HandOffContract
 from support.manual import ROOT, examples, run_examples
 
 from spill import StoreError, UsageError
-from spill.recovery.kafka import KafkaActionStore
+from spill.recovery.kafka import KafkaActionStore, KafkaHandOff
 from spill.recovery.sqlite.snapshots import SqliteSnapshotStore
 
 
@@ -52,6 +52,22 @@ class TestConsumerGroup:
         assert job.saved() == group.expected()
         until(lambda: group.committed() == group.ends, job.join(PROTOCOLS[protocol], save_every=0.05))
         assert sorted(job.folded) == [(n, offset) for n, end in group.ends.items() for offset in range(end)]
+
+    def test_a_codec_carries_states_to_the_next_member_and_one_without_it_is_refused(self, job, stack):
+        def fold(state, message):
+            return (state or frozenset()) | {message.offset()}
+
+        def join(codec):
+            group.produce(3)
+            return stack.enter_context(KafkaHandOff(group.config | CLASSIC, group.topic, job.store, fold, codec=codec))
+
+        group = job.group
+        for expected in ({2}, {2, 5}):
+            with join(("set", bytes, frozenset)) as member:
+                until(lambda expected=expected: member.partitions and member.state(0, "c") == expected, member)
+        with join(None) as member, pytest.raises(UsageError, match="by the codec 'set'"):
+            until(lambda: False, member)
+        assert group.committed() == {0: 6}
 
     def test_a_killed_consumer_leaves_no_record_folded_twice_or_missed(self, job):
         job.group.produce(20)
@@ -151,12 +167,12 @@ def test_a_forked_child_is_refused_its_parents_clients_and_leaves_them_working(k
     assert (printed.split(), group.committed()) == (["True"] * 4 + ["0", "True", "child"], {0: 2})
 
 
-def test_the_manuals_example(kafka, tmp_path):
+def test_the_manuals_examples(kafka, tmp_path):
     actions, orders, producer = kafka.topic(1), kafka.topic(1), Producer(kafka.config)
     for key in ("ann", "bob", "ann"):
         producer.produce(orders, b"", key)
     assert producer.flush(PATIENCE) == 0
-    (code,) = examples(ROOT / "docs" / "kafka.md", "python", "live: kafka")
+    code = "\n".join(examples(ROOT / "docs" / "kafka.md", "python", "live: kafka"))
     for shown, real in (
         ("localhost:9092", kafka.config["bootstrap.servers"]),
         ("actions", actions),

@@ -132,7 +132,7 @@ def handoff_with(store, group, name, function):
     return HandOff(SimpleNamespace(load=given.pop("load"), save=given.pop("save")), **given)
 
 
-@pytest.mark.parametrize("name", ["fold", "commit", "clock", "load", "save"])
+@pytest.mark.parametrize("name", ["fold", "clock", "load", "save"])
 def test_a_coroutine_function_is_refused_at_once(open_store, group, name):
     with pytest.raises(UsageError, match=f"{name} is a coroutine function"):
         handoff_with(open_store(), group, name, never)

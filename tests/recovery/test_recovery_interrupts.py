@@ -1,16 +1,20 @@
-"""Ctrl-C at any point of a SQLite store, an undo or a hand-off."""
+"""Ctrl-C at any point of a SQLite store, an action log, an undo or a hand-off."""
 
+import asyncio
 import itertools
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import pytest
+from support.contracts.actions import never, returning
 from support.contracts.handoff import Clock, Unreliable, collect, feed
 from support.signal_points import at_every_point
 
 from spill import StoreError
-from spill.recovery import HandOff, Undo
+from spill.recovery import ActionLog, HandOff, Undo
 from spill.recovery.sqlite import SqliteActionStore, SqliteSnapshotStore, SqliteTableStore
 
 
@@ -38,6 +42,84 @@ def test_an_append_is_whole_or_absent_and_leaves_the_store_free(tmp_path):
             assert len(list(store.read(0, 0, end))) == end
 
         assert at_every_point(attempt) > 40
+
+
+@pytest.mark.parametrize("heir", ["thread", "task"])
+def test_an_interrupted_action_holds_up_no_other_caller(heir):
+    with SqliteActionStore(":memory:") as store, ThreadPoolExecutor(1) as thread:
+        log, numbers = ActionLog(store, "long"), itertools.count()
+
+        def attempt(interrupted):
+            step = 1, next(numbers), "e", "a"
+            interrupt = interrupted(lambda: log.run(*step, lambda _: "paid"))
+            if heir == "thread":
+                again = thread.submit(log.run, *step, lambda _: "paid")
+            else:
+                again = thread.submit(asyncio.run, log.run_async(*step, returning("paid")))
+            assert again.result(60) == "paid", interrupt
+            assert ActionLog(store, "long", [log.marker()]).run(*step, never) == "paid"
+            log.done(*step[:2], earlier=False)
+            log.complete([log.marker()])
+
+        assert at_every_point(attempt) > 100
+
+
+@pytest.mark.parametrize("earlier", [True, False])
+def test_an_interrupted_done_loses_no_entry_and_can_be_repeated(earlier):
+    with SqliteActionStore(":memory:") as store:
+        for sequence in range(12):
+            ActionLog(store, "long").run(1, sequence, "e", "a", lambda _: "paid")
+
+        def attempt(interrupted):
+            log = ActionLog(store, "long")
+            log.done(1, 0)
+            interrupted(lambda: log.done(1, 2, earlier=earlier))
+            assert [log.lookup(1, sequence, "e", "a") for sequence in range(12)] == ["paid"] * 12
+            log.done(1, 2, earlier=earlier)
+            assert log.marker()["partitions"][0]["unfinished"] == [1] * (not earlier) + list(range(3, 12))
+
+        assert at_every_point(attempt) > 30
+
+
+SIGNALS = """
+import random, signal, threading
+from spill.recovery import ActionLog
+from spill.recovery.sqlite import SqliteActionStore, SqliteTableStore
+
+log = ActionLog(SqliteActionStore(":memory:"), "long")
+table = SqliteTableStore(":memory:", "t", key={"id": "long"}, columns={"total": "sum"}, buckets=1)
+
+def use(n):
+    log.run(1, n, "e", "a", str), log.done(1, n), len(log), log.complete([log.marker()])
+    table.overwrite({"id": 1, "total": n}), table.flush()
+
+class Interrupt(BaseException):
+    pass
+
+def interrupt(*arguments):
+    global fired
+    fired = True
+    raise Interrupt
+
+signal.signal(signal.SIGALRM, interrupt)
+for n in range(3000):
+    fired = False
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
+        while not fired:  # Python drops an exception that it raises in a finalizer
+            use(n)
+    except Interrupt:
+        pass
+    (other := threading.Thread(target=use, args=(n,), daemon=True)).start()
+    other.join(60)
+    assert not other.is_alive(), f"a lock is held after {n + 1} signals"
+"""
+
+
+def test_real_signals_leave_no_lock_held():
+    """Python 3.14 raises one between the taking of a lock in a `with` statement and its block."""
+    done = subprocess.run([sys.executable, "-c", SIGNALS], capture_output=True, text=True)
+    assert (done.returncode, "Exception in thread" in done.stderr) == (0, False), done.stderr
 
 
 @pytest.mark.parametrize("call", ["save", "load"])
@@ -138,7 +220,7 @@ def test_a_partition_that_comes_back_after_an_interrupt_has_its_other_owners_rec
         feed(handoff, "ab", 0)
         interrupted(handoff.flush if call == "flush" else lambda: getattr(handoff, call)([0]))
         assert states_of(store, committed, "abab") == [[0, 2], [1, 3]]
-        if 0 in handoff._partitions:
+        if 0 in handoff._states.partitions:
             handoff.revoke([0])
         handoff.assign([0])
         feed(handoff, "ab", 4)

@@ -7,51 +7,41 @@ Two invariants carry it:
 - An offset is committed only once every record before it is in a saved snapshot.
 """
 
+import inspect
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import Any, Self
 
 from spill.arguments import plain_integer
-from spill.errors import StoreError, UsageError
-from spill.recovery import state_json
+from spill.errors import UsageError
+from spill.recovery.handoff_states import Partition, Snapshot, States, key_bytes
+from spill.recovery.state_formats import Codec
+from spill.recovery.store_thread import thread_of
 from spill.recovery.stores import SnapshotStore, require_sync_methods
+from spill.recovery.turns import Turns
 from spill.runtime.callbacks import require_started, require_sync, sync_result
-
-
-class _Loaded(NamedTuple):
-    snapshot: tuple[int, bytes]
-    used: float
-    # Whether each key in the state is known to have been text before JSON made it so.
-    text_keys: bool
-
-
-@dataclass
-class _Partition:
-    number: int
-    unsaved: dict[bytes, tuple[int, bytes]] = field(default_factory=dict)
-    # Just past the last record folded. It is kept apart from the keys, which may all be unloaded at a revoke.
-    position: int | None = None
-    # A record that was given but not folded. No later one may carry the position past it.
-    unfolded: int | None = None
 
 
 class HandOff:
     """Folds each record into its key's state, saves the states now and then, and commits the offsets that match.
 
-    One thread uses it at a time. Nothing is awaited, so coroutine functions are refused.
+    One thread uses it at a time. The methods that end in `_async` call the store on another thread, and await the
+    commit. Several tasks of one event loop may await them, and take turns.
 
     Args:
         store: Where the states are saved. It stays the caller's to close.
         fold: `fold(state, record)` returns the new state, a JSON value. A key's first record gets None. It may change
             its argument, which is a copy, and it has to be deterministic. JSON turns the keys of a dict into text, and
             a record that loses a value by that is refused.
-        commit: `commit(offsets)` is given, by partition, the offset that the next owner is to start at.
+        commit: `commit(offsets)` is given, by partition, the offset that the next owner is to start at. If it is a
+            coroutine function, use `async with` and the methods that end in `_async`.
         save_every: The seconds between two flushes.
         idle_after: The seconds without a record after which a key leaves memory.
         max_keys: The most keys to keep in memory.
         clock: Returns the time in seconds.
+        codec: `(name, encode, decode)`, for states that are not JSON. `encode(state)` returns bytes, from which
+            `decode` makes an equal state. Each snapshot carries the name, and is refused under any other.
     """
 
     def __init__(
@@ -64,33 +54,31 @@ class HandOff:
         idle_after: float = 60.0,
         max_keys: int = 100_000,
         clock: Callable[[], float] = time.monotonic,
+        codec: Codec | None = None,
     ) -> None:
         if not (save_every >= 0 and idle_after >= 0):
             raise UsageError(f"save_every and idle_after are seconds, at least 0, not {save_every} and {idle_after}")
         if not max_keys >= 1:
             raise UsageError(f"max_keys must be at least 1, not {max_keys}")
-        for name, function in (("fold", fold), ("commit", commit), ("clock", clock)):
+        self._must_await = _is_coroutine_function(commit)
+        for name, function in (("fold", fold), ("commit", None if self._must_await else commit), ("clock", clock)):
             if callable(function):  # one that only reads states needs few of them
                 require_sync(name, function)
         require_sync_methods(store, ("load", "save", "newest_offset"))
         self._store = store
-        self._fold = fold
+        self._thread = thread_of(store)
         self._commit = commit
         self._save_every = save_every
         self._idle_after = idle_after
         self._max_keys = plain_integer(max_keys)
         self._clock = clock
         self._flushed = sync_result("clock", clock())
-        self._partitions: dict[int, _Partition] = {}
-        # Least recently used first. States stay encoded, so a fold that raises halfway cannot spoil one, and it
-        # sees the same value whether or not its key was unloaded in between.
-        self._loaded: OrderedDict[tuple[int, bytes], _Loaded] = OrderedDict()
-        self._closed = False
-        self._has_converted_keys = False
+        self._states = States(fold, codec, clock)
+        self._turns = Turns()
 
     def __len__(self) -> int:
         """The number of keys in memory."""
-        return len(self._loaded)
+        return len(self._states)
 
     def assign(self, partitions: Iterable[int]) -> None:
         """Take over partitions. Their records are to follow in order, from the committed offset or before it.
@@ -98,16 +86,7 @@ class HandOff:
         Args:
             partitions: Their numbers. None of them may be assigned already.
         """
-        if self._closed:
-            raise UsageError("the hand-off is closed")
-        arriving = {}
-        for given in partitions:
-            partition = _check_number("a partition", given)
-            # Another owner may have been at work since, and the keys in memory would lack its records.
-            if partition in self._partitions:
-                raise UsageError(f"partition {partition} is assigned already: revoke or lose it first")
-            arriving[partition] = _Partition(partition)
-        self._partitions.update(arriving)
+        self._states.assign(partitions)
 
     def process(self, partition: int, offset: int, key: str | bytes, record: Any) -> bool:
         """Fold a record into its key's state, unless the state has it already.
@@ -123,49 +102,32 @@ class HandOff:
         Returns:
             True if the record was folded, and False if it was skipped.
         """
-        owned = self._owned(partition)
-        partition = owned.number
-        offset = _check_number("an offset", offset)
-        if owned.unfolded is not None and offset > owned.unfolded:
-            raise UsageError(
-                f"partition {partition}: record {owned.unfolded} failed, and must come again before {offset}"
-            )
-        is_ahead = owned.position is None or offset >= owned.position
-        if is_ahead:
-            owned.unfolded = offset
-
-        key = _as_bytes(key)
+        states = self._states
+        owned, offset = states.expect(partition, offset)
+        self._require_plain_call("process")
+        key = key_bytes(key)
         self.tick()
-        loaded = self._loaded.get((partition, key))
-        if loaded is None and len(self._loaded) >= self._max_keys:
-            self._unload_oldest()
-        if loaded is None:
-            snapshot = self._load(partition, key)
-            text_keys = snapshot is None
-        else:
-            snapshot, text_keys = loaded.snapshot, loaded.text_keys
-        is_new = snapshot is None or offset > snapshot[0]
-        if snapshot is None or is_new:
-            if not is_ahead:
-                raise UsageError(f"partition {partition}: record {offset} is new, but comes after a later one")
-            stored = snapshot[1] if snapshot else None
-            try:
-                state, text_keys, converted = state_json.advance(
-                    self._fold, stored, record, text_keys, self._has_converted_keys
-                )
-            except state_json.RefusedStateError as error:
-                raise UsageError(f"partition {partition}: the state after record {offset} {error}") from error.__cause__
-            except state_json.DamagedStateError as error:
-                raise _damaged(partition, key, error) from error.__cause__
-            self._has_converted_keys |= converted
-            # In this order, an interrupt leaves no state in memory that a flush would pass over.
-            snapshot = offset, state
-            owned.unsaved[key] = snapshot
-        self._loaded[partition, key] = _Loaded(snapshot, self._clock(), text_keys)
-        self._loaded.move_to_end((partition, key))
-        if is_ahead:
-            owned.position, owned.unfolded = offset + 1, None
-        return is_new
+        if (snapshot := states.snapshot(owned, key)) is None:
+            while len(states) >= self._max_keys:
+                self._save(states.unload_oldest())
+            snapshot = self._thread.call(self._load, owned, key)
+        return states.fold(owned, offset, key, record, snapshot)
+
+    async def process_async(self, partition: int, offset: int, key: str | bytes, record: Any) -> bool:
+        """Like `process`. Await each record before the next of its partition. See `HandOff.process`."""
+        states = self._states
+        # Before the turn, so that no later record gets past one whose call is cancelled while it waits.
+        owned, offset = states.expect(partition, offset)
+        key = key_bytes(key)
+        async with self._turns:
+            await self._tick_async()
+            if (snapshot := states.snapshot(owned, key)) is None:
+                while len(states) >= self._max_keys:
+                    await self._save_async(states.unload_oldest())
+                snapshot = await self._thread.call_async(self._load, owned, key)
+            if not states.still_owns(owned):
+                raise UsageError(f"partition {owned.number} was given up before record {offset} was folded")
+            return states.fold(owned, offset, key, record, snapshot)
 
     def state(self, partition: int, key: str | bytes) -> Any:
         """Return a copy of a key's state, saved or not, or None if the key has had no record.
@@ -174,40 +136,59 @@ class HandOff:
             partition: The key's partition, which must be assigned.
             key: The key. A str stands for its UTF-8.
         """
-        partition = self._owned(partition).number
-        key = _as_bytes(key)
-        loaded = self._loaded.get((partition, key))
-        snapshot = self._load(partition, key) if loaded is None else loaded.snapshot
-        try:
-            return None if snapshot is None else state_json.decode(snapshot[1])
-        except state_json.DamagedStateError as error:
-            raise _damaged(partition, key, error) from error.__cause__
+        owned, key = self._states.owned(partition), key_bytes(key)
+        snapshot = self._states.snapshot(owned, key) or self._thread.call(self._load, owned, key)
+        return self._states.decode(owned, key, snapshot)
 
     def tick(self) -> None:
         """Flush and unload, if it is time to. `process` does so itself: call this while no records come."""
+        self._require_plain_call("tick")
         now = self._clock()
         if now - self._flushed >= self._save_every:
             self.flush()
-        while self._loaded and now - next(iter(self._loaded.values())).used >= self._idle_after:
-            self._unload_oldest()
+        while self._states.has_idle_key(now, self._idle_after):
+            self._save(self._states.unload_oldest())
+
+    async def tick_async(self) -> None:
+        """Like `tick`, for an event loop."""
+        async with self._turns:
+            await self._tick_async()
 
     def flush(self) -> None:
         """Save, then commit. A partition that fails to save commits nothing, and the next flush tries it again."""
-        self._flush(list(self._partitions))
+        self._require_plain_call("flush")
+        self._flush(list(self._states.partitions.values()))
         self._flushed = self._clock()
 
+    async def flush_async(self) -> None:
+        """Like `flush`, and returns once the commit has been awaited."""
+        async with self._turns:
+            await self._flush_all_async()
+
     def revoke(self, partitions: Iterable[int]) -> None:
-        """Flush partitions and give them up. They are given up even if this raises.
+        """Flush partitions and give them up. They are given up even if the flush fails.
 
         Args:
             partitions: Their numbers. Any that is not assigned is passed over.
         """
-        leaving = [self._partitions[given].number for given in dict.fromkeys(partitions) if given in self._partitions]
+        self._require_plain_call("revoke")
+        leaving = self._states.owned_among(partitions)
         try:
             self._flush(leaving)
-            self.lose(leaving)  # not in a `finally`, where an interrupt would cut it short
+            self._give_up(leaving)  # not in a `finally`, where an interrupt would cut it short
         except BaseException:
-            self.lose(leaving)
+            self._give_up(leaving)
+            raise
+
+    async def revoke_async(self, partitions: Iterable[int]) -> None:
+        """Like `revoke`. The partitions are given up even if this is cancelled. See `HandOff.revoke`."""
+        leaving = self._states.owned_among(partitions)
+        try:
+            async with self._turns:
+                await self._flush_async(leaving)
+                self._give_up(leaving)
+        except BaseException:
+            self._give_up(leaving)
             raise
 
     def lose(self, partitions: Iterable[int]) -> None:
@@ -216,85 +197,115 @@ class HandOff:
         Args:
             partitions: Their numbers. Any that is not assigned is passed over.
         """
-        leaving = set(partitions)
-        kept = {partition: owned for partition, owned in self._partitions.items() if partition not in leaving}
-        if len(kept) < len(self._partitions):
-            loaded = OrderedDict(
-                ((number, key), held) for (number, key), held in self._loaded.items() if number in kept
-            )
-            # Both at once: keys that outlived their partition would lack the next owner's records when it comes back.
-            self._partitions, self._loaded = kept, loaded
+        self._states.lose(partitions)
 
     def close(self) -> None:
         """Revoke all partitions. Safe to repeat."""
-        self._closed = True
-        self.revoke(self._partitions)
+        self._require_plain_call("close")
+        self._states.is_closed = True
+        self.revoke(self._states.partitions)
+
+    async def close_async(self) -> None:
+        """Like `close`, for an event loop."""
+        self._states.is_closed = True
+        await self.revoke_async(self._states.partitions)
 
     def __enter__(self) -> Self:
+        if self._must_await:
+            raise UsageError("commit is a coroutine function, which `with` would never await: use `async with`")
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _owned(self, partition: int) -> _Partition:
-        if partition not in self._partitions:
-            raise UsageError("the hand-off is closed" if self._closed else f"partition {partition!r} is not assigned")
-        return self._partitions[partition]
+    async def __aenter__(self) -> Self:
+        return self
 
-    def _load(self, partition: int, key: bytes) -> tuple[int, bytes] | None:
-        return sync_result("the store's load", self._store.load(partition, key))
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close_async()
 
-    def _unload_oldest(self) -> None:
-        partition, key = next(iter(self._loaded))
-        if key in self._partitions[partition].unsaved:
-            # All of the partition's keys go in one write, or each unloading would wait for a sync of its own.
-            self._save(partition)
-        del self._loaded[partition, key]
+    def _require_plain_call(self, name: str) -> None:
+        if self._must_await:
+            raise UsageError(f"commit is a coroutine function, which `{name}` would never await: use `{name}_async`")
+        if self._turns.holder:
+            raise UsageError(f"a task is in the middle of a call, which `{name}` cannot wait for: use `{name}_async`")
 
-    def _save(self, partition: int) -> None:
-        owned = self._partitions[partition]
-        if owned.unsaved:
-            save: Callable[..., object] = self._store.save
-            sync_result("the store's save", save(partition, owned.unsaved))
+    def _give_up(self, partitions: list[Partition]) -> None:
+        self.lose([owned.number for owned in partitions if self._states.still_owns(owned)])
+
+    def _load(self, owned: Partition, key: bytes) -> Snapshot | None:
+        return sync_result("the store's load", self._store.load(owned.number, key))
+
+    def _write(self, owned: Partition, snapshots: dict[bytes, Snapshot]) -> None:
+        save: Callable[..., object] = self._store.save
+        sync_result("the store's save", save(owned.number, snapshots))
+
+    def _save(self, owned: Partition | None) -> None:
+        if owned and owned.unsaved:
+            self._thread.call(self._write, owned, owned.unsaved)
             owned.unsaved = {}
 
-    def _flush(self, partitions: list[int]) -> None:
-        offsets: dict[int, int] = {}
-        failure: Exception | None = None
-        for partition in partitions:
+    async def _save_async(self, owned: Partition | None) -> None:
+        if owned and owned.unsaved and self._states.still_owns(owned):
+            # A copy, since after a cancellation the write goes on beside the next records.
+            await self._thread.call_async(self._write, owned, dict(owned.unsaved))
+            owned.unsaved = {}
+
+    def _offsets(self, partitions: list[Partition], failures: dict[Partition, Exception]) -> dict[int, int]:
+        """What may be committed, once the partitions have been saved but for `failures`."""
+        saved = [owned for owned in partitions if owned not in failures and self._states.still_owns(owned)]
+        return {owned.number: owned.position for owned in saved if owned.position is not None}
+
+    def _flush(self, partitions: list[Partition]) -> None:
+        failures: dict[Partition, Exception] = {}
+        for owned in partitions:
             try:
-                self._save(partition)
+                self._save(owned)
             except Exception as error:
-                failure = failure or error
-            else:
-                if (position := self._partitions[partition].position) is not None:
-                    offsets[partition] = position
+                failures[owned] = error
         try:
-            if offsets:
+            if offsets := self._offsets(partitions, failures):
                 require_started("commit", self._commit(offsets))  # a commit may come late
         except Exception:
-            if failure is not None:
-                raise failure  # noqa: B904 (the commit's error is its context, not its cause)
+            _raise_first(failures)
             raise
-        if failure is not None:
-            raise failure
+        _raise_first(failures)
+
+    async def _flush_async(self, partitions: list[Partition]) -> None:
+        failures: dict[Partition, Exception] = {}
+        for owned in partitions:
+            try:
+                await self._save_async(owned)
+            except Exception as error:
+                failures[owned] = error
+        try:
+            if offsets := self._offsets(partitions, failures):
+                result = self._commit(offsets)
+                require_started("commit", await result if inspect.isawaitable(result) else result)
+        except Exception:
+            _raise_first(failures)
+            raise
+        _raise_first(failures)
+
+    async def _flush_all_async(self) -> None:
+        await self._flush_async(list(self._states.partitions.values()))
+        self._flushed = self._clock()
+
+    async def _tick_async(self) -> None:
+        now = self._clock()
+        if now - self._flushed >= self._save_every:
+            await self._flush_all_async()
+        while self._states.has_idle_key(now, self._idle_after):
+            await self._save_async(self._states.unload_oldest())
 
 
-def _check_number(what: str, number: int) -> int:
-    if type(number) is not int:
-        number = plain_integer(number)
-    if not isinstance(number, int) or not 0 <= number < 2**63:
-        raise UsageError(f"{what} is an int from 0 to 2**63 - 1, not {number!r:.80}")
-    return number
+def _is_coroutine_function(function: object) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _as_bytes(key: str | bytes) -> bytes:
-    if isinstance(key, str):
-        return key.encode("utf-8", "surrogatepass")
-    if not isinstance(key, bytes):
-        raise UsageError(f"a key is a str or bytes, not {type(key).__name__}")
-    return key
-
-
-def _damaged(partition: int, key: bytes, cause: Exception) -> StoreError:
-    return StoreError(f"partition {partition}: the snapshot of key {key!r:.80} is not JSON: {cause}")
+def _raise_first(failures: dict[Partition, Exception]) -> None:
+    """A save's error goes before the commit's."""
+    if failures:
+        raise next(iter(failures.values()))

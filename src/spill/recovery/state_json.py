@@ -35,7 +35,7 @@ class RefusedStateError(Exception):
 
 
 class DamagedStateError(Exception):
-    """A stored state is not JSON."""
+    """A stored state cannot be decoded."""
 
 
 def decode(stored: bytes, hook: Callable[[dict[str, Any]], object] | None = None) -> Any:

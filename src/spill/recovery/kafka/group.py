@@ -10,6 +10,7 @@ from spill.recovery.handoff import HandOff
 from spill.recovery.kafka.client import Client
 from spill.recovery.kafka.progress import GroupProgress, snapshot_key
 from spill.recovery.kafka.topic import Topic
+from spill.recovery.state_formats import Codec
 from spill.recovery.stores import SnapshotStore
 from spill.runtime.callbacks import require_sync
 
@@ -40,8 +41,8 @@ _TRANSIENT_ERRORS = (
 class KafkaHandOff:
     """A `HandOff` that folds a Kafka topic, as one member of a consumer group.
 
-    One thread uses it at a time, in the process that made it. For `store`, `save_every`, `idle_after` and `max_keys`,
-    see `HandOff`.
+    One thread uses it at a time, in the process that made it. For `store`, `save_every`, `idle_after`, `max_keys` and
+    `codec`, see `HandOff`.
 
     Args:
         config: confluent-kafka's settings, with at least "bootstrap.servers" and "group.id".
@@ -61,6 +62,7 @@ class KafkaHandOff:
         idle_after: float = 60.0,
         max_keys: int = 100_000,
         timeout: float = 30.0,
+        codec: Codec | None = None,
     ) -> None:
         if not config.get("group.id"):
             raise UsageError("the settings must name the consumer group, in 'group.id'")
@@ -69,7 +71,7 @@ class KafkaHandOff:
         require_sync("the fold", fold)
         self._client = client = Client(config, topic)
         self._handoff = HandOff(
-            store, fold, self._commit, save_every=save_every, idle_after=idle_after, max_keys=max_keys
+            store, fold, self._commit, save_every=save_every, idle_after=idle_after, max_keys=max_keys, codec=codec
         )
         self._timeout = timeout
         self._partitions: set[int] = set()
