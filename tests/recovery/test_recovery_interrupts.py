@@ -5,6 +5,7 @@ import itertools
 import sqlite3
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -62,6 +63,21 @@ def test_an_interrupted_action_holds_up_no_other_caller(heir):
             log.complete([log.marker()])
 
         assert at_every_point(attempt) > 100
+
+
+def test_an_interrupt_as_the_stores_thread_starts_leaves_it_working_and_able_to_end():
+    def attempt(interrupted):
+        with SqliteActionStore(":memory:") as store:
+            log, markings = ActionLog(store, "long"), []
+            interrupted(lambda: markings.extend(map(ActionLog.marker_async, [log])))
+            assert asyncio.run(log.run_async(1, 1, "e", "a", returning("paid"))) == "paid"
+            assert [asyncio.run(marking)["version"] for marking in markings] in ([], [1])
+
+    assert at_every_point(attempt) > 20
+    for thread in threading.enumerate():
+        if thread.name == "spill-store":
+            thread.join(60)
+            assert not thread.is_alive()
 
 
 @pytest.mark.parametrize("earlier", [True, False])

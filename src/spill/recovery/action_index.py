@@ -147,12 +147,12 @@ class ActionIndex:
         self._epoch += 1
         return self._epoch
 
-    def unfinished_places(self, epoch: int) -> set[Place]:
+    def unfinished_places(self, epoch: int) -> list[Place]:
         """Those of the entries whose records were not processed before the epoch began."""
         entries = list(self._unfinished)
         if self._last_finish >= epoch:
             entries += (finished.entry for finished in self._finished if finished.epoch >= epoch)
-        return {place for entry in entries for place in entry.places}
+        return [place for entry in entries for place in entry.places]
 
     def keep_only(self, needed: Needed) -> None:
         def is_needed(entry: Entry) -> bool:

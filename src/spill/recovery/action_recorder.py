@@ -68,14 +68,14 @@ class Recorder:
     async def record_although_cancelled(self, attempt: Attempt) -> None:
         await self._wait_although_cancelled(attempt, self._submit(attempt))
 
-    def ends_and_unfinished(self, epoch: int) -> tuple[dict[int, int], set[Place]]:
+    def ends_and_unfinished(self, epoch: int) -> tuple[dict[int, int], list[Place]]:
         return self._writing.run(self._ends_and_unfinished, epoch)
 
     def in_child(self) -> None:
         self._writing, self._joining, self._open = Mutex(), Mutex(), None
         self._index.in_child()
 
-    def _ends_and_unfinished(self, epoch: int) -> tuple[dict[int, int], set[Place]]:
+    def _ends_and_unfinished(self, epoch: int) -> tuple[dict[int, int], list[Place]]:
         ends = {partition: end for partition, (_, end) in self._thread.call(offsets_of, self._store).items()}
         return ends, self._index.lock.run(self._index.unfinished_places, epoch)
 

@@ -4,11 +4,13 @@ A store's protocol does not ask it to be safe for threads. So all tools on one s
 first job on, the calls that they make on any other thread take turns with it.
 """
 
+import _thread
 import logging
 import os
 import re
 import threading
 from collections.abc import Callable
+from functools import partial
 from queue import Empty, SimpleQueue
 from types import TracebackType
 from typing import Generic, TypeVar, TypeVarTuple
@@ -109,7 +111,7 @@ class StoreThread:
         self._jobs.put(run)
         if not self._is_serving:
             # After an interrupt here there may be two threads, and `_serving` has them take turns.
-            threading.Thread(target=self._serving.run, args=(self._serve,), name="spill-store", daemon=False).start()
+            _start(partial(self._serving.run, self._serve))
             self._is_serving = True
 
     def _serve(self) -> None:
@@ -133,6 +135,23 @@ def wait_for_jobs_of(store: object) -> None:
     """Before a store closes: the actions behind those jobs have run, and would run again."""
     if thread := _threads.get(id(store)):
         thread.wait_for_jobs()
+
+
+def _start(work: Callable[[], None]) -> None:
+    """From a bare thread, which gets no signals. An interrupt in `Thread.start` can block the new thread for good."""
+    outcome: SimpleQueue[Exception | None] = SimpleQueue()
+
+    def start() -> None:
+        try:
+            threading.Thread(target=work, name="spill-store", daemon=False).start()
+        except Exception as error:
+            outcome.put(error)
+        else:
+            outcome.put(None)
+
+    _thread.start_new_thread(start, ())
+    if error := outcome.get():
+        raise error
 
 
 def _in_child() -> None:
