@@ -474,6 +474,32 @@ def test_a_program_that_ends_during_a_commit_finishes_it(tmp_path):
         assert restored(store, [1]) == ["paid"]
 
 
+def test_every_result_that_was_handed_out_survives_a_kill(tmp_path):
+    program = """if True:
+        import asyncio, itertools, os, sys
+        from spill.recovery import ActionLog
+        from spill.recovery.sqlite import SqliteActionStore
+
+        async def work():
+            for key in keys:
+                os.write(1, b"%d\\n" % await log.run_async(key, 1, "e", "a", lambda _: asyncio.sleep(0, key)))
+
+        async def main():
+            await asyncio.gather(*(work() for _ in range(100)))
+
+        log, keys = ActionLog(SqliteActionStore(sys.argv[1]), "long"), itertools.count()
+        asyncio.run(main())
+    """
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path / "log.db"], stdout=subprocess.PIPE) as job:
+        try:
+            keys = [int(job.stdout.readline()) for _ in range(1000)]
+        finally:
+            job.kill()
+        keys += map(int, job.stdout)
+    with SqliteActionStore(tmp_path / "log.db") as store:
+        assert restored(store, keys) == keys
+
+
 def test_the_thread_ends_when_it_is_idle_and_keeps_nothing_alive(store):
     log = ActionLog(store, "long")
     for key in range(2):

@@ -216,6 +216,21 @@ def test_a_store_without_an_identity_takes_any_marker_and_gives_one_without(open
     assert "identity" not in ActionLog(plain, "long").marker()
 
 
+def test_a_marker_from_another_thread_lists_an_entry_that_has_just_reached_the_store(open_store):
+    def append(key, value):
+        place = store.append(key, value)
+        marking.start()
+        marking.join(0.2)  # it must not get through
+        return place
+
+    store, markers = open_store(), []
+    log = ActionLog(SimpleNamespace(append=append, offsets=store.offsets), "long")
+    marking = threading.Thread(target=lambda: markers.append(log.marker()))
+    log.run(1, 1, "e", "a", lambda _: "paid")
+    marking.join()
+    assert ActionLog(store, "long", markers).run(1, 1, "e", "a", never) == "paid"
+
+
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_fork_while_another_thread_records_does_not_lock_the_child_out(open_store):
     store, entered, forked = open_store(), threading.Event(), threading.Event()
