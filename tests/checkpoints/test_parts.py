@@ -14,7 +14,18 @@ import numpy
 import pytest
 from support.runs import GATE, encoded, job, layout, numbers_in, records_restored, start, take, write_checkpoint
 
-from spill import AsyncDrainer, CorruptionError, Decoder, Drainer, Gate, MismatchError, Replay, UsageError
+from spill import (
+    AsyncDrainer,
+    ChannelInfo,
+    CorruptionError,
+    Decoder,
+    Drainer,
+    Gate,
+    MismatchError,
+    Replay,
+    SpillingNoFilteringHandler,
+    UsageError,
+)
 from spill.checkpoints import Operator, latest
 
 CHANNEL = (0, 0)
@@ -169,6 +180,28 @@ def test_replays_by_channel_must_have_each_channel_once(tmp_path):
             sink.begin(2, replay=[second, first], decoder=decoders * 2)
         assert sink.begin(2, replay=[second, first], decoder=decoders).finish()
     assert records_restored(tmp_path, job(sources=2)) == [[(0, 0, 0), (0, 0, 1), (0, 1, 3)]]
+
+
+@pytest.mark.parametrize("handed", [{}, {"replay": []}])
+def test_a_forgotten_replay_is_refused(tmp_path, second_run, handed):
+    source, sink = second_run
+    with pytest.raises(UsageError, match="has no replay of its spill"):
+        sink.begin(2, **handed)
+    assert numbers_in(sink) == list(range(8))
+    assert [sink.begin(2, replay="done", queued=[(CHANNEL, LIVE)]).finish(), *take(2, source)] == [False, True]
+    assert next_restore(tmp_path) == list(range(8, 20))
+
+
+def test_a_replay_of_another_spill_is_stored_but_does_not_stand_for_the_subtasks_own(tmp_path, second_run):
+    source, sink = second_run
+    with SpillingNoFilteringHandler(tmp_path / "other", gates=[GATE]) as handler:
+        handler.recover(ChannelInfo(*CHANNEL), LIVE)
+        other = handler.finish()
+    with other, Replay(other) as foreign, Replay(sink.spill) as own:
+        with pytest.raises(UsageError, match="has no replay of its spill"):
+            sink.begin(2, replay=foreign)
+        assert [sink.begin(2, replay=[own, foreign]).finish(), *take(2, source)] == [False, True]
+    assert next_restore(tmp_path) == list(range(20))
 
 
 def test_a_decoder_of_ones_own_gives_its_held_bytes(tmp_path):

@@ -34,7 +34,7 @@ def start(directory, operators=None, **arguments):
 
 def take(checkpoint_id, *subtasks):
     """With nothing in flight, and the checkpoint's number as each state. Returns what each `finish` did."""
-    return [subtask.begin(checkpoint_id, state=checkpoint_id).finish() for subtask in subtasks]
+    return [subtask.begin(checkpoint_id, replay="done", state=checkpoint_id).finish() for subtask in subtasks]
 
 
 def write_checkpoint(directory, operators, channels, **arguments):
@@ -46,7 +46,10 @@ def write_checkpoint(directory, operators, channels, **arguments):
     number = (run.checkpoint_id or 0) + 1
     with ExitStack() as stack:
         subtasks = {who: stack.enter_context(each) for who, each in subtasks_of(run, operators).items()}
-        parts = {who: each.begin(number, state=list(who), markers={"tool": who[1]}) for who, each in subtasks.items()}
+        parts = {
+            who: each.begin(number, replay="done", state=list(who), markers={"tool": who[1]})
+            for who, each in subtasks.items()
+        }
         for (receiver, gate, sender), data in channels.items():
             middle = len(data) // 2 + 1
             parts["sink", receiver].arrived((gate, sender), data[:middle])

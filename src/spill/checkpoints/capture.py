@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from spill.errors import UsageError
 from spill.records.decoder import Decoder
@@ -13,8 +13,9 @@ from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
 from spill.replay.replay import Replay
 from spill.runtime.callbacks import require_sync, sync_result
 from spill.store.channel import ChannelInfo
+from spill.store.state import FetchedChannelState, files_of
 
-Replays = Replay | Drainer | AsyncDrainer | Sequence[Replay]
+Replays = Replay | Drainer | AsyncDrainer | Sequence[Replay] | Literal["done"]
 Decoders = Decoder | Sequence[Decoder] | Mapping[tuple[int, int], bytes]
 Buffers = ChannelBuffers | Callable[[], ChannelBuffers]
 Copies = list[tuple[ChannelInfo, bytes]]
@@ -34,22 +35,22 @@ class Capture(NamedTuple):
 
 
 def capture(
-    restored: list[ChannelInfo],
+    restored: FetchedChannelState,
     replay: Replays | None,
     decoder: Decoders | None,
     queued: Buffers | None,
     waiting: Buffers | None,
 ) -> Capture:
-    """`restored` has the channels of the subtask's spill."""
     held = _held_by(decoder)
     if isinstance(replay, Drainer):
         return _of_drainer(replay, held, queued, waiting)
     if isinstance(replay, AsyncDrainer):
         return _of_async_drainer(replay, held, queued, waiting)
-    replays = _as_list(replay)
+    is_done = isinstance(replay, str) and replay == "done"
+    replays = [] if is_done else _as_list(replay)
     if not all(isinstance(each, Replay) for each in replays):
-        raise UsageError(f"`replay=` is a Replay, a list of them, or a drainer, not {replay!r:.80}")
-    if replays:
+        raise UsageError(f'`replay=` is a Replay, a list of them, a drainer, or "done", not {replay!r:.80}')
+    if not is_done:
         _require_each_once(restored, replays)
     live = _copies("queued", queued) + _copies("waiting", waiting)
     return Capture(held, [each.checkpoint() for each in replays], live)
@@ -61,10 +62,17 @@ def _as_list(given: object) -> list[Any]:
     return [] if given is None else [given]
 
 
-def _require_each_once(restored: list[ChannelInfo], replays: list[Replay]) -> None:
+def _require_each_once(restored: FetchedChannelState, replays: list[Replay]) -> None:
     """A channel whose replay is still to be made would be lost, and one that two replays have would be doubled."""
-    counts = Counter(tuple(channel) for each in replays for channel in each.position.get("channels", restored))
-    for channel in restored:
+    channels, identity = restored.channels, files_of(restored).identity
+    positions = [position for each in replays if (position := each.position)["spill"] == identity]
+    if channels and not positions:
+        raise UsageError(
+            "the subtask was restored with records in flight, and `replay=` has no replay of its spill, so they "
+            'would be lost: give that replay, also if it has finished, or "done" if all of them are processed'
+        )
+    counts = Counter(tuple(channel) for position in positions for channel in position.get("channels", channels))
+    for channel in channels:
         if counts[channel] != 1:
             raise UsageError(
                 f"{counts[channel]} of the replays have {channel}: give exactly one for each channel of the spill, "

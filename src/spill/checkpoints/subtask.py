@@ -100,7 +100,8 @@ class Subtask(Closing):
         Args:
             checkpoint_id: The checkpoint's number. It must be higher than the last that this subtask began or restored.
             replay: The `Replay`, `Drainer` or `AsyncDrainer` of `spill`, whether or not it has finished. A list of
-                `Replay`s must have each channel of the spill once. Without it, the spill counts as processed.
+                `Replay`s must have each channel of the spill once. It may be left out only if the spill is empty.
+                "done" says that all of the spill is processed.
             decoder: The `Decoder`, or a list of them. A decoder of your own gives its held bytes, by channel.
             queued: The `(channel, data)` in the subtask's input queues, or a function that returns them. With a
                 `Drainer` it must be a function: see `Drainer.checkpoint`. An `AsyncDrainer` needs none.
@@ -120,7 +121,7 @@ class Subtask(Closing):
             raise UsageError(f"{self._title} cannot be used in a forked child: restore it in the process that runs it")
         checkpoint_id = check_integer("checkpoint_id", checkpoint_id, most=_LARGEST_ID)
         values = encode_values(state, markers)
-        captured = capture(self.spill.channels, replay, decoder, queued, waiting)
+        captured = capture(self.spill, replay, decoder, queued, waiting)
         try:
             self._mutex.run(self._advance, checkpoint_id)
         except BaseException:
