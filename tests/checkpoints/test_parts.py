@@ -111,17 +111,35 @@ def test_a_drainers_queues_cannot_be_read_while_it_delivers(second_run, handed):
         sink.begin(2, replay=drainer, **handed)
 
 
-@pytest.mark.parametrize("moment", range(4))
-def test_live_buffers_that_a_drainer_lets_in_meanwhile_are_stored_once(tmp_path, second_run, moment):
-    replayed, may_move, moved = threading.Event(), threading.Event(), threading.Event()
-    waiting, moments = [(CHANNEL, LIVE)], count()
+def test_a_checkpoint_never_sees_a_channel_halfway_through_its_switch_to_live_data(tmp_path, second_run):
+    halfway, looked = threading.Event(), threading.Event()
+    waiting = [(CHANNEL, LIVE)]
 
     class Switching(Inbox):
         def channel_replayed(self, channel):
-            replayed.set()
-            may_move.wait()
-            self.queue.append(waiting.pop())
-            moved.set()
+            self.queue += waiting
+            halfway.set()
+            assert not looked.wait(0.1)
+            waiting.clear()
+
+    source, sink = second_run
+    with Drainer(sink.spill, inbox := Switching(99)) as drainer:
+        halfway.wait()
+        part = sink.begin(2, replay=drainer, queued=lambda: inbox.queue, waiting=lambda: looked.set() or waiting)
+    assert [part.finish(), *take(2, source)] == [False, True]
+    assert next_restore(tmp_path) == list(range(20))
+
+
+@pytest.mark.parametrize("moment", range(6))
+def test_live_buffers_that_are_let_in_at_the_drainers_end_are_stored_once(tmp_path, second_run, moment):
+    replayed, may_move, moved = threading.Event(), threading.Event(), threading.Event()
+    inbox, waiting, moments = Inbox(99), [(CHANNEL, LIVE)], count()
+
+    def on_end(_):
+        replayed.set()
+        may_move.wait(10)
+        inbox.queue.append(waiting.pop())
+        moved.set()
 
     def let_it_move():
         if next(moments) == moment:
@@ -134,7 +152,7 @@ def test_live_buffers_that_a_drainer_lets_in_meanwhile_are_stored_once(tmp_path,
         let_it_move()
 
     source, sink = second_run
-    with Drainer(sink.spill, inbox := Switching(99)) as drainer:
+    with Drainer(sink.spill, inbox, on_end=on_end) as drainer:
         replayed.wait()
         part = sink.begin(2, replay=drainer, queued=partial(copy_of, inbox.queue), waiting=partial(copy_of, waiting))
     assert [part.finish(), *take(2, source)] == [False, True]

@@ -1,19 +1,22 @@
 """What a subtask has taken in and not processed, at the moment when it begins a checkpoint."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from spill.errors import UsageError
 from spill.records.decoder import Decoder
 from spill.replay.async_drainer import AsyncDrainer
 from spill.replay.drainer import Drainer
-from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
+from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers, pairs_of
 from spill.replay.replay import Replay
 from spill.runtime.callbacks import require_sync, sync_result
 from spill.store.channel import ChannelInfo
 from spill.store.state import FetchedChannelState, files_of
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
 
 Replays = Replay | Drainer | AsyncDrainer | Sequence[Replay] | Literal["done"]
 Decoders = Decoder | Sequence[Decoder] | Mapping[tuple[int, int], bytes]
@@ -86,13 +89,18 @@ def _of_drainer(drainer: Drainer, held: Copies, queued: Buffers | None, waiting:
             "a Drainer goes on delivering, so it needs `queued=`, and both that and `waiting=` must be functions "
             "that return the buffers"
         )
-    # At the end of a channel's replay, the drainer's thread may move its live buffers from the one to the other.
-    live = _copies("waiting", waiting)
+    live: list[Copies] = []
+
+    def read_under_the_drainers_lock() -> Iterator[tuple[tuple[int, int], "Buffer"]]:
+        live[:] = [_copies("waiting", waiting)]
+        yield from pairs_of(_result_of("queued", queued))
+        live.append(_copies("waiting", waiting))
+
+    # That lock keeps `channel_replayed` from moving buffers from the one to the other, but not `on_end`.
     while True:
-        remainder = drainer.checkpoint(queued)
-        before, live = live, _copies("waiting", waiting)
-        if live == before:
-            return Capture(held, [remainder], live)
+        remainder = drainer.checkpoint(read_under_the_drainers_lock)
+        if live[0] == live[1]:
+            return Capture(held, [remainder], live[0])
         remainder.close()
 
 
@@ -119,10 +127,12 @@ def _held_by(decoder: Decoders | None) -> Copies:
 
 
 def _copies(name: str, buffers: Buffers | None) -> Copies:
-    if not callable(buffers):
-        return copy_buffers(buffers)
-    require_sync(name, buffers, generator=True)
-    result = sync_result(name, buffers(), generator=True)
+    return copy_buffers(_result_of(name, buffers) if callable(buffers) else buffers)
+
+
+def _result_of(name: str, function: Callable[[], ChannelBuffers]) -> ChannelBuffers:
+    require_sync(name, function, generator=True)
+    result = sync_result(name, function(), generator=True)
     if result is None:  # taken for nothing, a forgotten `return` would lose those buffers
         raise UsageError(f"{name}() returned None: return the (channel, data) that wait, or an empty list")
-    return copy_buffers(result)
+    return result

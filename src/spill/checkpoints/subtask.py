@@ -106,7 +106,6 @@ class Subtask(Closing):
             queued: The `(channel, data)` in the subtask's input queues, or a function that returns them. With a
                 `Drainer` it must be a function: see `Drainer.checkpoint`. An `AsyncDrainer` needs none.
             waiting: Likewise, the live buffers that are kept out of those queues until their channel is replayed.
-                Move a buffer from there to its queue in one step, under a lock that both functions take.
             state: The subtask's small state: bytes, or a JSON value. One that JSON would change, such as a tuple or
                 a dict with integer keys, is refused.
             markers: The marker of each recovery tool, under a name of your choice.
