@@ -338,6 +338,26 @@ def test_a_channel_of_no_whole_records_never_replaces_a_sound_checkpoint(tmp_pat
 
 
 @pytest.mark.parametrize("side", ["arrived", "unsent"])
+@pytest.mark.parametrize(
+    ("channels", "message"),
+    [
+        ((STREAM, encoded(1) + Gate("long").encode(1)), "channel 1, offset 22 "),
+        ((STREAM[:30], STREAM[30:]), "channel [01], offset"),
+    ],
+    ids=["after a sound one", "one does not complete another"],
+)
+def test_each_channel_is_checked_on_its_own(tmp_path, side, channels, message):
+    run, *sources, sink = start(tmp_path, job(sources=2))
+    parts = [subtask.begin(1) for subtask in (*sources, sink)]
+    for number, data in enumerate(channels):
+        parts[2].arrived((0, number), data) if side == "arrived" else parts[number].unsent("sink", 0, data)
+    with pytest.raises((CorruptionError, MismatchError), match=message):
+        for part in parts:
+            part.finish()
+    assert run.latest() is None
+
+
+@pytest.mark.parametrize("side", ["arrived", "unsent"])
 def test_a_record_on_its_way_to_the_wrong_subtask_is_refused(tmp_path, side):
     stray = next(n for n in range(9) if GATE.owner((n, ""), 2) == 1)
     run, source, sink, other = start(tmp_path, job(sinks=2))

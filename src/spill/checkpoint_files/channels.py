@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from spill.checkpoint_files.chunks import Chunk, ChunkFile, Stage
 from spill.checkpoint_files.job import StoredOperator, numbers_by_name
 from spill.scan.bundles import Channel, ChannelSize
+
+# A plain int, since this is compared for every chunk, and the lookup of an enum's member is slow.
+_UNSENT = int(Stage.UNSENT)
 
 
 class PartFiles:
@@ -18,7 +22,7 @@ class PartFiles:
         self._file_of = file_of
 
     def holder_of(self, chunk: Chunk) -> ChunkFile:
-        if chunk.stage == Stage.UNSENT:
+        if chunk.stage == _UNSENT:
             return self._file_of(self._sender_of(chunk), chunk.channel)
         return self._file_of(chunk.operator, chunk.subtask)
 
@@ -32,26 +36,23 @@ class PartFiles:
 
     def bundles(self, chunks: Iterable[Chunk]) -> Iterator["ChannelBundle"]:
         """Of one subtask's chunks, in any order."""
-        for channel, own in groupby(sorted(chunks), lambda chunk: (chunk.gate, chunk.channel)):
-            yield ChannelBundle(self, channel, list(own))
+        for channel, group in groupby(sorted(chunks), attrgetter("gate", "channel")):
+            own, size, unsent = list(group), 0, 0
+            for chunk in own:
+                size += chunk.size
+                unsent += chunk.size if chunk.stage == _UNSENT else 0
+            yield ChannelBundle(self, own[0].subtask, channel, own, size, unsent)
 
 
 class ChannelBundle(NamedTuple):
+    """`unsent` is the share of `size` that the sender held."""
+
     files: PartFiles
+    subtask: int
     channel: Channel
     chunks: list[Chunk]
-
-    @property
-    def subtask(self) -> int:
-        return self.chunks[0].subtask
-
-    @property
-    def size(self) -> int:
-        return sum(chunk.size for chunk in self.chunks)
-
-    @property
-    def unsent(self) -> int:
-        return sum(chunk.size for chunk in self.chunks if chunk.stage == Stage.UNSENT)
+    size: int
+    unsent: int
 
     @property
     def complete(self) -> bool:
@@ -67,7 +68,7 @@ class ChannelBundle(NamedTuple):
             start = max(0, start - chunk.size)
 
     def read(self, chunk: Chunk) -> bytes:
-        return self.files.holder_of(chunk).read(chunk.extent, self.describe(self.channel))
+        return self.files.holder_of(chunk).read((chunk.offset, chunk.size, chunk.checksum), self)
 
     def locate(self, channel: Channel, offset: int) -> tuple[str, int]:
         for chunk in self.chunks[:-1]:
@@ -75,6 +76,9 @@ class ChannelBundle(NamedTuple):
                 return self.files.holder_of(chunk).path, chunk.offset + offset
             offset -= chunk.size
         return self.files.holder_of(self.chunks[-1]).path, self.chunks[-1].offset + offset
+
+    def __str__(self) -> str:
+        return self.describe(self.channel)
 
     def describe(self, channel: Channel) -> str:
         name = self.files.operators[self.chunks[0].operator].name

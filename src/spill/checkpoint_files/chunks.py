@@ -49,10 +49,6 @@ class Chunk(NamedTuple):
     size: int
     checksum: int
 
-    @property
-    def extent(self) -> Extent:
-        return Extent(self.offset, self.size, self.checksum)
-
 
 def extent_of(data: bytes | bytearray | memoryview, offset: int) -> Extent:
     return Extent(offset, len(data), xxhash.xxh3_64_intdigest(data))
@@ -87,15 +83,16 @@ class ChunkFile:
             raise CorruptionError(self.path, 0, f"the file starts with {header!r}, not with {self._header!r}")
         self._checked = True
 
-    def read(self, extent: Extent, what: str) -> bytes:
+    def read(self, extent: tuple[int, int, int], what: object) -> bytes:
+        """`what` is turned into text only for an error."""
         self.check()
-        offset, size, _ = extent
+        offset, size, checksum = extent
         if not 0 <= offset <= offset + size <= self._size:
             raise CorruptionError(
                 self.path, self._size, f"the file ends before {what}: {size} bytes from byte {offset}"
             )
         data = self._read(offset, size)
-        if extent_of(data, offset) != extent:
+        if len(data) != size or xxhash.xxh3_64_intdigest(data) != checksum:
             raise CorruptionError(self.path, offset, f"the {size} bytes of {what} do not match their checksum")
         return data
 

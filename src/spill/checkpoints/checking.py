@@ -3,6 +3,7 @@
 from spill.checkpoint_files.channels import ChannelBundle
 from spill.checkpoints.job import Job
 from spill.errors import ElementError
+from spill.rescale._filter import Lane
 from spill.rescale.routing import Routing
 from spill.store.channel import ChannelInfo
 
@@ -16,10 +17,14 @@ class RecordCheck:
         specs = {gate: job.spec(operator, gate) for gate in range(len(job.operators[operator].gates))}
         self._routing = Routing(specs, job.rescale(operator))
         self._checkpoint_id = checkpoint_id
+        # By subtask and gate, the last lane if it stands between two elements. A new one costs more than a small check.
+        self._spare: dict[tuple[int, int], Lane] = {}
 
     def run(self, bundle: ChannelBundle, start: int = 0, *, to_the_end: bool) -> int:
         """From the element at `start` on. Returns how many bytes of an unfinished element the channel ends with."""
-        lane = self._routing.lane(ChannelInfo(*bundle.channel), bundle.subtask)
+        key = bundle.subtask, bundle.channel[0]
+        lane = self._spare.pop(key, None) or self._routing.lane(ChannelInfo(*bundle.channel), bundle.subtask)
+        shift = start - lane.offset
         try:
             for _, piece in bundle.pieces(start):
                 lane.feed(piece)
@@ -28,5 +33,7 @@ class RecordCheck:
         except ElementError as report:
             cause = report.cause if report.kind == ElementError.KEY else f"{report.cause}. {_HINT}"
             place = f"checkpoint {self._checkpoint_id} is abandoned: {bundle.describe(bundle.channel)}"
-            raise ElementError(report.kind, start + report.offset, cause).located(place) from None
-        return len(lane.held)
+            raise ElementError(report.kind, shift + report.offset, cause).located(place) from None
+        unfinished = len(lane.held)
+        self._spare = {} if unfinished else {key: lane}
+        return unfinished
