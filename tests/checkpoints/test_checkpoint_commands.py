@@ -117,6 +117,8 @@ def test_among_several_operators_one_is_chosen_by_name(tmp_path):
         ("run-3/unfinished-3", "is no complete checkpoint"),
         ("run-2", "is one run of a job"),
         ("run-2/checkpoint-2/checkpoint.json", "is one file of a checkpoint"),
+        ("run-2/checkpoint-2/index.bin", "is one file of a checkpoint"),
+        ("run-2/run.json", "describes one run of a job"),
     ],
 )
 def test_another_place_in_the_directory_is_explained(root, below, message):
@@ -127,6 +129,17 @@ def test_another_place_in_the_directory_is_explained(root, below, message):
 def test_a_job_without_a_complete_checkpoint_says_so(tmp_path):
     start(tmp_path)
     assert "has no complete checkpoint yet" in spill("inspect", tmp_path).err
+
+
+def test_an_unfinished_checkpoint_names_the_subtasks_that_it_waits_for(tmp_path):
+    _, *sources, sink = start(tmp_path, job(sources=7))
+    take(1, sink)
+    assert "subtask 3 of source, subtask 4 of source, and 2 more" in spill("inspect", tmp_path).err
+    take(1, *sources[:2], *sources[3:])
+    assert spill("inspect", tmp_path).err.endswith("yet: checkpoint 1 waits for subtask 2 of source\n")
+    assert spill("inspect", tmp_path / "run-1/unfinished-1").err.endswith("it waits for subtask 2 of source\n")
+    sources[2].begin(1).close()
+    assert "it was abandoned" in spill("inspect", tmp_path / "run-1/unfinished-1").err
 
 
 def test_it_is_never_taken_for_flinks_or_the_other_way_round(root, tmp_path):
