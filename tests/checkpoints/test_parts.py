@@ -291,10 +291,11 @@ def test_a_mistake_abandons_the_checkpoint_and_frees_its_disk(tmp_path, mistake,
     assert layout(tmp_path) == ["run-1", "run-1/checkpoint-3"]
 
 
-def test_a_dropped_part_abandons_its_checkpoint(tmp_path):
+def test_a_dropped_part_abandons_its_checkpoint(tmp_path, caplog):
     _, source, sink = start(tmp_path)
     sink.begin(1)
     gc.collect()
+    assert "subtask 0 of sink in checkpoint 1 was dropped before finish()" in caplog.text
     assert take(1, source) == [False]
     assert os.listdir(tmp_path / "run-1/unfinished-1") == ["abandoned"]
 

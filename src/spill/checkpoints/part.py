@@ -1,5 +1,6 @@
 """One subtask's share of a checkpoint, while it is made."""
 
+import logging
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -28,6 +29,7 @@ from spill.scan.bundles import Channel
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
+log = logging.getLogger("spill")
 Result = TypeVar("Result")
 
 
@@ -54,7 +56,7 @@ class Part(Closing):
         self._barriers: set[Channel] = set()
         self._path = directory.checkpoint(names.UNFINISHED, author.checkpoint_id)
         self._writer = PartWriter(f"{self._path}/{names.open_part_name(*own, author.run)}")
-        self._finalizer = Finalizer(partial(_abandon_quietly, self._pid, self._path, self._writer.path))
+        self._finalizer = Finalizer(partial(_abandon_dropped, self._pid, self._title, self._path, self._writer.path))
         self._call(self._open, captured)
 
     def _open(self, captured: Capture) -> None:
@@ -229,7 +231,8 @@ def _bytes_of(data: "Buffer") -> memoryview:
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
-def _abandon_quietly(pid: int, path: str, open_part: str) -> None:
-    if os.getpid() == pid:
+def _abandon_dropped(pid: int, title: str, path: str, open_part: str) -> None:
+    if os.getpid() == pid and os.path.exists(open_part):
+        log.warning("%s was dropped before finish(), so that checkpoint is abandoned", title)
         with suppress(OSError):  # the next run clears it
             abandon(path, open_part)
