@@ -38,7 +38,7 @@ class Story:
         with source.begin(number) as output:
             output.unsent("sink", 0, encoded(number)[9:])
             output.finish()
-        assert sink.begin(number, queued=[((0, 0), encoded(number)[:9])], state=number).finish()
+        assert sink.begin(number, replay="done", queued=[((0, 0), encoded(number)[:9])], state=number).finish()
         self.promise(lambda _, newest: newest >= number)
 
     def trees(self, without=()):
