@@ -256,3 +256,12 @@ def test_the_directory_is_a_local_one(tmp_path):
     for place, message in (("s3://bucket/job", "not a URL"), (tmp_path / "file", "is no directory")):
         with pytest.raises(UsageError, match=message):
             latest(place)
+
+
+@pytest.mark.parametrize("below", ["run-1", "run-1/checkpoint-1"])
+def test_a_piece_of_a_jobs_directory_is_not_taken_for_a_new_job(tmp_path, below):
+    take(1, *start(tmp_path)[1:])
+    for call in (latest, lambda path: Run(path, job())):
+        with pytest.raises(UsageError, match="is not a job's directory"):
+            call(tmp_path / below)
+    assert not (tmp_path / below / "run-1").exists()

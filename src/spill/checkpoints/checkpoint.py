@@ -5,7 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from spill.checkpoint_files.history import Place, current_history, open_place, read_steadily
+from spill.checkpoint_files import names
+from spill.checkpoint_files.history import Place, current_history, names_in, open_place, read_steadily
 from spill.errors import UsageError
 from spill.files.disk import StrPath
 from spill.files.locations import absolute, is_url
@@ -63,4 +64,19 @@ def local_root(directory: StrPath) -> str:
         raise UsageError(f"{root}: an engine's checkpoints need a file system with atomic renames, not a URL")
     if Path(root).exists() and not Path(root).is_dir():
         raise UsageError(f"{root} is no directory")
+    _refuse_pieces_of_a_job(Path(root))
     return root
+
+
+def _refuse_pieces_of_a_job(root: Path) -> None:
+    """They hold no run, so the job would start afresh and without its state."""
+    with Storage() as storage:
+        present = names_in(storage, str(root))
+    if names.numbers_of(names.RUN, present):
+        return
+    copies = [root / names.name_of(names.COMPLETE, number) for number in names.numbers_of(names.COMPLETE, present)]
+    if any((path / names.MANIFEST).exists() and (path / names.INDEX).exists() for path in (root, *copies)):
+        raise UsageError(
+            f"{root} is or holds a checkpoint, but is not a job's directory: give the one that has the run-R "
+            "directories, and choose a checkpoint with `checkpoint_id=`"
+        )
