@@ -265,3 +265,16 @@ def test_a_piece_of_a_jobs_directory_is_not_taken_for_a_new_job(tmp_path, below)
         with pytest.raises(UsageError, match="is not a job's directory"):
             call(tmp_path / below)
     assert not (tmp_path / below / "run-1").exists()
+
+
+@pytest.mark.parametrize("damage", [os.unlink, lambda file: file.write_bytes(file.read_bytes()[:-2])])
+def test_a_checkpoint_can_be_restored_by_its_number_though_the_record_of_its_run_is_damaged(tmp_path, damage):
+    take(1, *start(tmp_path, keep=3)[1:])
+    take(2, *start(tmp_path, keep=3)[1:])
+    damage(tmp_path / "run-2/run.json")
+    for unproved in (None, 1, 3):
+        with pytest.raises(CorruptionError, match=r"run-2/run\.json"):
+            Run(tmp_path, job(), checkpoint_id=unproved)
+    _, source, sink = start(tmp_path, checkpoint_id=2)
+    assert source.states == sink.states == [2] == [latest(tmp_path).id]
+    assert take(3, source, sink)[-1] and start(tmp_path)[1].states == [3]

@@ -76,17 +76,20 @@ def read_run(storage: Storage, root: str, number: int) -> RunRecord | None:
 
 def history_of(storage: Storage, root: str, record: RunRecord) -> list[Place]:
     """Oldest first. Those that were taken over may have been pruned since."""
-    own = numbers_of(COMPLETE, names_in(storage, run_path(root, record.number)))
-    return [*record.inherited, *(Place(record.number, checkpoint_id) for checkpoint_id in own)]
+    return [*record.inherited, *_completed_by(storage, root, record.number)]
 
 
-def current_history(storage: Storage, root: str) -> list[Place]:
-    """That of the newest run that got as far as its record."""
+def _completed_by(storage: Storage, root: str, run: int) -> list[Place]:
+    return [Place(run, number) for number in numbers_of(COMPLETE, names_in(storage, run_path(root, run)))]
+
+
+def current_history(storage: Storage, root: str, wanted: int | None = None) -> list[Place]:
+    """That of the newest run that got as far as its record. If it completed `wanted`, the record may be damaged."""
     while True:
         # A run that starts meanwhile may remove the record that is looked for.
         runs = _runs_in(storage, root)
         try:
-            history = _newest_history(storage, root, runs)
+            history = _newest_history(storage, root, runs, wanted)
         except CorruptionError:
             if _runs_in(storage, root) == runs:
                 raise
@@ -101,12 +104,18 @@ def _runs_in(storage: Storage, root: str) -> list[tuple[int, bool]]:
     return [(number, storage.exists(f"{run_path(root, number)}/{RUN_RECORD}")) for number in numbers]
 
 
-def _newest_history(storage: Storage, root: str, runs: list[tuple[int, bool]]) -> list[Place]:
+def _newest_history(storage: Storage, root: str, runs: list[tuple[int, bool]], wanted: int | None) -> list[Place]:
     for number, has_record in reversed(runs):
-        if has_record and (record := read_run(storage, root, number)):
-            return history_of(storage, root, record)
-        if numbers_of(COMPLETE, names_in(storage, run_path(root, number))):
-            raise CorruptionError(f"{run_path(root, number)}/{RUN_RECORD}", 0, "this file of the run is missing")
+        try:
+            if has_record and (record := read_run(storage, root, number)):
+                return history_of(storage, root, record)
+            if _completed_by(storage, root, number):
+                raise CorruptionError(f"{run_path(root, number)}/{RUN_RECORD}", 0, "this file of the run is missing")
+        except CorruptionError:
+            own = _completed_by(storage, root, number)
+            if all(place.checkpoint_id != wanted for place in own):
+                raise
+            return own
     return []
 
 

@@ -109,12 +109,14 @@ class Run:
 
 
 def _start(root: str, job: Job, keep: int, checkpoint_id: int | None) -> RunDirectory:
-    with Storage() as storage:
-        find, choose = partial(current_history, storage, root), partial(_inherited, root, job, checkpoint_id)
-        read_steadily(find, choose)  # a start that is refused leaves a running job alone
+    def choose() -> list[Place]:
+        with Storage() as storage:
+            find = partial(current_history, storage, root, checkpoint_id)
+            return read_steadily(find, partial(_inherited, root, job, checkpoint_id))
+
+    choose()  # a start that is refused leaves a running job alone
     number = claim_run(root)
-    with Storage() as storage:
-        inherited = read_steadily(partial(current_history, storage, root), choose)
+    inherited = choose()
     require_newest(root, number)  # or those are a later run's
     directory = record_run(root, number, job.operators, keep, inherited)
     clear_earlier_runs(directory)
