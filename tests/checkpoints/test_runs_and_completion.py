@@ -258,9 +258,10 @@ def test_the_directory_is_a_local_one(tmp_path):
             latest(place)
 
 
-@pytest.mark.parametrize("below", ["run-1", "run-1/checkpoint-1"])
+@pytest.mark.parametrize("below", ["run-1", "run-1/checkpoint-1", "run-2"])
 def test_a_piece_of_a_jobs_directory_is_not_taken_for_a_new_job(tmp_path, below):
     take(1, *start(tmp_path)[1:])
+    Run(tmp_path, job())
     for call in (latest, lambda path: Run(path, job())):
         with pytest.raises(UsageError, match="is not a job's directory"):
             call(tmp_path / below)

@@ -75,8 +75,9 @@ def _refuse_pieces_of_a_job(root: Path) -> None:
     if names.numbers_of(names.RUN, present):
         return
     copies = [root / names.name_of(names.COMPLETE, number) for number in names.numbers_of(names.COMPLETE, present)]
-    if any((path / names.MANIFEST).exists() and (path / names.INDEX).exists() for path in (root, *copies)):
+    is_a_run = names.RUN_RECORD in present and names.SUBTASKS in present
+    if is_a_run or any((path / names.MANIFEST).exists() and (path / names.INDEX).exists() for path in (root, *copies)):
         raise UsageError(
-            f"{root} is or holds a checkpoint, but is not a job's directory: give the one that has the run-R "
+            f"{root} is of one run or checkpoint, and is not a job's directory: give the one that has the run-R "
             "directories, and choose a checkpoint with `checkpoint_id=`"
         )
