@@ -31,7 +31,7 @@ def find_engine_checkpoint(storage: Storage, path: str) -> StoredCheckpoint | No
         if _is_of_a_checkpoint(name):
             raise UsageError(f"{path} is one file of a checkpoint: give its directory, {folder}")
         if name == names.RUN_RECORD and names.numbers_of(names.RUN, [posixpath.basename(folder)]):
-            raise UsageError(f"{path} describes one run of a job: give the job's directory, {posixpath.dirname(folder)}")
+            raise UsageError(f"{path} describes one run of a job: give the directory {posixpath.dirname(folder)}")
         return None
     if storage.exists(f"{path}/{METADATA}"):
         return None
