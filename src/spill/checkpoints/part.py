@@ -100,7 +100,7 @@ class Part(Closing):
         return len(self._barriers) == sum(map(len, self._channels))
 
     def unsent(self, operator: str, subtask: int, data: "Buffer", *, gate: int | None = None) -> None:
-        """Add output that this subtask has produced, and that its barrier overtakes.
+        """Add output that this subtask has produced, and that its barrier overtakes. Do so before it goes on.
 
         Args:
             operator: The name of the receiving operator.
