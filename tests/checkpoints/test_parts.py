@@ -14,7 +14,18 @@ import numpy
 import pytest
 from support.runs import GATE, encoded, job, layout, numbers_in, records_restored, start, take, write_checkpoint
 
-from spill import AsyncDrainer, CorruptionError, Decoder, Drainer, Gate, MismatchError, Replay, UsageError
+from spill import (
+    AsyncDrainer,
+    ChannelInfo,
+    CorruptionError,
+    Decoder,
+    Drainer,
+    Gate,
+    MismatchError,
+    Replay,
+    SpillingNoFilteringHandler,
+    UsageError,
+)
 from spill.checkpoints import Operator, latest
 
 CHANNEL = (0, 0)
@@ -100,17 +111,35 @@ def test_a_drainers_queues_cannot_be_read_while_it_delivers(second_run, handed):
         sink.begin(2, replay=drainer, **handed)
 
 
-@pytest.mark.parametrize("moment", range(4))
-def test_live_buffers_that_a_drainer_lets_in_meanwhile_are_stored_once(tmp_path, second_run, moment):
-    replayed, may_move, moved = threading.Event(), threading.Event(), threading.Event()
-    waiting, moments = [(CHANNEL, LIVE)], count()
+def test_a_checkpoint_never_sees_a_channel_halfway_through_its_switch_to_live_data(tmp_path, second_run):
+    halfway, looked = threading.Event(), threading.Event()
+    waiting = [(CHANNEL, LIVE)]
 
     class Switching(Inbox):
         def channel_replayed(self, channel):
-            replayed.set()
-            may_move.wait()
-            self.queue.append(waiting.pop())
-            moved.set()
+            self.queue += waiting
+            halfway.set()
+            assert not looked.wait(0.1)
+            waiting.clear()
+
+    source, sink = second_run
+    with Drainer(sink.spill, inbox := Switching(99)) as drainer:
+        halfway.wait()
+        part = sink.begin(2, replay=drainer, queued=lambda: inbox.queue, waiting=lambda: looked.set() or waiting)
+    assert [part.finish(), *take(2, source)] == [False, True]
+    assert next_restore(tmp_path) == list(range(20))
+
+
+@pytest.mark.parametrize("moment", range(6))
+def test_live_buffers_that_are_let_in_at_the_drainers_end_are_stored_once(tmp_path, second_run, moment):
+    replayed, may_move, moved = threading.Event(), threading.Event(), threading.Event()
+    inbox, waiting, moments = Inbox(99), [(CHANNEL, LIVE)], count()
+
+    def on_end(_):
+        replayed.set()
+        may_move.wait(10)
+        inbox.queue.append(waiting.pop())
+        moved.set()
 
     def let_it_move():
         if next(moments) == moment:
@@ -123,7 +152,7 @@ def test_live_buffers_that_a_drainer_lets_in_meanwhile_are_stored_once(tmp_path,
         let_it_move()
 
     source, sink = second_run
-    with Drainer(sink.spill, inbox := Switching(99)) as drainer:
+    with Drainer(sink.spill, inbox, on_end=on_end) as drainer:
         replayed.wait()
         part = sink.begin(2, replay=drainer, queued=partial(copy_of, inbox.queue), waiting=partial(copy_of, waiting))
     assert [part.finish(), *take(2, source)] == [False, True]
@@ -169,6 +198,28 @@ def test_replays_by_channel_must_have_each_channel_once(tmp_path):
             sink.begin(2, replay=[second, first], decoder=decoders * 2)
         assert sink.begin(2, replay=[second, first], decoder=decoders).finish()
     assert records_restored(tmp_path, job(sources=2)) == [[(0, 0, 0), (0, 0, 1), (0, 1, 3)]]
+
+
+@pytest.mark.parametrize("handed", [{}, {"replay": []}])
+def test_a_forgotten_replay_is_refused(tmp_path, second_run, handed):
+    source, sink = second_run
+    with pytest.raises(UsageError, match="has no replay of its spill"):
+        sink.begin(2, **handed)
+    assert numbers_in(sink) == list(range(8))
+    assert [sink.begin(2, replay="done", queued=[(CHANNEL, LIVE)]).finish(), *take(2, source)] == [False, True]
+    assert next_restore(tmp_path) == list(range(8, 20))
+
+
+def test_a_replay_of_another_spill_is_stored_but_does_not_stand_for_the_subtasks_own(tmp_path, second_run):
+    source, sink = second_run
+    with SpillingNoFilteringHandler(tmp_path / "other", gates=[GATE]) as handler:
+        handler.recover(ChannelInfo(*CHANNEL), LIVE)
+        other = handler.finish()
+    with other, Replay(other) as foreign, Replay(sink.spill) as own:
+        with pytest.raises(UsageError, match="has no replay of its spill"):
+            sink.begin(2, replay=foreign)
+        assert [sink.begin(2, replay=[own, foreign]).finish(), *take(2, source)] == [False, True]
+    assert next_restore(tmp_path) == list(range(20))
 
 
 def test_a_decoder_of_ones_own_gives_its_held_bytes(tmp_path):
@@ -240,10 +291,11 @@ def test_a_mistake_abandons_the_checkpoint_and_frees_its_disk(tmp_path, mistake,
     assert layout(tmp_path) == ["run-1", "run-1/checkpoint-3"]
 
 
-def test_a_dropped_part_abandons_its_checkpoint(tmp_path):
+def test_a_dropped_part_abandons_its_checkpoint(tmp_path, caplog):
     _, source, sink = start(tmp_path)
     sink.begin(1)
     gc.collect()
+    assert "subtask 0 of sink in checkpoint 1 was dropped before finish()" in caplog.text
     assert take(1, source) == [False]
     assert os.listdir(tmp_path / "run-1/unfinished-1") == ["abandoned"]
 
@@ -284,6 +336,26 @@ def test_a_channel_of_no_whole_records_never_replaces_a_sound_checkpoint(tmp_pat
         sink.begin(2, queued=[(CHANNEL, received)]).finish()
     assert run.latest().id == 1
     assert not list(tmp_path.glob("run-1/unfinished-2/part-*"))
+
+
+@pytest.mark.parametrize("side", ["arrived", "unsent"])
+@pytest.mark.parametrize(
+    ("channels", "message"),
+    [
+        ((STREAM, encoded(1) + Gate("long").encode(1)), "channel 1, offset 22 "),
+        ((STREAM[:30], STREAM[30:]), "channel [01], offset"),
+    ],
+    ids=["after a sound one", "one does not complete another"],
+)
+def test_each_channel_is_checked_on_its_own(tmp_path, side, channels, message):
+    run, *sources, sink = start(tmp_path, job(sources=2))
+    parts = [subtask.begin(1) for subtask in (*sources, sink)]
+    for number, data in enumerate(channels):
+        parts[2].arrived((0, number), data) if side == "arrived" else parts[number].unsent("sink", 0, data)
+    with pytest.raises((CorruptionError, MismatchError), match=message):
+        for part in parts:
+            part.finish()
+    assert run.latest() is None
 
 
 @pytest.mark.parametrize("side", ["arrived", "unsent"])

@@ -1,20 +1,24 @@
 """What a subtask has taken in and not processed, at the moment when it begins a checkpoint."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from spill.errors import UsageError
 from spill.records.decoder import Decoder
 from spill.replay.async_drainer import AsyncDrainer
 from spill.replay.drainer import Drainer
-from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
+from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers, pairs_of
 from spill.replay.replay import Replay
 from spill.runtime.callbacks import require_sync, sync_result
 from spill.store.channel import ChannelInfo
+from spill.store.state import FetchedChannelState, files_of
 
-Replays = Replay | Drainer | AsyncDrainer | Sequence[Replay]
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+Replays = Replay | Drainer | AsyncDrainer | Sequence[Replay] | Literal["done"]
 Decoders = Decoder | Sequence[Decoder] | Mapping[tuple[int, int], bytes]
 Buffers = ChannelBuffers | Callable[[], ChannelBuffers]
 Copies = list[tuple[ChannelInfo, bytes]]
@@ -34,22 +38,22 @@ class Capture(NamedTuple):
 
 
 def capture(
-    restored: list[ChannelInfo],
+    restored: FetchedChannelState,
     replay: Replays | None,
     decoder: Decoders | None,
     queued: Buffers | None,
     waiting: Buffers | None,
 ) -> Capture:
-    """`restored` has the channels of the subtask's spill."""
     held = _held_by(decoder)
     if isinstance(replay, Drainer):
         return _of_drainer(replay, held, queued, waiting)
     if isinstance(replay, AsyncDrainer):
         return _of_async_drainer(replay, held, queued, waiting)
-    replays = _as_list(replay)
+    is_done = isinstance(replay, str) and replay == "done"
+    replays = [] if is_done else _as_list(replay)
     if not all(isinstance(each, Replay) for each in replays):
-        raise UsageError(f"`replay=` is a Replay, a list of them, or a drainer, not {replay!r:.80}")
-    if replays:
+        raise UsageError(f'`replay=` is a Replay, a list of them, a drainer, or "done", not {replay!r:.80}')
+    if not is_done:
         _require_each_once(restored, replays)
     live = _copies("queued", queued) + _copies("waiting", waiting)
     return Capture(held, [each.checkpoint() for each in replays], live)
@@ -61,10 +65,17 @@ def _as_list(given: object) -> list[Any]:
     return [] if given is None else [given]
 
 
-def _require_each_once(restored: list[ChannelInfo], replays: list[Replay]) -> None:
+def _require_each_once(restored: FetchedChannelState, replays: list[Replay]) -> None:
     """A channel whose replay is still to be made would be lost, and one that two replays have would be doubled."""
-    counts = Counter(tuple(channel) for each in replays for channel in each.position.get("channels", restored))
-    for channel in restored:
+    channels, identity = restored.channels, files_of(restored).identity
+    positions = [position for each in replays if (position := each.position)["spill"] == identity]
+    if channels and not positions:
+        raise UsageError(
+            "the subtask was restored with records in flight, and `replay=` has no replay of its spill, so they "
+            'would be lost: give that replay, also if it has finished, or "done" if all of them are processed'
+        )
+    counts = Counter(tuple(channel) for position in positions for channel in position.get("channels", channels))
+    for channel in channels:
         if counts[channel] != 1:
             raise UsageError(
                 f"{counts[channel]} of the replays have {channel}: give exactly one for each channel of the spill, "
@@ -78,13 +89,18 @@ def _of_drainer(drainer: Drainer, held: Copies, queued: Buffers | None, waiting:
             "a Drainer goes on delivering, so it needs `queued=`, and both that and `waiting=` must be functions "
             "that return the buffers"
         )
-    # At the end of a channel's replay, the drainer's thread may move its live buffers from the one to the other.
-    live = _copies("waiting", waiting)
+    live: list[Copies] = []
+
+    def read_under_the_drainers_lock() -> Iterator[tuple[tuple[int, int], "Buffer"]]:
+        live[:] = [_copies("waiting", waiting)]
+        yield from pairs_of(_result_of("queued", queued))
+        live.append(_copies("waiting", waiting))
+
+    # That lock keeps `channel_replayed` from moving buffers from the one to the other, but not `on_end`.
     while True:
-        remainder = drainer.checkpoint(queued)
-        before, live = live, _copies("waiting", waiting)
-        if live == before:
-            return Capture(held, [remainder], live)
+        remainder = drainer.checkpoint(read_under_the_drainers_lock)
+        if live[0] == live[1]:
+            return Capture(held, [remainder], live[0])
         remainder.close()
 
 
@@ -111,10 +127,12 @@ def _held_by(decoder: Decoders | None) -> Copies:
 
 
 def _copies(name: str, buffers: Buffers | None) -> Copies:
-    if not callable(buffers):
-        return copy_buffers(buffers)
-    require_sync(name, buffers, generator=True)
-    result = sync_result(name, buffers(), generator=True)
+    return copy_buffers(_result_of(name, buffers) if callable(buffers) else buffers)
+
+
+def _result_of(name: str, function: Callable[[], ChannelBuffers]) -> ChannelBuffers:
+    require_sync(name, function, generator=True)
+    result = sync_result(name, function(), generator=True)
     if result is None:  # taken for nothing, a forgotten `return` would lose those buffers
         raise UsageError(f"{name}() returned None: return the (channel, data) that wait, or an empty list")
-    return copy_buffers(result)
+    return result
