@@ -219,8 +219,8 @@ async def test_an_append_of_the_users_own_is_never_bypassed(tmp_path, how):
     assert len(seen) == 200
 
 
-class InOneThread:
-    """A user's store on a connection as `sqlite3` makes it by default."""
+class OnAConnection:
+    """A user's store."""
 
     def __init__(self, sql):
         self.sql = sql
@@ -237,16 +237,34 @@ class InOneThread:
         return self.sql.execute("SELECT rowid, key, value FROM log WHERE rowid >= ? AND rowid < ?", (start, end))
 
 
-@pytest.mark.parametrize("marker_first", [False, True])
 @in_a_loop
-async def test_a_store_that_is_tied_to_its_thread_is_called_there(tmp_path, caplog, marker_first):
-    with closing(sqlite3.connect(tmp_path / "own.db")) as sql:
-        log = ActionLog(store := InOneThread(sql), "long")
-        if marker_first:
-            assert await log.marker_async() == log.marker()
+async def test_a_store_on_a_connection_that_any_thread_may_use(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "own.db", check_same_thread=False)) as sql:
+        log = ActionLog(store := OnAConnection(sql), "long")
         assert await asyncio.gather(*(run(log, key) for key in range(5))) == list(range(5))
         assert restored(store, range(5), [await log.marker_async()]) == list(range(5))
-    assert caplog.text.count("tied to one thread") == 1
+
+
+@in_a_loop
+async def test_a_store_that_is_tied_to_its_thread_raises_its_error_and_still_serves_plain_calls(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "own.db")) as sql:
+        log = ActionLog(store := OnAConnection(sql), "long")
+        for call in (log.marker_async(), run(log, 1)):
+            with pytest.raises(sqlite3.ProgrammingError, match="same thread"):
+                await call
+        assert [log.run(1, 1, "e", "a", never)] == restored(store, [1], [log.marker()]) == [1]
+
+
+@in_a_loop
+async def test_the_text_of_an_error_does_not_move_the_store_onto_the_loop(log, store):
+    def busy(entries):
+        raise StoreError("the row is locked by another thread")
+
+    store.refuse = busy
+    with pytest.raises(StoreError, match="locked"):
+        await run(log, 1)
+    store.refuse = lambda entries: None
+    assert (await run(log, 1, never), store.commits, threading.current_thread() in store.threads) == (1, [1, 1], False)
 
 
 @in_a_loop

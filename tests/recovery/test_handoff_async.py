@@ -1,9 +1,8 @@
 """The hand-off in an event loop."""
 
 import asyncio
-import sqlite3
 import threading
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -253,23 +252,6 @@ def test_one_event_loop_may_follow_another(owner):
     handoff = owner(max_keys=1)
     asyncio.run(both(1)), asyncio.run(both(3))
     assert [handoff.state(partition, "a") for partition in (0, 1)] == [[1, 3]] * 2
-
-
-@in_a_loop
-async def test_a_store_that_is_tied_to_its_thread_is_called_there(group):
-    class InOneThread:
-        def load(self, partition, key):
-            return sql.execute("SELECT at, state FROM states WHERE key = ?", (key,)).fetchone()
-
-        def save(self, partition, snapshots):
-            sql.executemany("REPLACE INTO states VALUES (?, ?, ?)", [(key, *each) for key, each in snapshots.items()])
-
-    with closing(sqlite3.connect(":memory:")) as sql:
-        sql.execute("CREATE TABLE states (key PRIMARY KEY, at, state)")
-        async with HandOff(store := InOneThread(), collect, group) as handoff:
-            handoff.assign([0])
-            await feed(handoff, "aa")
-        assert (store.load(0, b"a"), group.commits) == ((2, b"[1,2]"), [{0: 3}])
 
 
 @settings(max_examples=40)

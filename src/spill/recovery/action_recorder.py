@@ -80,16 +80,16 @@ class Recorder:
         return ends, self._index.lock.run(self._index.unfinished_places, epoch)
 
     def _submit(self, attempt: Attempt) -> Job[None] | None:
-        return None if attempt.is_recorded or self._thread.is_refused else self._joining.run(self._join, attempt)
+        return None if attempt.is_recorded else self._joining.run(self._join, attempt)
 
     async def _wait(self, attempt: Attempt, job: Job[None] | None) -> None:
-        if job:
-            await job.ended.wait_async()
-        if attempt.is_recorded:
-            return
-        if job and not self._thread.is_refusal(job.error):
-            job.result()
-        self.record(attempt)
+        try:
+            if job:
+                await job.result()
+        except Exception:
+            # By the half of the commit that went through, or by another caller.
+            if not attempt.is_recorded:
+                raise
 
     async def _wait_although_cancelled(self, attempt: Attempt, job: Job[None] | None) -> None:
         """The store may be closed as soon as the task has ended. Only a second cancellation cuts this short."""

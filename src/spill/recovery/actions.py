@@ -189,7 +189,7 @@ class ActionLog:
         """
         # Not a coroutine function, whose body would begin only once a task got round to it.
         epoch = self._index.lock.run(self._index.begin_epoch)
-        return self._thread.result_of(self._thread.submit(Job(partial(self._marker, epoch))))
+        return self._thread.submit(Job(partial(self._marker, epoch))).result()
 
     def complete(self, markers: Markers) -> None:
         """Drop from memory the entries that a completed checkpoint covers.

@@ -5,9 +5,7 @@ first job on, the calls that they make on any other thread take turns with it.
 """
 
 import _thread
-import logging
 import os
-import re
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -22,12 +20,8 @@ from spill.runtime._exclusion import Mutex
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
-_log = logging.getLogger("spill")
-
 # The interpreter's exit waits for the thread, so that no commit is cut off. So it must not idle for long.
 _IDLE_SECONDS = 0.1
-# As `sqlite3` and others put it. They have no class of error in common.
-_WRONG_THREAD = re.compile(r"(same|different|another) thread", re.IGNORECASE)
 
 
 class Job(Generic[_Result]):
@@ -36,22 +30,23 @@ class Job(Generic[_Result]):
     _result: _Result
 
     def __init__(self, work: Callable[[], _Result]) -> None:
-        self.work = work
-        self.ended = Latch()
-        self.error: BaseException | None = None
+        self._work = work
+        self._ended = Latch()
+        self._error: BaseException | None = None
         self._trace: TracebackType | None = None
 
     def run(self) -> None:
         try:
-            self._result = self.work()
+            self._result = self._work()
         except BaseException as error:
-            self.error, self._trace = error, error.__traceback__
-        self.ended.open()
+            self._error, self._trace = error, error.__traceback__
+        self._ended.open()
 
-    def result(self) -> _Result:
-        if self.error is not None:
+    async def result(self) -> _Result:
+        await self._ended.wait_async()
+        if self._error is not None:
             # Or the traceback would grow with each caller.
-            raise self.error.with_traceback(self._trace)
+            raise self._error.with_traceback(self._trace)
         return self._result
 
 
@@ -62,8 +57,6 @@ class StoreThread:
         # Keeps the store's `id` from passing to another object.
         self._store = store
         self._is_used = False
-        # The store has refused to be called from here.
-        self.is_refused = False
         self.reset()
 
     def reset(self) -> None:
@@ -80,16 +73,9 @@ class StoreThread:
         self._submitting.run(self._enqueue, job.run)
         return job
 
-    async def result_of(self, job: Job[_Result]) -> _Result:
-        """Of a job that was submitted. If the store is tied to its own thread, the work is done again on this one."""
-        await job.ended.wait_async()
-        return job.work() if self.is_refusal(job.error) else job.result()
-
     async def call_async(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """If this is cancelled, the call is still made."""
-        if self.is_refused:
-            return self.call(work, *arguments)
-        return await self.result_of(self.submit(Job(lambda: self.call(work, *arguments))))
+        return await self.submit(Job(lambda: self.call(work, *arguments))).result()
 
     def wait_for_jobs(self) -> None:
         """Those that have been submitted so far."""
@@ -97,14 +83,6 @@ class StoreThread:
             reached = Latch()
             self._submitting.run(self._enqueue, reached.open)
             reached.wait()
-
-    def is_refusal(self, error: BaseException | None) -> bool:
-        if error is None or not _WRONG_THREAD.search(str(error)):
-            return False
-        if not self.is_refused:
-            self.is_refused = True
-            _log.warning("the store is tied to one thread, so its calls will block the event loop: %s", error)
-        return True
 
     def _enqueue(self, run: Callable[[], None]) -> None:
         self._is_used = True
