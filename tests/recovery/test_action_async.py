@@ -492,6 +492,25 @@ def test_a_program_that_ends_during_a_commit_finishes_it(tmp_path):
         assert restored(store, [1]) == ["paid"]
 
 
+def test_a_program_ends_although_a_loop_on_a_daemon_thread_is_busy():
+    program = """if True:
+        import asyncio, itertools, threading
+        from spill.recovery import ActionLog
+        from spill.recovery.sqlite import SqliteActionStore
+
+        async def work():
+            for key in itertools.count():
+                await log.run_async(key, 1, "e", "a", str)
+                if key == 10:
+                    is_busy.set()
+
+        log, is_busy = ActionLog(SqliteActionStore(":memory:"), "long"), threading.Event()
+        threading.Thread(target=asyncio.run, args=(work(),), daemon=True).start()
+        is_busy.wait()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
+
+
 def test_every_result_that_was_handed_out_survives_a_kill(tmp_path):
     program = """if True:
         import asyncio, itertools, os, sys

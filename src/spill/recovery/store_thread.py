@@ -5,6 +5,7 @@ first job on, the calls that they make on any other thread take turns with it.
 """
 
 import _thread
+import atexit
 import os
 import threading
 from collections.abc import Callable
@@ -20,7 +21,7 @@ from spill.runtime._exclusion import Mutex
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
-# The interpreter's exit waits for the thread, so that no commit is cut off. So it must not idle for long.
+# Nothing closes the thread, so it ends by itself.
 _IDLE_SECONDS = 0.1
 
 
@@ -121,7 +122,8 @@ def _start(work: Callable[[], None]) -> None:
 
     def start() -> None:
         try:
-            threading.Thread(target=work, name="spill-store", daemon=False).start()
+            # A daemon, or a loop on another daemon thread could keep it busy and the program from ever ending.
+            threading.Thread(target=work, name="spill-store", daemon=True).start()
         except Exception as error:
             outcome.put(error)
         else:
@@ -130,6 +132,11 @@ def _start(work: Callable[[], None]) -> None:
     _thread.start_new_thread(start, ())
     if error := outcome.get():
         raise error
+
+
+def _at_exit() -> None:
+    for thread in _threads_lock.run(lambda: list(_threads.values())):
+        thread.wait_for_jobs()
 
 
 def _in_child() -> None:
@@ -143,3 +150,4 @@ def _in_child() -> None:
 _threads: WeakValueDictionary[int, StoreThread] = WeakValueDictionary()
 _threads_lock = Mutex()
 os.register_at_fork(after_in_child=_in_child)
+atexit.register(_at_exit)
