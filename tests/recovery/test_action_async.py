@@ -293,6 +293,31 @@ async def test_logs_that_share_a_store_never_call_it_at_once():
     assert len(store.entries) == 150
 
 
+@in_a_loop
+async def test_the_first_commit_waits_for_a_plain_call_that_is_already_in_the_store(store):
+    def trim(partition, offset):
+        valve.pass_through()
+        during_the_trim.extend(store.commits)
+
+    (valve := Valve()).shut()
+    (own := as_released(store)).trim, during_the_trim = trim, []
+    log = ActionLog(own, "long")
+    tasks = await started(asyncio.to_thread(log.trim, [log.marker()]))
+    await valve.reached()
+    tasks += await started(run(log, 1))
+    await asyncio.wait(tasks, timeout=0.05)  # invites the store's thread in
+    valve.open()
+    assert (await asyncio.gather(*tasks), during_the_trim) == ([None, 1], [])
+
+
+def test_logs_that_only_make_plain_calls_are_in_their_store_at_once(store):
+    both = threading.Barrier(2)
+    store.refuse = lambda entries: both.wait(PATIENCE)
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda key: ActionLog(store, "long").run(key, 1, "e", "a", lambda _: key), range(2))
+        assert list(results) == [0, 1]
+
+
 class TestTheSameActionTwice:
     @in_a_loop
     async def test_it_runs_once_and_is_recorded_once(self, log, store):

@@ -8,6 +8,7 @@ import _thread
 import atexit
 import os
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -16,7 +17,7 @@ from typing import Generic, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from spill.recovery.latch import Latch
-from spill.runtime._exclusion import Mutex
+from spill.runtime._exclusion import LateMutex, Mutex
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -57,18 +58,17 @@ class StoreThread:
     def __init__(self, store: object) -> None:
         # Keeps the store's `id` from passing to another object.
         self._store = store
-        self._is_used = False
         self.reset()
 
     def reset(self) -> None:
         """In a forked child, the jobs are the parent's, and no other thread is there to release a lock."""
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._is_serving = False
-        self._calling, self._submitting, self._serving = Mutex(), Mutex(), Mutex()
+        self._calling, self._submitting, self._serving = LateMutex(), Mutex(), Mutex()
 
     def call(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """Use the store on the present thread. A job's work goes through this too."""
-        return self._calling.run(work, *arguments) if self._is_used else work(*arguments)
+        return self._calling.run(work, *arguments)
 
     def submit(self, job: Job[_Result]) -> Job[_Result]:
         self._submitting.run(self._enqueue, job.run)
@@ -86,7 +86,7 @@ class StoreThread:
             reached.wait()
 
     def _enqueue(self, run: Callable[[], None]) -> None:
-        self._is_used = True
+        self._calling.is_engaged = True
         self._jobs.put(run)
         if not self._is_serving:
             # After an interrupt here there may be two threads, and `_serving` has them take turns.
@@ -94,6 +94,8 @@ class StoreThread:
             self._is_serving = True
 
     def _serve(self) -> None:
+        while self._calling.unguarded:  # calls that began before the first job
+            time.sleep(0.001)
         while True:
             try:
                 self._jobs.get(timeout=_IDLE_SECONDS)()

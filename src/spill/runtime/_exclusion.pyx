@@ -50,6 +50,26 @@ cdef class Mutex:
         return self.holder == <unsigned long>PyThread_get_thread_ident()
 
 
+cdef class LateMutex:
+    """A mutex once `is_engaged` is set. Until then it lets all threads in at once, and counts them in `unguarded`."""
+
+    cdef Mutex mutex
+    cdef public bint is_engaged
+    cdef readonly Py_ssize_t unguarded
+
+    def __cinit__(self):
+        self.mutex = Mutex()
+
+    def run(self, work, *arguments):
+        if self.is_engaged:
+            return self.mutex.run(work, *arguments)
+        self.unguarded += 1
+        try:
+            return work(*arguments)
+        finally:
+            self.unguarded -= 1
+
+
 cdef class ResourceGuard:
     """A second caller gets a `UsageError` with the text `refusal`, whichever thread it is on."""
 
