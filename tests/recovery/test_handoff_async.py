@@ -1,6 +1,8 @@
 """The hand-off in an event loop."""
 
 import asyncio
+import copy
+import pickle
 import threading
 from contextlib import suppress
 from functools import partial
@@ -252,6 +254,23 @@ def test_one_event_loop_may_follow_another(owner):
     handoff = owner(max_keys=1)
     asyncio.run(both(1)), asyncio.run(both(3))
     assert [handoff.state(partition, "a") for partition in (0, 1)] == [[1, 3]] * 2
+
+
+class InADict(dict):
+    def load(self, partition, key):
+        return self.get((partition, key))
+
+    def save(self, partition, snapshots):
+        self.update({(partition, key): snapshot for key, snapshot in snapshots.items()})
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda parts: pickle.loads(pickle.dumps(parts))])
+def test_a_hand_off_can_be_copied_with_its_store(duplicate):
+    (handoff := HandOff(store := InADict(), collect, len)).assign([0])
+    handoff.process(0, 1, "a", 1)
+    other, its_store = duplicate((handoff, store))
+    asyncio.run(feed(other, "ab", 2)), other.close()
+    assert (store, its_store) == ({}, {(0, b"a"): (2, b"[1,2]"), (0, b"b"): (3, b"[3]")})
 
 
 @settings(max_examples=40)

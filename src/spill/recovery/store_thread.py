@@ -60,6 +60,10 @@ class StoreThread:
         self._store = store
         self.reset()
 
+    def __reduce__(self) -> tuple[Callable[[object], "StoreThread"], tuple[object]]:
+        """So that a hand-off can be copied, or sent to another process, if its store can."""
+        return thread_of, (self._store,)
+
     def reset(self) -> None:
         """In a forked child, the jobs are the parent's, and no other thread is there to release a lock."""
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
