@@ -536,6 +536,22 @@ def test_a_program_ends_although_a_loop_on_a_daemon_thread_is_busy():
     subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
 
 
+def test_a_store_can_be_closed_while_the_interpreter_shuts_down():
+    program = """if True:
+        import asyncio
+        from spill.recovery import ActionLog
+        from spill.recovery.sqlite import SqliteActionStore
+
+        def logs():
+            with SqliteActionStore(":memory:") as store:
+                yield ActionLog(store, "long")
+
+        log = next(left_open := logs())
+        asyncio.run(log.run_async(1, 1, "e", "a", str))
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
+
+
 def test_every_result_that_was_handed_out_survives_a_kill(tmp_path):
     program = """if True:
         import asyncio, itertools, os, sys

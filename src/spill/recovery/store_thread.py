@@ -7,6 +7,7 @@ first job on, the calls that they make on any other thread take turns with it.
 import _thread
 import atexit
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -84,6 +85,8 @@ class StoreThread:
 
     def wait_for_jobs(self) -> None:
         """Those that have been submitted so far."""
+        if sys.is_finalizing():  # daemon threads no longer run
+            return
         if (self._is_serving or not self._jobs.empty()) and not self._serving.held_here:
             reached = Latch()
             self._submitting.run(self._enqueue, reached.open)
