@@ -32,6 +32,7 @@ from spill.recovery.stores import ActionStore, offsets_of, require_sync_methods
 from spill.runtime.callbacks import require_started, require_sync, sync_result
 
 _ABSENT = object()
+_NAMES = (str, UUID)
 
 
 class ActionLog:
@@ -95,8 +96,9 @@ class ActionLog:
         Returns:
             The bytes, or the value as JSON gives it back, the first time too.
         """
-        result = self.lookup(key, sequence, event, action, _ABSENT)
-        if result is not _ABSENT:
+        step = _step(sequence, event, action)
+        group, name = self._keys.identify(key)
+        if (result := self._recorded(key, group, name, step, _ABSENT)) is not _ABSENT:
             return result
         if inspect.iscoroutinefunction(call):
             raise UsageError("the action is a coroutine function, which would never be awaited: use `run_async`")
@@ -105,7 +107,7 @@ class ActionLog:
             # A store that cannot cross a fork has to say so before the effect, not after it.
             self._thread.call(self._store.offsets)
             self._process = os.getpid()
-        own = self._attempt(key, _step(sequence, event, action), None)
+        own = self._attempt(group, name, step, None)
         attempt = own.running.run(self._call_once, own, call)
         self._recorder.record(attempt)
         return entries.decode_result(attempt.value)
@@ -121,15 +123,16 @@ class ActionLog:
         Args:
             call: Is given an idempotency key, and returns an awaitable of the result, or the result itself.
         """
-        result = self.lookup(key, sequence, event, action, _ABSENT)
-        if result is not _ABSENT:
+        step = _step(sequence, event, action)
+        group, name = self._keys.identify(key)
+        if (result := self._recorded(key, group, name, step, _ABSENT)) is not _ABSENT:
             return result
         if not callable(call):
             raise UsageError(f"the action must be a function, not {type(call).__name__}")
         if self._process != os.getpid():
             await self._thread.call_async(self._store.offsets)
             self._process = os.getpid()
-        own = self._attempt(key, _step(sequence, event, action), asyncio.current_task())
+        own = self._attempt(group, name, step, asyncio.current_task())
         try:
             attempt = await self._call_once_async(own, call)
         except asyncio.CancelledError:
@@ -147,18 +150,7 @@ class ActionLog:
         """
         step = _step(sequence, event, action)
         group, name = self._keys.identify(key)
-        index = self._index
-        ours = index.lock.run(index.find, name, step)
-        entry = ours or index.lock.run(index.find_from_agents, key, group, step)
-        if entry is None:
-            return default
-        decode = entries.decode_result if ours else agents.decode_agents_result
-        try:
-            return decode(entry.value)
-        except UsageError:
-            raise
-        except (ValueError, RecursionError) as error:
-            raise StoreError(f"the result recorded at {place_text(entry.places[0])} cannot be read: {error}") from None
+        return self._recorded(key, group, name, step, default)
 
     def done(self, key: Any, sequence: int, *, earlier: bool = True) -> None:
         """Say that records are processed, so that the next checkpoint covers their actions.
@@ -226,9 +218,22 @@ class ActionLog:
         """The number of entries in memory."""
         return self._index.lock.run(len, self._index)
 
-    def _attempt(self, key: Any, step: Step, task: asyncio.Task[Any] | None) -> Attempt:
+    def _recorded(self, key: Any, group: int, name: bytes, step: Step, default: Any) -> Any:
+        index = self._index
+        ours = index.lock.run(index.find, name, step)
+        entry = ours or index.lock.run(index.find_from_agents, key, group, step)
+        if entry is None:
+            return default
+        decode = entries.decode_result if ours else agents.decode_agents_result
+        try:
+            return decode(entry.value)
+        except UsageError:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise StoreError(f"the result recorded at {place_text(entry.places[0])} cannot be read: {error}") from None
+
+    def _attempt(self, group: int, name: bytes, step: Step, task: asyncio.Task[Any] | None) -> Attempt:
         keys = self._keys
-        group, name = keys.identify(key)
         stored_key = entries.encode_key(group, keys.max_parallelism, keys.type_text, name, step, keys.hash)
         return Attempt(name, step, group, stored_key, task)
 
@@ -279,6 +284,8 @@ class ActionLog:
 
 
 def _sequence(sequence: int) -> int:
+    if type(sequence) is int:
+        return sequence
     number = plain_integer(sequence)
     if not isinstance(number, int):
         raise UsageError(f"a sequence number is whole, not {sequence!r:.40}")
@@ -286,6 +293,6 @@ def _sequence(sequence: int) -> int:
 
 
 def _step(sequence: int, event: str | UUID, action: str | UUID) -> Step:
-    if not (isinstance(event, str | UUID) and isinstance(action, str | UUID)):
+    if not (isinstance(event, _NAMES) and isinstance(action, _NAMES)):
         raise UsageError("an event and an action are each a text or a UUID")
     return Step(_sequence(sequence), str(event), str(action))

@@ -83,7 +83,7 @@ def encode_result(result: object) -> bytes:
         return _NOT_KEPT + b"it returned a future, which nothing would wait for: return its result"
     try:
         text = compact_json(result)
-        json.loads(text, object_pairs_hook=_refuse_merged_keys)
+        _read_back(text)
     except _MergedKeysError as merged:
         return _NOT_KEPT + f"JSON would merge two keys of a dict into {merged.args[0]!a:.80}".encode()
     except (TypeError, ValueError, RecursionError) as error:
@@ -112,3 +112,7 @@ class _MergedKeysError(Exception):
 def _refuse_merged_keys(pairs: list[tuple[str, Any]]) -> None:
     if len(dict(pairs)) < len(pairs):
         raise _MergedKeysError(Counter(name for name, _ in pairs).most_common(1)[0][0])
+
+
+# `json.loads` would make a decoder for each result.
+_read_back = json.JSONDecoder(object_pairs_hook=_refuse_merged_keys).raw_decode

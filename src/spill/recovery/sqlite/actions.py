@@ -47,7 +47,10 @@ class SqliteActionStore(SqliteStore):
 
     def append(self, key: bytes, value: bytes | None) -> tuple[int, int]:
         """Add an entry durably, and return its partition and offset. See `ActionStore.append`."""
-        return self._append([(key, value)])[0]
+        with self._database.transaction() as sql:
+            offset = self._take_offsets(sql, 1)
+            sql.execute("INSERT INTO spill_actions VALUES (?, ?, ?, ?)", (self._name, offset, key, value))
+        return 0, offset
 
     def append_many(self, entries: Sequence[tuple[bytes, bytes | None]]) -> list[tuple[int, int]]:
         """Add entries durably in one transaction, and return the partition and offset of each.
@@ -55,7 +58,15 @@ class SqliteActionStore(SqliteStore):
         Args:
             entries: The key and value of each.
         """
-        return self._append(entries)
+        with self._database.transaction() as sql:
+            first = self._take_offsets(sql, len(entries))
+            rows = [(self._name, offset, key, value) for offset, (key, value) in enumerate(entries, first)]
+            # Not `executemany`, which gives up the GIL for each row, and gets it back slowly from a busy event loop.
+            for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
+                some = rows[start : start + _ROWS_IN_A_STATEMENT]
+                values = ",".join(["(?, ?, ?, ?)"] * len(some))
+                sql.execute(f"INSERT INTO spill_actions VALUES {values}", list(chain.from_iterable(some)))
+        return [(0, offset) for offset in range(first, first + len(rows))]
 
     def offsets(self) -> dict[int, tuple[int, int]]:
         """Return each partition's first offset, and the one past its last."""
@@ -88,17 +99,11 @@ class SqliteActionStore(SqliteStore):
                 "UPDATE spill_action_logs SET first = max(first, min(?, next)) WHERE log = ?", (offset, self._name)
             )
 
-    def _append(self, entries: Sequence[tuple[bytes, bytes | None]]) -> list[tuple[int, int]]:
-        with self._database.transaction() as sql:
-            first = self._range(sql)[1]
-            rows = [(self._name, offset, key, value) for offset, (key, value) in enumerate(entries, first)]
-            # Not `executemany`, which gives up the GIL for each row, and gets it back slowly from a busy event loop.
-            for start in range(0, len(rows), _ROWS_IN_A_STATEMENT):
-                some = rows[start : start + _ROWS_IN_A_STATEMENT]
-                values = ",".join(["(?, ?, ?, ?)"] * len(some))
-                sql.execute(f"INSERT INTO spill_actions VALUES {values}", list(chain.from_iterable(some)))
-            sql.execute("UPDATE spill_action_logs SET next = next + ? WHERE log = ?", (len(rows), self._name))
-        return [(0, offset) for offset in range(first, first + len(rows))]
+    def _take_offsets(self, sql: sqlite3.Connection, count: int) -> int:
+        """Returns the first of them."""
+        first = self._range(sql)[1]
+        sql.execute("UPDATE spill_action_logs SET next = next + ? WHERE log = ?", (count, self._name))
+        return first
 
     def _range(self, sql: sqlite3.Connection) -> tuple[int, int]:
         first, end = self._row(sql, "SELECT first, next FROM spill_action_logs WHERE log = ?")
