@@ -12,7 +12,8 @@ Row = Mapping[str, Any]
 class ActionStore(Protocol):
     """Where an `ActionLog` keeps its entries: an append-only log of keys and values, in partitions.
 
-    Offsets rise within a partition, and may have gaps.
+    Offsets rise within a partition, and may have gaps. For the log's methods that end in `_async`, the store must
+    accept calls from any thread, one at a time.
 
     A store may also have `identity() -> str`, which stays the same for this log and differs for any other, even one
     that is made anew under its name. Markers carry it, so that those of another log are refused.
@@ -144,6 +145,8 @@ class SnapshotStore(Protocol):
 
     A store may also have `newest_offset(partition) -> int | None`, the highest offset of any snapshot of the
     partition, or None if it has none. It shows that a consumer group without offsets is not new.
+
+    For the hand-off's methods that end in `_async`, the store must accept calls from any thread, one at a time.
     """
 
     def load(self, partition: int, key: bytes) -> tuple[int, bytes] | None:
