@@ -219,8 +219,8 @@ async def test_an_append_of_the_users_own_is_never_bypassed(tmp_path, how):
     assert len(seen) == 200
 
 
-class InOneThread:
-    """A user's store on a connection as `sqlite3` makes it by default."""
+class OnAConnection:
+    """A user's store."""
 
     def __init__(self, sql):
         self.sql = sql
@@ -237,16 +237,34 @@ class InOneThread:
         return self.sql.execute("SELECT rowid, key, value FROM log WHERE rowid >= ? AND rowid < ?", (start, end))
 
 
-@pytest.mark.parametrize("marker_first", [False, True])
 @in_a_loop
-async def test_a_store_that_is_tied_to_its_thread_is_called_there(tmp_path, caplog, marker_first):
-    with closing(sqlite3.connect(tmp_path / "own.db")) as sql:
-        log = ActionLog(store := InOneThread(sql), "long")
-        if marker_first:
-            assert await log.marker_async() == log.marker()
+async def test_a_store_on_a_connection_that_any_thread_may_use(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "own.db", check_same_thread=False)) as sql:
+        log = ActionLog(store := OnAConnection(sql), "long")
         assert await asyncio.gather(*(run(log, key) for key in range(5))) == list(range(5))
         assert restored(store, range(5), [await log.marker_async()]) == list(range(5))
-    assert caplog.text.count("tied to one thread") == 1
+
+
+@in_a_loop
+async def test_a_store_that_is_tied_to_its_thread_raises_its_error_and_still_serves_plain_calls(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "own.db")) as sql:
+        log = ActionLog(store := OnAConnection(sql), "long")
+        for call in (log.marker_async(), run(log, 1)):
+            with pytest.raises(sqlite3.ProgrammingError, match="same thread"):
+                await call
+        assert [log.run(1, 1, "e", "a", never)] == restored(store, [1], [log.marker()]) == [1]
+
+
+@in_a_loop
+async def test_the_text_of_an_error_does_not_move_the_store_onto_the_loop(log, store):
+    def busy(entries):
+        raise StoreError("the row is locked by another thread")
+
+    store.refuse = busy
+    with pytest.raises(StoreError, match="locked"):
+        await run(log, 1)
+    store.refuse = lambda entries: None
+    assert (await run(log, 1, never), store.commits, threading.current_thread() in store.threads) == (1, [1, 1], False)
 
 
 @in_a_loop
@@ -273,6 +291,31 @@ async def test_logs_that_share_a_store_never_call_it_at_once():
         third.run(key, 1, "e", "a", str)
     await asyncio.gather(*tasks)
     assert len(store.entries) == 150
+
+
+@in_a_loop
+async def test_the_first_commit_waits_for_a_plain_call_that_is_already_in_the_store(store):
+    def trim(partition, offset):
+        valve.pass_through()
+        during_the_trim.extend(store.commits)
+
+    (valve := Valve()).shut()
+    (own := as_released(store)).trim, during_the_trim = trim, []
+    log = ActionLog(own, "long")
+    tasks = await started(asyncio.to_thread(log.trim, [log.marker()]))
+    await valve.reached()
+    tasks += await started(run(log, 1))
+    await asyncio.wait(tasks, timeout=0.05)  # invites the store's thread in
+    valve.open()
+    assert (await asyncio.gather(*tasks), during_the_trim) == ([None, 1], [])
+
+
+def test_logs_that_only_make_plain_calls_are_in_their_store_at_once(store):
+    both = threading.Barrier(2)
+    store.refuse = lambda entries: both.wait(PATIENCE)
+    with ThreadPoolExecutor(2) as pool:
+        results = pool.map(lambda key: ActionLog(store, "long").run(key, 1, "e", "a", lambda _: key), range(2))
+        assert list(results) == [0, 1]
 
 
 class TestTheSameActionTwice:
@@ -472,6 +515,41 @@ def test_a_program_that_ends_during_a_commit_finishes_it(tmp_path):
     subprocess.run([sys.executable, "-c", program, tmp_path / "log.db"], check=True, capture_output=True)
     with SqliteActionStore(tmp_path / "log.db") as store:
         assert restored(store, [1]) == ["paid"]
+
+
+def test_a_program_ends_although_a_loop_on_a_daemon_thread_is_busy():
+    program = """if True:
+        import asyncio, itertools, threading
+        from spill.recovery import ActionLog
+        from spill.recovery.sqlite import SqliteActionStore
+
+        async def work():
+            for key in itertools.count():
+                await log.run_async(key, 1, "e", "a", str)
+                if key == 10:
+                    is_busy.set()
+
+        log, is_busy = ActionLog(SqliteActionStore(":memory:"), "long"), threading.Event()
+        threading.Thread(target=asyncio.run, args=(work(),), daemon=True).start()
+        is_busy.wait()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
+
+
+def test_a_store_can_be_closed_while_the_interpreter_shuts_down():
+    program = """if True:
+        import asyncio
+        from spill.recovery import ActionLog
+        from spill.recovery.sqlite import SqliteActionStore
+
+        def logs():
+            with SqliteActionStore(":memory:") as store:
+                yield ActionLog(store, "long")
+
+        log = next(left_open := logs())
+        asyncio.run(log.run_async(1, 1, "e", "a", str))
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=PATIENCE)
 
 
 def test_every_result_that_was_handed_out_survives_a_kill(tmp_path):

@@ -1,9 +1,10 @@
 """The hand-off in an event loop."""
 
 import asyncio
-import sqlite3
+import copy
+import pickle
 import threading
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -255,21 +256,21 @@ def test_one_event_loop_may_follow_another(owner):
     assert [handoff.state(partition, "a") for partition in (0, 1)] == [[1, 3]] * 2
 
 
-@in_a_loop
-async def test_a_store_that_is_tied_to_its_thread_is_called_there(group):
-    class InOneThread:
-        def load(self, partition, key):
-            return sql.execute("SELECT at, state FROM states WHERE key = ?", (key,)).fetchone()
+class InADict(dict):
+    def load(self, partition, key):
+        return self.get((partition, key))
 
-        def save(self, partition, snapshots):
-            sql.executemany("REPLACE INTO states VALUES (?, ?, ?)", [(key, *each) for key, each in snapshots.items()])
+    def save(self, partition, snapshots):
+        self.update({(partition, key): snapshot for key, snapshot in snapshots.items()})
 
-    with closing(sqlite3.connect(":memory:")) as sql:
-        sql.execute("CREATE TABLE states (key PRIMARY KEY, at, state)")
-        async with HandOff(store := InOneThread(), collect, group) as handoff:
-            handoff.assign([0])
-            await feed(handoff, "aa")
-        assert (store.load(0, b"a"), group.commits) == ((2, b"[1,2]"), [{0: 3}])
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda parts: pickle.loads(pickle.dumps(parts))])
+def test_a_hand_off_can_be_copied_with_its_store(duplicate):
+    (handoff := HandOff(store := InADict(), collect, len)).assign([0])
+    handoff.process(0, 1, "a", 1)
+    other, its_store = duplicate((handoff, store))
+    asyncio.run(feed(other, "ab", 2)), other.close()
+    assert (store, its_store) == ({}, {(0, b"a"): (2, b"[1,2]"), (0, b"b"): (3, b"[3]")})
 
 
 @settings(max_examples=40)

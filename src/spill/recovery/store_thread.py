@@ -5,10 +5,11 @@ first job on, the calls that they make on any other thread take turns with it.
 """
 
 import _thread
-import logging
+import atexit
 import os
-import re
+import sys
 import threading
+import time
 from collections.abc import Callable
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -17,17 +18,13 @@ from typing import Generic, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 from spill.recovery.latch import Latch
-from spill.runtime._exclusion import Mutex
+from spill.runtime._exclusion import LateMutex, Mutex
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
-_log = logging.getLogger("spill")
-
-# The interpreter's exit waits for the thread, so that no commit is cut off. So it must not idle for long.
+# Nothing closes the thread, so it ends by itself.
 _IDLE_SECONDS = 0.1
-# As `sqlite3` and others put it. They have no class of error in common.
-_WRONG_THREAD = re.compile(r"(same|different|another) thread", re.IGNORECASE)
 
 
 class Job(Generic[_Result]):
@@ -36,22 +33,23 @@ class Job(Generic[_Result]):
     _result: _Result
 
     def __init__(self, work: Callable[[], _Result]) -> None:
-        self.work = work
-        self.ended = Latch()
-        self.error: BaseException | None = None
+        self._work = work
+        self._ended = Latch()
+        self._error: BaseException | None = None
         self._trace: TracebackType | None = None
 
     def run(self) -> None:
         try:
-            self._result = self.work()
+            self._result = self._work()
         except BaseException as error:
-            self.error, self._trace = error, error.__traceback__
-        self.ended.open()
+            self._error, self._trace = error, error.__traceback__
+        self._ended.open()
 
-    def result(self) -> _Result:
-        if self.error is not None:
+    async def result(self) -> _Result:
+        await self._ended.wait_async()
+        if self._error is not None:
             # Or the traceback would grow with each caller.
-            raise self.error.with_traceback(self._trace)
+            raise self._error.with_traceback(self._trace)
         return self._result
 
 
@@ -61,53 +59,41 @@ class StoreThread:
     def __init__(self, store: object) -> None:
         # Keeps the store's `id` from passing to another object.
         self._store = store
-        self._is_used = False
-        # The store has refused to be called from here.
-        self.is_refused = False
         self.reset()
+
+    def __reduce__(self) -> tuple[Callable[[object], "StoreThread"], tuple[object]]:
+        """So that a hand-off can be copied, or sent to another process, if its store can."""
+        return thread_of, (self._store,)
 
     def reset(self) -> None:
         """In a forked child, the jobs are the parent's, and no other thread is there to release a lock."""
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._is_serving = False
-        self._calling, self._submitting, self._serving = Mutex(), Mutex(), Mutex()
+        self._calling, self._submitting, self._serving = LateMutex(), Mutex(), Mutex()
 
     def call(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """Use the store on the present thread. A job's work goes through this too."""
-        return self._calling.run(work, *arguments) if self._is_used else work(*arguments)
+        return self._calling.run(work, *arguments)
 
     def submit(self, job: Job[_Result]) -> Job[_Result]:
         self._submitting.run(self._enqueue, job.run)
         return job
 
-    async def result_of(self, job: Job[_Result]) -> _Result:
-        """Of a job that was submitted. If the store is tied to its own thread, the work is done again on this one."""
-        await job.ended.wait_async()
-        return job.work() if self.is_refusal(job.error) else job.result()
-
     async def call_async(self, work: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
         """If this is cancelled, the call is still made."""
-        if self.is_refused:
-            return self.call(work, *arguments)
-        return await self.result_of(self.submit(Job(lambda: self.call(work, *arguments))))
+        return await self.submit(Job(lambda: self.call(work, *arguments))).result()
 
     def wait_for_jobs(self) -> None:
         """Those that have been submitted so far."""
+        if sys.is_finalizing():  # daemon threads no longer run
+            return
         if (self._is_serving or not self._jobs.empty()) and not self._serving.held_here:
             reached = Latch()
             self._submitting.run(self._enqueue, reached.open)
             reached.wait()
 
-    def is_refusal(self, error: BaseException | None) -> bool:
-        if error is None or not _WRONG_THREAD.search(str(error)):
-            return False
-        if not self.is_refused:
-            self.is_refused = True
-            _log.warning("the store is tied to one thread, so its calls will block the event loop: %s", error)
-        return True
-
     def _enqueue(self, run: Callable[[], None]) -> None:
-        self._is_used = True
+        self._calling.is_engaged = True
         self._jobs.put(run)
         if not self._is_serving:
             # After an interrupt here there may be two threads, and `_serving` has them take turns.
@@ -115,6 +101,8 @@ class StoreThread:
             self._is_serving = True
 
     def _serve(self) -> None:
+        while self._calling.unguarded:  # calls that began before the first job
+            time.sleep(0.001)
         while True:
             try:
                 self._jobs.get(timeout=_IDLE_SECONDS)()
@@ -143,7 +131,8 @@ def _start(work: Callable[[], None]) -> None:
 
     def start() -> None:
         try:
-            threading.Thread(target=work, name="spill-store", daemon=False).start()
+            # A daemon, or a loop on another daemon thread could keep it busy and the program from ever ending.
+            threading.Thread(target=work, name="spill-store", daemon=True).start()
         except Exception as error:
             outcome.put(error)
         else:
@@ -152,6 +141,11 @@ def _start(work: Callable[[], None]) -> None:
     _thread.start_new_thread(start, ())
     if error := outcome.get():
         raise error
+
+
+def _at_exit() -> None:
+    for thread in _threads_lock.run(lambda: list(_threads.values())):
+        thread.wait_for_jobs()
 
 
 def _in_child() -> None:
@@ -165,3 +159,4 @@ def _in_child() -> None:
 _threads: WeakValueDictionary[int, StoreThread] = WeakValueDictionary()
 _threads_lock = Mutex()
 os.register_at_fork(after_in_child=_in_child)
+atexit.register(_at_exit)
