@@ -1,4 +1,4 @@
-"""Guards for the functions that callers hand in. `spill` awaits nothing, so an async one would never run."""
+"""Guards for the functions that callers hand in, where nothing is awaited, so that an async one would never run."""
 
 import inspect
 from functools import partial
