@@ -25,8 +25,8 @@ from spill.runtime.callbacks import require_sync
 from spill.scan.progress import Meter, Progress
 from spill.sources.checkpoint.source import CheckpointSource
 from spill.sources.description import Description, statement_of
-from spill.sources.source import warn_of_doubts
 from spill.sources.engine.finding import find_engine_checkpoint
+from spill.sources.source import warn_of_doubts
 from spill.sources.spills.directories import holds_spills
 
 log = logging.getLogger("spill")
