@@ -271,3 +271,17 @@ def test_a_replay_of_some_channels_keeps_to_them_in_its_position_and_its_checkpo
         with pytest.raises(UsageError, match="other channels"):
             Replay(state, start=replay.position, channels=[(0, 0)])
         assert [*taken, *replay] == expected
+
+
+@pytest.mark.parametrize("channel", [("0", "1"), "01", (0, None), (0, -1)])
+def test_what_is_no_channel_is_refused_and_not_taken_for_an_empty_one(directory, channel):
+    with FetchedChannelState.open(directory) as state, pytest.raises(UsageError, match="collection of ChannelInfo"):
+        Replay(state, channels=[(0, 0), channel])
+
+
+def test_an_index_that_cannot_be_read_costs_no_data(directory, caplog):
+    (directory / INDEX).unlink()
+    (directory / INDEX).mkdir()
+    with FetchedChannelState.open(directory) as state:
+        assert read_in_turn(state) == {}
+    assert "the index is not used" in caplog.text

@@ -88,11 +88,11 @@ class SpillIndex:
         return self._keys
 
     def is_usable(self) -> bool:
-        """The segments can be read without it, so a copy of the spill that lacks the index still opens."""
+        """The segments can be read without it, so a spill whose index is missing or unreadable still opens."""
         if self._is_usable is None:
             try:
                 self.check()
-            except (CorruptionError, FileNotFoundError) as error:
+            except (CorruptionError, OSError) as error:
                 log.warning("the index is not used, so reading a channel reads all the others too: %s", error)
                 self._is_usable = False
             else:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from spill._segment import check_channel
 from spill.errors import UnsupportedError, UsageError
 from spill.store.channel import ChannelInfo
 from spill.store.manifest import checksum_of
@@ -25,9 +26,9 @@ def channel_set(channels: Iterable[tuple[int, int]] | None) -> ChannelSet:
     if channels is None:
         return None
     try:
-        return frozenset(ChannelInfo(*channel) for channel in channels)
-    except TypeError:
-        raise UsageError(f"channels must be a collection of ChannelInfo, not {channels!r}") from None
+        return frozenset(ChannelInfo(*check_channel(channel)) for channel in channels)
+    except (TypeError, UsageError):
+        raise UsageError(f"channels must be a collection of ChannelInfo, not {channels!r:.200}") from None
 
 
 def to_position(identity: str, offset: SpillOffset, channels: ChannelSet) -> Position:
