@@ -202,3 +202,56 @@ def test_a_drainer_that_is_dropped_or_outlived_by_its_loop_lets_go_of_the_spill(
             thread.join()
     gc.collect()
     assert not scratch.exists()
+
+
+@on_a_loop
+async def test_the_end_of_a_channel_wakes_only_those_who_wait_for_it(scratch, monkeypatch):
+    def has_replayed(drainer, channel, real=AsyncDrainer._has_replayed):
+        looks.append(channel)
+        return real(drainer, channel)
+
+    looks, queues = [], {(0, n): asyncio.Queue(1) for n in range(100)}
+    monkeypatch.setattr(AsyncDrainer, "_has_replayed", has_replayed)
+    with write(scratch, [(*channel, b"ab") for channel in queues]) as state:
+        async with AsyncDrainer(state, queues, buffer_size=1) as drainer:
+            waiters = {channel: asyncio.create_task(drainer.wait(channel)) for channel in queues}
+            for channel, queue in queues.items():
+                assert joined(await take(queue, 2)) == {channel: b"ab"}
+                await waiters[channel]
+    assert len(looks) < 4 * len(queues)
+
+
+@on_a_loop
+async def test_an_error_is_logged_if_the_only_task_that_waited_is_cancelled_before_it_hears(scratch, caplog):
+    with write(scratch, [(0, 0, b"whole"), (0, 1, b"lost")], max_file_size=1) as state:
+        state.files[1].unlink()
+        drainer = AsyncDrainer(state, asyncio.Queue())
+        waiter = asyncio.create_task(drainer.wait((0, 1)))
+        await drainer.wait((0, 0))
+        waiter.cancel()
+        await asyncio.wait([waiter])
+        assert caplog.text.count("a drainer has failed") == 1
+        with pytest.raises(CorruptionError):
+            drainer.close()
+
+
+@on_a_loop
+async def test_an_unseen_error_of_a_queue_does_not_replace_a_cancellation(plain, caplog):
+    class Broken(asyncio.Queue):
+        def put_nowait(self, item):
+            raise RuntimeError("the queue broke")
+
+    with pytest.raises(asyncio.CancelledError) as caught:
+        async with AsyncDrainer(plain, Broken()):
+            while "a drainer has failed" not in caplog.text:
+                await asyncio.sleep(0)
+            raise asyncio.CancelledError
+    assert "the queue broke" in caught.value.__notes__[0]
+
+
+@on_a_loop
+async def test_a_drainer_that_can_get_no_thread_tells_those_who_wait(plain, monkeypatch):
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)  # as when the main thread has ended
+    async with asyncio.timeout(60), AsyncDrainer(plain, asyncio.Queue()) as drainer:
+        with pytest.raises(RuntimeError, match="interpreter shutdown"):
+            await drainer.wait()

@@ -8,14 +8,13 @@ import logging
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from spill._segment import check_channel
 from spill.arguments import check_integer
 from spill.errors import SpillError, UsageError
 from spill.replay.drainer import BUFFER_SIZE, check_state, copy_queued
-from spill.replay.notifier import Notifier
 from spill.replay.passing import TrackHeap, first_of, heap_of
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
 from spill.runtime.callbacks import require_sync
@@ -27,7 +26,7 @@ from spill.store.state import FetchedChannelState
 from spill.store.tracks import Track, Tracks
 
 if TYPE_CHECKING:
-    from asyncio import Queue
+    from asyncio import Event, Queue
 
 log = logging.getLogger("spill")
 T = TypeVar("T")
@@ -80,10 +79,11 @@ class AsyncDrainer(Closing):
             _check_queue(queue)
         # The channels that have more. None until they are known.
         self._unfinished: set[ChannelInfo] | None = None
-        self._changed = Notifier()
+        # One for each channel, and None for all, so that a channel's end wakes only those who wait for it.
+        self._changed: dict[ChannelInfo | None, Event] = defaultdict(asyncio.Event)
         self._waiters = 0
         self._error: BaseException | None = None
-        self._error_seen = False
+        self._error_seen = self._error_logged = False
         self._stopped = False
         self._cursor = cursor_of(state.reader(start=start))
         try:
@@ -126,7 +126,7 @@ class AsyncDrainer(Closing):
         self._unfinished = {track.channel for track in tracks if not track.ended}
         for queue, its_tracks in by_queue.items():
             self._start(self._fill(queue, heap_of(its_tracks), max(1, _READ_AHEAD // len(by_queue))))
-        self._on_progress()
+        self._on_progress(self._changed.keys() - self._unfinished)
 
     async def _fill(self, queue: "Queue[Any]", heap: TrackHeap, read_ahead: int) -> None:
         assert self._unfinished is not None
@@ -137,7 +137,7 @@ class AsyncDrainer(Closing):
                 self._tracks.commit(channel, offset, ended)
                 if ended:
                     self._unfinished.remove(channel)
-                    self._on_progress()
+                    self._on_progress([channel])
             if error:
                 raise error
 
@@ -152,10 +152,15 @@ class AsyncDrainer(Closing):
             return buffers, error
         return buffers, None
 
-    def _on_progress(self) -> None:
+    def _on_progress(self, ended: Iterable[ChannelInfo | None]) -> None:
+        self._wake(ended)
         if not self._unfinished:
             self._stop(self._tracks.damage)
-        self._changed.notify_all()
+
+    def _wake(self, channels: Iterable[ChannelInfo | None]) -> None:
+        for channel in channels:
+            if event := self._changed.pop(channel, None):
+                event.set()
 
     def _on_task_done(self, task: Any) -> None:
         if task.cancelled() or task.exception():
@@ -165,14 +170,23 @@ class AsyncDrainer(Closing):
         if self._stopped:
             return
         self._stopped, self._error = True, error
-        if error and not self._waiters:  # the engine may be waiting on its queues, for data that will never come
-            log.error("a drainer has failed: %r", error)
-        if not self._is_complete and not self._loop.is_closed():
-            for task in self._tasks:
-                task.cancel()
-        self._reader.submit(self._tracks.close)
+        self._log_unheard_error()
+        if not self._loop.is_closed():
+            self._wake(list(self._changed))
+            if not self._is_complete:
+                for task in self._tasks:
+                    task.cancel()
+        try:
+            self._reader.submit(self._tracks.close)
+        except RuntimeError:  # there is no thread: the interpreter is exiting, or could not start one
+            self._tracks.close()
         self._reader.shutdown(wait=False)
-        self._changed.notify_all()
+
+    def _log_unheard_error(self) -> None:
+        """The engine may be waiting on its queues, for data that will never come."""
+        if self._error and not (self._waiters or self._error_seen or self._error_logged):
+            self._error_logged = True
+            log.error("a drainer has failed: %r", self._error)
 
     @property
     def _is_complete(self) -> bool:
@@ -204,9 +218,10 @@ class AsyncDrainer(Closing):
                     raise self._error
                 if self._stopped:
                     raise UsageError("the drainer was closed before it had delivered everything")
-                await self._changed.wait_async(lambda: self._stopped)
+                await self._changed[wanted].wait()
         finally:
             self._waiters -= 1
+            self._log_unheard_error()
 
     def checkpoint(
         self, held: ChannelBuffers | None = None, *, queued: Callable[[], ChannelBuffers] | None = None
@@ -254,6 +269,12 @@ class AsyncDrainer(Closing):
         unseen, self._error_seen = None if self._error_seen else self._error, True
         if unseen:
             raise unseen
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None and self._error and not self._error_seen:  # it must not replace a cancellation
+            error.add_note(f"The drainer had failed too: {self._error!r}")
+            self._error_seen = True
+        super().__exit__(kind, error, traceback)
 
     async def __aenter__(self) -> Self:
         return self
