@@ -5,15 +5,18 @@ import random
 import threading
 import time
 from collections import Counter, defaultdict, deque
+from itertools import groupby
+from queue import SimpleQueue
 
 import pytest
 from support.engines import Engine, Switchboard
 from support.faults import descriptors
-from support.spills import KINDS_OF_SPILL, counting_reads, joined, spill_of_kind, write
+from support.spills import KINDS_OF_SPILL, counting_reads, forge_index, joined, spill_of_kind, write
 
 from spill import CorruptionError, Drainer, FetchedChannelState, Replay, UsageError
 from spill.replay import passing
 from spill.store import scanned_index
+from spill.store.index import ENTRY
 from spill.store.manifest import INDEX
 
 CHANNELS = [(0, 0), (0, 1), (1, 0), (1, 1)]
@@ -169,6 +172,14 @@ def test_channels_in_long_runs_take_turns_without_reading_their_blocks_again(scr
         assert sum(sizes) < 1.5 * 3 * len(noise)
 
 
+def test_small_buffers_in_the_order_of_the_files_are_read_many_at_a_time(scratch, monkeypatch):
+    buffers, engine = [(0, n % 7, n.to_bytes(4) * 25) for n in range(3000)], Engine(capacity=3000)
+    with write(scratch, buffers) as state, counting_reads(monkeypatch) as sizes, Drainer(state, engine) as drainer:
+        assert drainer.wait()
+    assert joined(engine.queued()) == joined(((gate, channel), data) for gate, channel, data in buffers)
+    assert len(sizes) < 10 and sum(sizes) < 1.01 * 3000 * 112
+
+
 def test_an_error_in_channel_replayed_stops_the_drainer_and_repeats_nothing(state):
     engine = Engine(capacity=1000)
     engine.channel_replayed = lambda channel: 1 / 0
@@ -253,3 +264,95 @@ def test_a_read_that_fails_once_leaves_a_whole_checkpoint(state, monkeypatch):
         with drainer.checkpoint(engine.queued) as rest:
             assert joined(rest) == EVERYTHING
     assert not engine.replayed
+
+
+def test_an_index_that_gives_one_segment_to_two_channels_is_reported(scratch):
+    write(scratch, [(0, 0, b"first"), (0, 1, b"other")], durable=True).close()
+    forge_index(scratch, lambda page: page[: ENTRY.size + 8] + page[8 : ENTRY.size])
+    with (
+        FetchedChannelState.open(scratch) as state,
+        Drainer(state, engine := Switchboard()) as drainer,
+        pytest.raises(CorruptionError, match="gives this segment to gate 0, channel 1"),
+    ):
+        drainer.wait()
+    assert (engine.queued(), engine.replayed) == ([((0, 0), b"first")], [(0, 0)])
+
+
+class Inbox:
+    """One place for all channels."""
+
+    def __init__(self):
+        self.room, self.buffers, self.asked = threading.Semaphore(), SimpleQueue(), 0
+
+    def wait_for_room(self, channel, timeout):
+        self.asked += 1
+        return self.room.acquire(timeout=timeout)
+
+    def accept(self, channel, data):
+        self.buffers.put((channel, data))
+
+
+def test_a_wake_up_call_for_a_channel_that_has_ended_serves_those_that_share_its_room(scratch, monkeypatch):
+    monkeypatch.setattr(passing, "_LEAST_PATIENCE", 3600)
+    monkeypatch.setattr(passing, "POLL_INTERVAL", 3600)
+    engine, got = Inbox(), []
+    engine.wait_for_room = lambda channel, timeout: engine.room.acquire(blocking=False)
+    with write(scratch, [(0, n, b"only") for n in range(50)]) as state:
+        drainer = Drainer(state, engine)
+        for _ in range(50):
+            got.append(engine.buffers.get(timeout=60)[0])
+            engine.room.release()
+            drainer.wake(got[-1])
+        assert drainer.wait() and sorted(got) == list(state.channels)
+        drainer.close()
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The drainer's time, which moves only when a test moves it."""
+    now = [1.0]
+    monkeypatch.setattr(passing, "monotonic", lambda: now[0])
+    return now
+
+
+def test_waking_all_channels_for_each_buffer_does_not_ask_them_all_while_the_first_flows(scratch, clock):
+    class Waking(Inbox):
+        def wait_for_room(self, channel, timeout):
+            started.wait()
+            self.asked += 1
+            drainer.wake()
+            # A channel has room once those ahead of it are served, and it has been refused.
+            is_ready = channel in refused and channel.channel == self.buffers.qsize()
+            if channel.channel == self.buffers.qsize():
+                refused.add(channel)
+            return is_ready
+
+    engine, started, refused = Waking(), threading.Event(), set()
+    with write(scratch, [(0, n, b"only") for n in range(300)]) as state, Drainer(state, engine) as drainer:
+        started.set()
+        assert drainer.wait()
+    assert engine.buffers.qsize() == 300 and engine.asked < 10 * 300
+
+
+def test_a_first_channel_that_keeps_up_is_not_left_for_dearer_ones_after_each_buffer(scratch, clock):
+    class Quick:
+        """A channel has room again after the shortest wait, and a buffer from another block takes a millisecond."""
+
+        def wait_for_room(self, channel, timeout):
+            if channel != got[-1]:
+                return True
+            clock[0] += min(timeout, 0.00006)
+            return timeout >= 0.00006
+
+        def accept(self, channel, data):
+            clock[0] += 0.001 * (channel != got[-1])
+            got.append(channel)
+
+    got = [None]
+    with (
+        write(scratch, [(0, n, bytes(200)) for n in range(5)]) as state,
+        Drainer(state, Quick(), buffer_size=1) as drainer,
+    ):
+        assert drainer.wait()
+    assert Counter(got[1:]) == dict.fromkeys(state.channels, 200)
+    assert len(list(groupby(got))) < 100

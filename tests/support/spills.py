@@ -1,14 +1,18 @@
 """Short ways to write and read spills."""
 
+import base64
 import json
 import os
 from collections import defaultdict
 from contextlib import contextmanager
 
+import xxhash
+
 from spill import FetchedChannelState, Gate, SpillingFanOutHandler, SpillingNoFilteringHandler
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
 from spill.records.gate import spec_of
+from spill.store.index import ENTRY
 from spill.store.manifest import INDEX, checksum_of
 from support import twin
 
@@ -58,6 +62,20 @@ def resign(directory, change):
     del document["checksum"]
     change(document)
     (directory / "manifest.json").write_text(json.dumps({**document, "checksum": checksum_of(document)}))
+
+
+def forge_index(directory, change):
+    """Change the one page of an index that is in the manifest, and make its checksums true again."""
+
+    def forge(document):
+        index = document["index"]
+        (chunk,) = index["chunks"]
+        page = change(base64.b64decode(index["content"])[: chunk[1] * ENTRY.size])
+        table = page[-ENTRY.size :][:16] + xxhash.xxh3_64_digest(page)
+        chunk[1:] = len(page) // ENTRY.size, xxhash.xxh3_64_hexdigest(table)
+        index["content"] = base64.b64encode(page + table).decode()
+
+    resign(directory, forge)
 
 
 @contextmanager

@@ -32,8 +32,8 @@ class Channels(Protocol):
 
         Args:
             channel: A channel for which the spill has more.
-            timeout: The most seconds to wait, which may be 0. After False, the drainer serves the other channels,
-                and asks again later.
+            timeout: The most seconds to wait. With 0, still look for room. After False, the drainer serves the other
+                channels, and asks again later.
         """
 
     def accept(self, channel: ChannelInfo, data: bytes, /) -> None:
@@ -162,7 +162,7 @@ class Drainer(Closing):
         self._drain.require_parent()
         require_sync("queued", queued, generator=True)
         if self._drain.lock.held_here:
-            raise UsageError("a checkpoint cannot be taken from inside accept() or queued()")
+            raise UsageError("a checkpoint cannot be taken from inside accept(), channel_replayed() or queued()")
         return self._drain.lock.run(self._checkpoint, queued, copy_buffers(held))
 
     def _checkpoint(self, queued: Callable[[], ChannelBuffers], held: list[tuple[ChannelInfo, bytes]]) -> Remainder:

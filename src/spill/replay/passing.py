@@ -24,11 +24,14 @@ from spill.store.tracks import Track, Tracks
 _LEAST_PATIENCE = 0.0001
 # How long the drain passes channels by before it asks the first again.
 _PASSING_TIME = 0.005
+# While the first channel keeps up, it is served this many times as long as the last passing took. Passing is the
+# dearer of the two: it may decompress a block for each buffer.
+_TURN_IN_ORDER = 4
 # Asking all channels takes time, so it is spaced by these seconds for each: at least, while the first channel takes
 # buffers, and at most.
 _LEAST_SPACING, _FLOWING_SPACING, _MOST_SPACING = 0.00001, 0.0001, 0.0005
 
-# Tracks by the offset that they had when they were last sorted. No two have the same.
+# Tracks by the offset that they had when they were last sorted.
 TrackHeap = list[tuple[SpillOffset, Track]]
 
 
@@ -73,9 +76,8 @@ class PassingDrain(Drain):
 
     def wake(self, channel: ChannelInfo | None) -> None:
         self._gets_woken = True
-        if channel is None or channel in self._unfinished:
-            self._woken.add(channel)
-            self._wake_up.notify_all()
+        self._woken.add(channel)  # even one that has ended: the room that it made may be shared with others
+        self._wake_up.notify_all()
 
     def _deliver_all(self) -> bool:
         try:
@@ -97,10 +99,10 @@ class PassingDrain(Drain):
     def _serve(self, heap: TrackHeap) -> None:
         patience = _LEAST_PATIENCE
         lively: set[Track] = set()  # those that were passed to since all were last asked
-        asked_all_at = moved_at = 0.0
-        served_at = monotonic()
+        asked_all_at = moved_at = turn = 0.0
+        served_at, all_woken = monotonic(), False
         while self._unfinished and not self._stopping:
-            moved = self._serve_in_order(heap, patience)
+            moved = self._serve_in_order(heap, patience, turn)
             now, count = monotonic(), len(self._unfinished)
             moved_at = now if moved else moved_at
             if moved_at > asked_all_at:
@@ -108,22 +110,31 @@ class PassingDrain(Drain):
             else:
                 interval = max(count * _LEAST_SPACING, min((now - served_at) / 2, count * _MOST_SPACING))
             woken = [self._woken.pop() for _ in range(len(self._woken))]
-            if None in woken or now - asked_all_at >= interval:
+            all_woken |= None in woken
+            if (all_woken and not moved) or now - asked_all_at >= interval:
                 served = lively = self._pass_by(self._unfinished.values())
-                asked_all_at = monotonic()
+                asked_all_at, all_woken = monotonic(), False
             else:
                 served = self._pass_by(lively | {self._unfinished[each] for each in woken if each in self._unfinished})
                 lively |= served
+            turn = _TURN_IN_ORDER * (monotonic() - now)
             if moved or served:
                 patience, served_at = _LEAST_PATIENCE, monotonic()
             else:
                 patience = min(2 * patience, POLL_INTERVAL)
 
-    def _serve_in_order(self, heap: TrackHeap, patience: float) -> bool:
-        """Go on until the first channel is full and the patience is used up. Return whether anything was delivered."""
-        moved, deadline = False, monotonic() + patience
+    def _serve_in_order(self, heap: TrackHeap, patience: float, turn: float) -> bool:
+        """Go on until the first channel is full and the patience is used up. Return whether anything was delivered.
+
+        For `turn` seconds, each buffer earns the next a short wait.
+        """
+        moved, began = False, monotonic()
+        deadline = began + patience
         while (track := first_of(heap)) and not self._stopping:
-            left = max(0.0, deadline - monotonic())
+            now = monotonic()
+            if moved and now - began < turn:
+                deadline = now + _LEAST_PATIENCE
+            left = max(0.0, deadline - now)
             # A wake-up call could not end a wait inside the engine.
             if self._offer(track, 0.0 if self._gets_woken else left):
                 moved = True

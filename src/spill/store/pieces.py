@@ -12,12 +12,16 @@ from spill.store.index import PieceFinder
 HEADER_SIZE = 12
 # A longer piece is a whole block, and has no checksum of its own.
 MAX_PIECE = HEADER_SIZE + PIECE_BODY
+# Neighbouring pieces up to this size are read many at a time: each read lets another thread take the GIL.
+_SMALL_PIECE, _WINDOW = 4 << 10, 64 << 10
+_NO_WINDOW: tuple[SegmentFile | None, int, memoryview] = None, 0, memoryview(b"")
 
 
 class PieceReader(BlockReader):
     """With a `finder`, it reads and verifies a piece in place of its block, unless that is compressed.
 
-    It keeps the last `spare_blocks` whole blocks, for a caller that goes back and forth between them.
+    `spare_blocks` is for a caller that reads many channels in turns. It keeps that many whole blocks, and reads ahead
+    of small pieces.
     """
 
     def __init__(self, files: Sequence[SegmentFile], *, spare_blocks: int = 0) -> None:
@@ -26,6 +30,9 @@ class PieceReader(BlockReader):
         self._spare_blocks = spare_blocks
         # The file, start and bytes of each, the latest last.
         self._kept: list[tuple[SegmentFile, int, memoryview]] = []
+        # The file, start and bytes of what was read ahead, and where the last small piece ended.
+        self._window = _NO_WINDOW
+        self._last_end = -1
 
     def _fetch(self, number: int, offset: int) -> tuple[int, memoryview]:
         file = self._files[number]
@@ -34,13 +41,26 @@ class PieceReader(BlockReader):
             end, size, checksum = self.finder.piece_from(file_start + offset) or (0, 0, 0)
             start = end - size - file_start
             if 0 <= start <= offset < start + size and size <= MAX_PIECE:
-                piece = self._read_stored(file, start, size)
+                piece = self._unverified(file, start, size)
                 if xxh3_64_intdigest(piece) != checksum:
                     raise CorruptionError(file.path, start, f"the {size} bytes here do not match their checksum")
                 return start, piece
         if not self._spare_blocks:
             return super()._fetch(number, offset)
         return self._kept_block(number, offset)
+
+    def _unverified(self, file: SegmentFile, start: int, size: int) -> memoryview:
+        if size > _SMALL_PIECE or not self._spare_blocks:
+            return self._read_stored(file, start, size)
+        is_next, self._last_end = start == self._last_end, start + size
+        its_file, at, window = self._window
+        if its_file is file and 0 <= start - at <= len(window) - size:
+            return window[start - at : start - at + size]
+        if not is_next:
+            return self._read_stored(file, start, size)
+        window = memoryview(self._read_stored(file, start, max(size, min(_WINDOW, file.size - start))).tobytes())
+        self._window = file, start, window
+        return window[:size]
 
     def _kept_block(self, number: int, offset: int) -> tuple[int, memoryview]:
         file = self._files[number]
@@ -57,4 +77,4 @@ class PieceReader(BlockReader):
 
     def close(self) -> None:
         super().close()
-        self._kept = []
+        self._kept, self._window = [], _NO_WINDOW

@@ -25,6 +25,10 @@ class Track:
         self.body: Body | None = None
         self.move_to(start)
 
+    def __lt__(self, other: "Track") -> bool:
+        """Breaks the tie if a wrong index gives two tracks one offset, so that a read can report it."""
+        return self.channel < other.channel
+
     def move_to(self, offset: SpillOffset) -> None:
         found = self.finder.segment_from(offset) if offset.file < len(self.finder.file_starts) - 1 else None
         self.offset, self.ended = found or offset, found is None
