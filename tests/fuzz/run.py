@@ -16,7 +16,7 @@ import atheris
 TESTS = Path(__file__).resolve().parents[1]
 WORK = TESTS.parent / "build" / "fuzz"
 # Each target's part of the time.
-SHARES = {"elements": 7, "checkpoint": 3, "metadata": 2, "manifest": 3, "segments": 1, "types": 3, "job": 1}
+SHARES = {"elements": 7, "checkpoint": 3, "metadata": 2, "manifest": 3, "index": 1, "segments": 1, "types": 3, "job": 1}
 COUNTERS = 1 << 16
 
 

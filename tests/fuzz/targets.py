@@ -1,8 +1,10 @@
 """Each target takes any bytes and a scratch directory, and may raise only `SpillError` or `OSError`."""
 
+import base64
 import json
 import logging
 import re
+import shutil
 import struct
 from contextlib import suppress
 from functools import cache
@@ -12,13 +14,16 @@ import zstandard
 from support import twin
 from support.checkpoints import Operator, write_checkpoint
 from support.command import CORPUS, DATA, ORDER_TYPE, expected_of
-from support.spills import by_channel, write
+from support.engines import Engine
+from support.spills import by_channel, forge_index, write
 
 from spill import (
     ChannelInfo,
     Decoder,
+    Drainer,
     FetchedChannelState,
     Gate,
+    Replay,
     Rescale,
     SpillError,
     UsageError,
@@ -40,6 +45,8 @@ from spill.records.forms.readable import readable_text
 from spill.records.gate import spec_of
 from spill.rescale.routing import Routing
 from spill.scan._tally import KeyCounts, Tally
+from spill.store._indexer import PAGE_ENTRIES
+from spill.store.index import ENTRY, ROW
 from spill.store.manifest import checksum_of
 
 logging.disable()
@@ -210,6 +217,40 @@ def manifest_seeds(scratch):
         yield path.read_bytes() + min(path.parent.glob("spill-*")).read_bytes()
 
 
+def indexed_spill(directory, compression):
+    buffers = [(0, n % 3, gates()[0].encode(ORDER) * (2000 if n == 4 else 1)) for n in range(7)]
+    return write(directory, buffers, compression=compression, max_file_size=100)
+
+
+def index(data, scratch):
+    """Whether to compress, a byte to damage before the salvage, and the entries of an index with true checksums."""
+    page = data[2:][: PAGE_ENTRIES * ENTRY.size]
+    if len(page) < ENTRY.size:
+        return
+    with indexed_spill(scratch / "original", "zstd" if data[0] & 1 else None) as original:
+        directory = shutil.copytree(original.directory, scratch / "spill")
+    forge_index(directory, lambda _: page[: len(page) - len(page) % ENTRY.size])
+    with FetchedChannelState.open(directory) as state:
+        for channels in (state.channels[:1], state.channels[1:]):
+            with suppress(SpillError), Replay(state, channels=channels) as replay:
+                list(replay)
+        with Drainer(state, Engine(capacity=1000)) as drainer:
+            with suppress(SpillError):
+                drainer.wait()
+            with suppress(SpillError), drainer.checkpoint(list) as rest:
+                list(rest)
+        content = bytearray(state.files[0].read_bytes())
+        content[data[1] % len(content)] ^= 1
+        state.files[0].write_bytes(content)
+    operations.repair(directory, None, salvage=True, dry_run=True)
+
+
+def index_seeds(scratch):
+    with indexed_spill(scratch / "seed", None) as state:
+        content = json.loads((state.directory / "manifest.json").read_bytes())["index"]["content"]
+    yield from (bytes([flag, 40]) + base64.b64decode(content)[: -ROW.size] for flag in range(2))
+
+
 def segments(data, scratch):
     """A bare file: the reader and the twin must agree on it."""
     (scratch / "bare").write_bytes(data)
@@ -261,6 +302,7 @@ TARGETS = {
     "checkpoint": (checkpoint, checkpoint_seeds),
     "metadata": (metadata, lambda _: (path.read_bytes() for path in CORPUS.rglob("_metadata"))),
     "manifest": (manifest, manifest_seeds),
+    "index": (index, index_seeds),
     "segments": (segments, lambda _: segment_seeds()),
     "types": (types, lambda _: type_seeds()),
     "job": (job, lambda _: (path.read_bytes() for path in CORPUS.glob("*/job.toml"))),
