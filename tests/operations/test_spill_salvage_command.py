@@ -53,7 +53,8 @@ def test_the_command_says_what_it_gave_up_and_leaves_the_original(damaged, out):
     assert done.err.splitlines() == [
         f"Gave up 85 bytes and kept 17: {damaged}/{FIRST}, byte 148: gate 0, channel 1, offset 25 of the channel: "
         "the 37 bytes here do not match their checksum",
-        f"All other channels are whole. The result is verified, and its dropped.jsonl holds all that went: {out}",
+        "No other channel lost anything. What is left of the lost bytes is in the result's dropped.jsonl.",
+        f"The result is verified: {out}",
     ]
     assert files_of(damaged) == before and description_of(out) == description_of(damaged)
     assert len(spill("cat", out).lines) == 6 + 1 + 6

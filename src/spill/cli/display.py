@@ -40,8 +40,11 @@ def repaired(done: Repaired, written: str | None) -> None:
         more = f", and an unknown share of {channel.uncertain_bytes:,} more," if channel.uncertain_bytes else ""
         say(f"{gave} up {counted(channel.lost_bytes, 'byte')}{more} and kept {channel.kept_bytes:,}: {cause}")
     if written is not None and not done.restore_command:
-        rest = "All other channels are whole." if done.salvaged else "Every channel is whole."
-        say(f"{rest} The result is verified, and its dropped.jsonl holds all that went: {safe(written)}")
+        if done.salvaged:
+            say("No other channel lost anything. What is left of the lost bytes is in the result's dropped.jsonl.")
+        else:
+            say("Every channel is whole.")
+        say(f"The result is verified: {safe(written)}")
         return
     say(f"{dropped} {counted(done.dropped_records, 'record')} ({size_text(done.dropped_bytes)}).")
     if done.must_survive:
