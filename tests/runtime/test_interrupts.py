@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from itertools import cycle
+from queue import SimpleQueue
 
 import pytest
 from support.engines import Engine, Stalled, drainers
@@ -23,6 +24,7 @@ from spill import (
     Decoder,
     Drainer,
     FetchedChannelState,
+    Gate,
     QuotaError,
     Replay,
     UsageError,
@@ -358,3 +360,15 @@ def test_a_handlers_interrupted_close_can_be_repeated(scratch, make):
             handler.recover((0, channel), LONGS.encode(1))
         point.repeat(handler.close)
         assert not scratch.exists()
+
+
+def test_an_interrupt_in_a_gates_first_use_stops_no_other_thread():
+    def first_use(gate):
+        return Decoder([gate]).feed((0, 0), record)
+
+    record = Gate("long").encode(7)
+    for point in points():
+        point.run(first_use, Gate("long"))
+    got = SimpleQueue()
+    threading.Thread(target=lambda: got.put(first_use(Gate("long"))), daemon=True).start()
+    assert [each.value for each in got.get(timeout=60)] == [7]

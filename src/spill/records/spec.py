@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any
 
 from spill.arguments import as_integer
@@ -17,6 +16,7 @@ from spill.records.types.base import LogicalType
 from spill.records.types.java import Opaque, Rest
 from spill.records.types.parser import parse_type
 from spill.records.types.structs import StructType
+from spill.runtime.caching import cached_property
 
 
 @dataclass(frozen=True)
