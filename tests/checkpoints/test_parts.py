@@ -12,7 +12,9 @@ from itertools import count
 
 import numpy
 import pytest
+from support.engines import Engine
 from support.runs import GATE, encoded, job, layout, numbers_in, records_restored, start, take, write_checkpoint
+from support.spills import write
 
 from spill import (
     AsyncDrainer,
@@ -220,6 +222,20 @@ def test_a_replay_of_another_spill_is_stored_but_does_not_stand_for_the_subtasks
             sink.begin(2, replay=foreign)
         assert [sink.begin(2, replay=[own, foreign]).finish(), *take(2, source)] == [False, True]
     assert next_restore(tmp_path) == list(range(20))
+
+
+def test_a_drainer_of_another_spill_or_of_some_channels_is_refused(tmp_path, second_run):
+    async def begin(spill, start, cause):
+        async with AsyncDrainer(spill, asyncio.Queue(), start=start) as drainer:
+            with pytest.raises(UsageError, match=cause):
+                sink.begin(2, replay=drainer)
+        with Drainer(spill, Engine(), start=start) as drainer, pytest.raises(UsageError, match=cause):
+            sink.begin(2, replay=drainer, queued=list)
+
+    _, sink = second_run
+    with write(tmp_path / "other", [(*CHANNEL, LIVE)]) as other, Replay(sink.spill, channels=[]) as of_none:
+        asyncio.run(begin(other, None, "has no replay of its spill"))
+        asyncio.run(begin(sink.spill, of_none.position, "0 of the replays have gate 0"))
 
 
 def test_a_decoder_of_ones_own_gives_its_held_bytes(tmp_path):

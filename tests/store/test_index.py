@@ -273,10 +273,15 @@ def test_a_replay_of_some_channels_keeps_to_them_in_its_position_and_its_checkpo
         assert [*taken, *replay] == expected
 
 
-@pytest.mark.parametrize("channel", [("0", "1"), "01", (0, None), (0, -1)])
+@pytest.mark.parametrize("channel", [("0", "1"), "01", (0, None), (0, 0.5)])
 def test_what_is_no_channel_is_refused_and_not_taken_for_an_empty_one(directory, channel):
     with FetchedChannelState.open(directory) as state, pytest.raises(UsageError, match="collection of ChannelInfo"):
         Replay(state, channels=[(0, 0), channel])
+
+
+def test_a_channel_may_be_any_two_whole_numbers(directory):
+    with FetchedChannelState.open(directory) as state:
+        assert segments(state.reader(channels=[(0.0, 1.0), (0, -1)])) == of({(0, 1)})
 
 
 def test_an_index_that_cannot_be_read_costs_no_data(directory, caplog):

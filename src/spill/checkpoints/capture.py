@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from spill.errors import UsageError
 from spill.records.decoder import Decoder
-from spill.replay.async_drainer import AsyncDrainer
-from spill.replay.drainer import Drainer
+from spill.replay.async_drainer import AsyncDrainer, async_start_of
+from spill.replay.drainer import Drainer, start_of
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers, pairs_of
 from spill.replay.replay import Replay
 from spill.runtime.callbacks import require_sync, sync_result
 from spill.store.channel import ChannelInfo
+from spill.store.position import Position
 from spill.store.state import FetchedChannelState, files_of
 
 if TYPE_CHECKING:
@@ -46,15 +47,17 @@ def capture(
 ) -> Capture:
     held = _held_by(decoder)
     if isinstance(replay, Drainer):
+        _require_each_once(restored, [start_of(replay)])
         return _of_drainer(replay, held, queued, waiting)
     if isinstance(replay, AsyncDrainer):
+        _require_each_once(restored, [async_start_of(replay)])
         return _of_async_drainer(replay, held, queued, waiting)
     is_done = isinstance(replay, str) and replay == "done"
     replays = [] if is_done else _as_list(replay)
     if not all(isinstance(each, Replay) for each in replays):
         raise UsageError(f'`replay=` is a Replay, a list of them, a drainer, or "done", not {replay!r:.80}')
     if not is_done:
-        _require_each_once(restored, replays)
+        _require_each_once(restored, [each.position for each in replays])
     live = _copies("queued", queued) + _copies("waiting", waiting)
     return Capture(held, [each.checkpoint() for each in replays], live)
 
@@ -65,10 +68,10 @@ def _as_list(given: object) -> list[Any]:
     return [] if given is None else [given]
 
 
-def _require_each_once(restored: FetchedChannelState, replays: list[Replay]) -> None:
+def _require_each_once(restored: FetchedChannelState, of_replays: list[Position]) -> None:
     """A channel whose replay is still to be made would be lost, and one that two replays have would be doubled."""
     channels, identity = restored.channels, files_of(restored).identity
-    positions = [position for each in replays if (position := each.position)["spill"] == identity]
+    positions = [position for position in of_replays if position["spill"] == identity]
     if channels and not positions:
         raise UsageError(
             "the subtask was restored with records in flight, and `replay=` has no replay of its spill, so they "

@@ -9,7 +9,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from spill.flink.metadata.model import Handle, Metadata, Operator, StreamHandle,
 from spill.flink.metadata.parser import parse_metadata
 from spill.flink.metadata.tags import HEADER_MAGIC_NUMBER, STREAM_HEADER
 from spill.flink.paths import Locator, PathMap, find_metadata
+from spill.runtime.caching import cached_property
 from spill.runtime.closing import Closing
 
 # Channel state up to this size is fetched once and whole, however often and in whatever order it is read.

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Final, Literal, Self
 
 from spill.arguments import as_integer
 from spill.errors import UsageError
 from spill.records.keys import MAX_PARALLELISM, check_parallelism, key_groups_of, owner_of
+from spill.runtime.caching import cached_property
 
 RANGES: Final = "ranges"
 

@@ -20,7 +20,7 @@ from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
 from spill.runtime.callbacks import require_sync
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
-from spill.store.position import SpillOffset
+from spill.store.position import Position, SpillOffset
 from spill.store.reader import cursor_of
 from spill.store.state import FetchedChannelState
 from spill.store.tracks import Track, Tracks
@@ -281,6 +281,12 @@ class AsyncDrainer(Closing):
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
+
+
+def async_start_of(drainer: AsyncDrainer) -> Position:
+    """As `start_of` for a `Drainer`."""
+    cursor = drainer._cursor  # noqa: SLF001
+    return cursor.position_at(cursor.committed)
 
 
 def _check_queue(queue: object) -> "Queue[Any]":

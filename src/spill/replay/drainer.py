@@ -14,6 +14,7 @@ from spill.runtime.callbacks import is_future, require_started, require_sync, sy
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
 from spill.store.cursor import SpillCursor
+from spill.store.position import Position
 from spill.store.reader import cursor_of
 from spill.store.state import FetchedChannelState
 
@@ -195,6 +196,12 @@ class Drainer(Closing):
                 error.add_note(f"The drainer had failed too: {failure!r}")
             self._drain.stop_quietly()
         super().__exit__(kind, error, traceback)
+
+
+def start_of(drainer: Drainer) -> Position:
+    """The one door behind the public class. The position names the spill and the channels that it delivers."""
+    cursor = drainer._drain.cursor  # noqa: SLF001
+    return cursor.position_at(cursor.committed)
 
 
 def copy_queued(queued: Callable[[], ChannelBuffers], pending: list[bytes]) -> list[tuple[ChannelInfo, bytes]]:

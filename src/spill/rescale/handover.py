@@ -2,12 +2,12 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import cached_property
 
 from spill.errors import UsageError
 from spill.records.owners import Owners, Ownership
 from spill.records.spec import GateSpec
 from spill.rescale.ownership import Rescale
+from spill.runtime.caching import cached_property
 
 
 class Handover:

@@ -17,6 +17,7 @@ from xxhash import xxh3_64_intdigest
 
 from spill.errors import CorruptionError
 from spill.runtime._lifetime import Descriptor
+from spill.runtime.caching import cached_property
 from spill.store._indexer import PAGE_ENTRIES
 from spill.store.blocks import RemoteReader, SegmentFile
 from spill.store.manifest import BLOCK_SIZE, INDEX, MANIFEST, Chunk, Manifest
@@ -70,7 +71,6 @@ class SpillIndex:
     ) -> None:
         self.path = path
         self._channels = channels
-        self._keys: dict[tuple[int, int], int] | None = None
         self.is_remote = any(file.remote for file in files[:1])
         self.file_starts = file_starts(files)
         self._chunks = chunks
@@ -80,12 +80,10 @@ class SpillIndex:
         # The last that were verified, by offset and checksum. Neighbouring channels share them.
         self._table = self._page = (0, 0), b""
 
-    @property
+    @cached_property
     def keys(self) -> dict[tuple[int, int], int]:
         """The channels that have data, each with the number that its entries start with."""
-        if self._keys is None:  # not a `cached_property`, whose lock an interrupt can leave held
-            self._keys = {(gate, channel): gate << 32 | channel for gate, channel in self._channels}
-        return self._keys
+        return {(gate, channel): gate << 32 | channel for gate, channel in self._channels}
 
     def is_usable(self) -> bool:
         """The segments can be read without it, so a spill whose index is missing or unreadable still opens."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from spill._segment import check_channel
 from spill.errors import UnsupportedError, UsageError
 from spill.store.channel import ChannelInfo
 from spill.store.manifest import checksum_of
@@ -26,9 +25,16 @@ def channel_set(channels: Iterable[tuple[int, int]] | None) -> ChannelSet:
     if channels is None:
         return None
     try:
-        return frozenset(ChannelInfo(*check_channel(channel)) for channel in channels)
-    except (TypeError, UsageError):
+        return frozenset(ChannelInfo(*map(_whole_number, channel)) for channel in channels)
+    except (TypeError, ValueError, OverflowError):
         raise UsageError(f"channels must be a collection of ChannelInfo, not {channels!r:.200}") from None
+
+
+def _whole_number(number: Any) -> int:
+    """A "1" would match no channel, and yet be stored in a position as 1."""
+    if int(number) != number:
+        raise ValueError(number)
+    return int(number)
 
 
 def to_position(identity: str, offset: SpillOffset, channels: ChannelSet) -> Position:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import NamedTuple
 
 import xxhash
@@ -13,6 +12,7 @@ from spill.flink.channels import CheckpointTable, payload_size, short_id_in
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.ends import End, outputs_of
 from spill.flink.graph.template import explain_unpaired
+from spill.runtime.caching import cached_property
 from spill.sources.checkpoint.checks import check_channel_state, check_other_state
 from spill.sources.checkpoint.inputs import CheckpointInput, open_topology, receiver_of, resolve_input
 from spill.sources.findings import Findings, collect_problem

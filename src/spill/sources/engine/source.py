@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
 from typing import NamedTuple
 
 from spill.checkpoint_files.documents import VERSION
 from spill.checkpoint_files.reader import OperatorChannels, StoredCheckpoint
 from spill.errors import UsageError
 from spill.files.storage import Storage
+from spill.runtime.caching import cached_property
 from spill.sources.engine.checks import check_files
 from spill.sources.engine.inputs import channels_of, receiver_of, resolve_input
 from spill.sources.findings import Findings
