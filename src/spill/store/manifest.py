@@ -7,7 +7,7 @@ import os
 import re
 from array import array
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,7 +41,12 @@ def segment_name(number: int, compression: str | None) -> str:
 
 def checksum_of(document: object) -> str:
     """The checksum of a JSON value. It does not depend on how the text was laid out."""
-    return xxhash.xxh3_64_hexdigest(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+    return xxhash.xxh3_64_hexdigest(_compact_json(document, sort_keys=True))
+
+
+def _compact_json(document: object, *, sort_keys: bool = False) -> bytes:
+    # Looking for cycles would take half of the time for a long list of channels.
+    return json.dumps(document, sort_keys=sort_keys, separators=(",", ":"), check_circular=False).encode()
 
 
 def owners_checksum(table: Sequence[int] | None) -> str | None:
@@ -139,7 +144,7 @@ class GateEntry:
     hash: str = "flink"
 
     def document(self) -> dict[str, object]:
-        document = asdict(self)
+        document = {each.name: getattr(self, each.name) for each in fields(self)}
         if self.hash == "flink":
             del document["hash"]
         if not self.unnamed_key:
@@ -181,7 +186,7 @@ class Manifest:
         if self.index:
             document["index"] = self.index.document()
         self.identity = checksum_of(document)
-        return json.dumps({**document, "checksum": self.identity}, separators=(",", ":")).encode() + b"\n"
+        return _compact_json({**document, "checksum": self.identity}) + b"\n"
 
 
 def parse_manifest(data: bytes, path: disk.StrPath) -> Manifest:

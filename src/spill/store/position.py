@@ -60,7 +60,7 @@ def from_position(identity: str, position: Mapping[str, Any]) -> tuple[SpillOffs
         intact = checksum == checksum_of(fields)
         spill = fields["spill"]
         offset = SpillOffset(fields["file"], fields["offset"], fields["consumed"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, RecursionError):
         raise UsageError(f"{position!r:.200} is no position") from None
     if spill != identity:
         raise UsageError(f"the position is from another spill: {spill!r:.40}, not {identity!r}")
