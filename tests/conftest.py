@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,3 +14,11 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 def scratch(tmp_path):
     """A directory that does not exist yet, and so is removed with the spill that is written to it."""
     return tmp_path / "spill"
+
+
+@pytest.fixture
+def eager_switches():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    yield
+    sys.setswitchinterval(interval)

@@ -4,7 +4,6 @@ import errno
 import os
 import shutil
 import signal
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -212,14 +211,6 @@ def test_a_checkpoint_may_be_pruned_before_any_call_that_reads_it(tmp_path, read
         if not pruned:
             break
     assert step > 5
-
-
-@pytest.fixture
-def eager_switches():
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    yield
-    sys.setswitchinterval(interval)
 
 
 def test_threads_share_a_part(tmp_path, eager_switches, monkeypatch):

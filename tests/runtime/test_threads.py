@@ -1,6 +1,5 @@
 """Objects that threads share either work, or refuse the second thread and move nothing."""
 
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,14 +17,6 @@ BUFFERS = [(0, n % 2, n.to_bytes(2)) for n in range(1000)]
 def state(scratch):
     with write(scratch, BUFFERS) as state:
         yield state
-
-
-@pytest.fixture
-def eager_switches():
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-6)
-    yield
-    sys.setswitchinterval(interval)
 
 
 @pytest.mark.parametrize("capacity", [1, 4])

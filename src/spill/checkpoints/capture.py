@@ -9,9 +9,8 @@ from spill.errors import UsageError
 from spill.records.decoder import Decoder
 from spill.replay.async_drainer import AsyncDrainer, async_start_of
 from spill.replay.drainer import Drainer, start_of
-from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers, pairs_of
+from spill.replay.remainder import ChannelBuffers, Remainder, buffers_from, copy_buffers, pairs_of
 from spill.replay.replay import Replay
-from spill.runtime.callbacks import require_sync, sync_result
 from spill.store.channel import ChannelInfo
 from spill.store.position import Position
 from spill.store.state import FetchedChannelState, files_of
@@ -96,7 +95,7 @@ def _of_drainer(drainer: Drainer, held: Copies, queued: Buffers | None, waiting:
 
     def read_under_the_drainers_lock() -> Iterator[tuple[tuple[int, int], "Buffer"]]:
         live[:] = [_copies("waiting", waiting)]
-        yield from pairs_of(_result_of("queued", queued))
+        yield from pairs_of(buffers_from("queued", queued))
         live.append(_copies("waiting", waiting))
 
     # That lock keeps `channel_replayed` from moving buffers from the one to the other, but not `on_end`.
@@ -130,12 +129,4 @@ def _held_by(decoder: Decoders | None) -> Copies:
 
 
 def _copies(name: str, buffers: Buffers | None) -> Copies:
-    return copy_buffers(_result_of(name, buffers) if callable(buffers) else buffers)
-
-
-def _result_of(name: str, function: Callable[[], ChannelBuffers]) -> ChannelBuffers:
-    require_sync(name, function, generator=True)
-    result = sync_result(name, function(), generator=True)
-    if result is None:  # taken for nothing, a forgotten `return` would lose those buffers
-        raise UsageError(f"{name}() returned None: return the (channel, data) that wait, or an empty list")
-    return result
+    return copy_buffers(buffers_from(name, buffers) if callable(buffers) else buffers)

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from spill._segment import check_channel
 from spill.arguments import check_integer
 from spill.errors import SpillError, UsageError
-from spill.replay.drainer import BUFFER_SIZE, check_state, copy_queued
+from spill.replay.drainer import BUFFER_SIZE, CLOSED_EARLY, NO_CHECKPOINT, check_state, copy_queued
 from spill.replay.passing import TrackHeap, first_of, heap_of
 from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers
-from spill.runtime.callbacks import require_sync
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
 from spill.store.position import Position, SpillOffset
@@ -217,7 +216,7 @@ class AsyncDrainer(Closing):
                     self._error_seen = True
                     raise self._error
                 if self._stopped:
-                    raise UsageError("the drainer was closed before it had delivered everything")
+                    raise UsageError(CLOSED_EARLY)
                 await self._changed[wanted].wait()
         finally:
             self._waiters -= 1
@@ -240,15 +239,13 @@ class AsyncDrainer(Closing):
         """
         self._require_home()
         queued = queued or self._queued
-        require_sync("queued", queued, generator=True)
         copies = copy_buffers(held) + copy_queued(queued, [])
         if self._is_complete:
             return Remainder(copies, None, self._buffer_size)
         try:
             return Remainder(copies, self._tracks.rest(), self._buffer_size)
         except UsageError:
-            cause = "the drainer was closed before it had delivered everything: take the checkpoint before close()"
-            raise UsageError(cause) from self._error
+            raise UsageError(NO_CHECKPOINT) from self._error
 
     def _queued(self) -> Iterator[tuple[tuple[int, int], Any]]:
         for queue in self._all_queues():

@@ -9,7 +9,7 @@ from spill.arguments import check_integer
 from spill.errors import UsageError
 from spill.replay.passing import PassingDrain
 from spill.replay.pending import PendingDeliveries, require_queued
-from spill.replay.remainder import ChannelBuffers, Remainder, copy_buffers, pairs_of
+from spill.replay.remainder import ChannelBuffers, Remainder, buffers_from, copy_buffers, pairs_of
 from spill.runtime.callbacks import is_future, require_started, require_sync, sync_result
 from spill.runtime.closing import Closing
 from spill.store.channel import ChannelInfo
@@ -19,6 +19,8 @@ from spill.store.reader import cursor_of
 from spill.store.state import FetchedChannelState
 
 BUFFER_SIZE = 32 * 1024
+CLOSED_EARLY = "the drainer was closed before it had delivered everything"
+NO_CHECKPOINT = f"{CLOSED_EARLY}: take the checkpoint before close()"
 
 
 class Channels(Protocol):
@@ -143,7 +145,7 @@ class Drainer(Closing):
             raise drain.error
         self._channels.pending.buffers()  # raises if a future has failed
         if not drain.complete:
-            raise UsageError("the drainer was closed before it had delivered everything")
+            raise UsageError(CLOSED_EARLY)
         return True
 
     def checkpoint(self, queued: Callable[[], ChannelBuffers], held: ChannelBuffers | None = None) -> Remainder:
@@ -182,8 +184,7 @@ class Drainer(Closing):
         except UsageError:  # closed, perhaps by another thread just now
             if self._drain.complete:
                 return None
-            cause = "the drainer was closed before it had delivered everything: take the checkpoint before close()"
-            raise UsageError(cause) from self._drain.error
+            raise UsageError(NO_CHECKPOINT) from self._drain.error
 
     def close(self) -> None:
         """Stop the thread and release the grant. If an error stopped it that nobody has seen, this raises it."""
@@ -205,10 +206,7 @@ def start_of(drainer: Drainer) -> Position:
 
 
 def copy_queued(queued: Callable[[], ChannelBuffers], pending: list[bytes]) -> list[tuple[ChannelInfo, bytes]]:
-    waiting = sync_result("queued", queued(), generator=True)
-    if waiting is None:  # taken for nothing, a forgotten `return` would lose those buffers
-        raise UsageError("queued() returned None: return the (channel, data) that wait, or an empty list")
-    pairs, originals = tee(pairs_of(waiting))
+    pairs, originals = tee(pairs_of(buffers_from("queued", queued)))
     copies = copy_buffers(pairs)  # first, since a generator may reuse one buffer
     require_queued(pending, (data for _, data in originals))
     return copies

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Self
 
 from spill._segment import check_channel
@@ -20,6 +20,15 @@ ChannelBuffers = (
 
 def pairs_of(buffers: ChannelBuffers | None) -> Iterable[tuple[tuple[int, int], "Buffer"]]:
     return buffers.items() if isinstance(buffers, Mapping) else buffers or ()
+
+
+def buffers_from(name: str, function: Callable[[], ChannelBuffers]) -> ChannelBuffers:
+    """Call a user's function for the buffers that wait."""
+    require_sync(name, function, generator=True)
+    result = sync_result(name, function(), generator=True)
+    if result is None:  # taken for nothing, a forgotten `return` would lose those buffers
+        raise UsageError(f"{name}() returned None: return the (channel, data) that wait, or an empty list")
+    return result
 
 
 def copy_buffers(buffers: ChannelBuffers | None) -> list[tuple[ChannelInfo, bytes]]:

@@ -1,5 +1,6 @@
 """Reads some channels of a spill without the bytes of the others."""
 
+import struct
 from collections.abc import Sequence
 
 from xxhash import xxh3_64_intdigest
@@ -9,7 +10,9 @@ from spill.store._indexer import PIECE_BODY
 from spill.store.blocks import BlockReader, SegmentFile
 from spill.store.index import PieceFinder
 
-HEADER_SIZE = 12
+# Of a segment: gate, channel and length.
+HEADER = struct.Struct(">iii")
+HEADER_SIZE = HEADER.size
 # A longer piece is a whole block, and has no checksum of its own.
 MAX_PIECE = HEADER_SIZE + PIECE_BODY
 # Neighbouring pieces up to this size are read many at a time: each read lets another thread take the GIL.

@@ -4,7 +4,6 @@ Up to the first gap that names it, a channel's parts are exactly its bytes. Afte
 where a header was lost, the next one is found by how well it fits.
 """
 
-import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -15,10 +14,8 @@ from spill.files.storage import Files
 from spill.store.channel import ChannelInfo
 from spill.store.damaged_blocks import DamagedFiles, FoundBlock
 from spill.store.damaged_index import DamagedIndex, Stretch
-from spill.store.pieces import HEADER_SIZE
+from spill.store.pieces import HEADER, HEADER_SIZE
 from spill.store.spill_files import SpillFiles
-
-_HEADER = struct.Struct(">iii")
 
 
 class Part(NamedTuple):
@@ -120,7 +117,7 @@ class _FileWalk:
             if not remaining:
                 if end - at <= HEADER_SIZE:
                     return None
-                gate, number, remaining = _HEADER.unpack_from(data, at)
+                gate, number, remaining = HEADER.unpack_from(data, at)
                 channel = ChannelInfo(gate, number)
                 at += HEADER_SIZE
                 if channel not in channels or not 0 < remaining <= room - at:

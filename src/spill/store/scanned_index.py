@@ -1,6 +1,5 @@
 """A temporary index for a spill that has none, which takes one pass to make."""
 
-import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -9,9 +8,9 @@ from spill.store._indexer import PIECE_BODY, Indexer
 from spill.store.cursor import SpillCursor
 from spill.store.index import SpillIndex, describe_chunk, file_starts
 from spill.store.manifest import MAX_CHUNK_ENTRIES, Chunk
+from spill.store.pieces import HEADER
 from spill.store.position import SpillOffset
 
-_HEADER = struct.Struct(">iii")
 # A larger index goes to a temporary file.
 _MOST_IN_MEMORY = 4 << 20
 
@@ -55,7 +54,7 @@ def scan_index(
 def _add_pieces(scan: SpillCursor, indexer: Indexer, is_stopped: Callable[[], bool]) -> bool:
     starts = file_starts(scan.spill.files)
     while body := scan.next_body():
-        header = _HEADER.pack(*body.channel, body.length)
+        header = HEADER.pack(*body.channel, body.length)
         while body.remaining:
             if is_stopped():
                 return False
