@@ -21,12 +21,14 @@ path_map_option = click.option(
 
 _OPTIONS = [
     operator_option,
+    click.option("--gate", "gate_number", type=click.IntRange(0), metavar="N", help="Only this input of the operator."),
     click.option("--type", "type_", metavar="TYPE", help="The records' type, such as 'tuple<long,string>'."),
     click.option("--key", metavar="KEY", help="The key's field by index or name, or several: 2,1."),
     click.option("--key-as", metavar="row|tuple", help="Hash the key as a row (PyFlink) or a tuple of its fields."),
     click.option("--hash", metavar="NAME", help="How a key gives its group: flink (the default), kafka or identity."),
     click.option("--partitioner", metavar="NAME", help="hash (the default), rebalance, global, forward or broadcast."),
     click.option("--job", metavar="FILE", help="A job.toml that describes the edges, instead of --type and --key."),
+    click.option("--plan", metavar="FILE", multiple=True, help="The job's REST plan or compiled SQL plan. Repeatable."),
     path_map_option,
 ]
 
@@ -38,12 +40,14 @@ def described(command: Callable[..., None]) -> Callable[..., None]:
     def run(
         *,
         operator: str | None,
+        gate_number: int | None,
         type_: str | None,
         key: str | None,
         key_as: str | None,
         hash: str | None,
         partitioner: str | None,
         job: str | None,
+        plan: tuple[str, ...],
         path_map: tuple[str, ...],
         **others: Any,
     ) -> None:
@@ -63,7 +67,8 @@ def described(command: Callable[..., None]) -> Callable[..., None]:
                 hash="flink" if hash is None else hash,
             )
         paths = dict(map(parse_mapping, path_map))
-        command(description=Description(operator=operator, gates=gate, job=job, path_map=paths), **others)
+        description = Description(operator=operator, gate=gate_number, gates=gate, job=job, plan=plan, path_map=paths)
+        command(description=description, **others)
 
     for option in reversed(_OPTIONS):
         run = option(run)

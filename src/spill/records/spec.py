@@ -10,6 +10,7 @@ from spill.records._plan import Plan
 from spill.records.elements import value_bytes
 from spill.records.encoding._encoder import encode_record, key_group_of
 from spill.records.forms._objects import decode
+from spill.records.job_code import JobCode
 from spill.records.keys import FieldPath, path_text
 from spill.records.plan import compile_key_plan, compile_plan
 from spill.records.types.base import LogicalType
@@ -25,7 +26,7 @@ class GateSpec:
 
     The key is in the fields at `key_paths`, or is what `key_function` returns, hashed as `key_spec` hashes it. Or
     `group_function` gives the key group itself. With `lacks_key`, the records are known to lie by a key that this
-    does not name.
+    does not name. With `job_code`, the type is `rest`, and only that code can read the values.
     """
 
     value_type: LogicalType
@@ -38,6 +39,7 @@ class GateSpec:
     group_function: Callable[[Any], int] | None = None
     lacks_key: bool = False
     hash: str = "flink"
+    job_code: JobCode | None = None
 
     @cached_property
     def plan(self) -> Plan:

@@ -12,6 +12,8 @@ class FactOrigin(IntEnum):
 
     JOB = auto()  # an edge of `job=`
     ARGUMENT = auto()  # `gates=` or `senders=`
+    JAR = auto()
+    PLAN = auto()
     MANIFEST = auto()
     CHECKPOINT = auto()
     DATA = auto()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
+from spill.arguments import check_integer
 from spill.files.locations import Location
 from spill.flink.graph.edges import Edge
 from spill.flink.graph.job_file import load_job
@@ -12,6 +13,8 @@ from spill.records.gate import Gate, Gates
 from spill.records.keys import check_parallelism
 from spill.sources.statement import Statement
 
+_HIGHEST_GATE = (1 << 31) - 1
+
 
 class Description(TypedDict, total=False):
     """What the stored data does not say. The docstring of `inspect` describes each keyword."""
@@ -19,6 +22,8 @@ class Description(TypedDict, total=False):
     operator: str | None
     gates: Gate | Gates | None
     job: Location | Sequence[Edge] | None
+    plan: Location | Sequence[Location] | None
+    gate: int | None
     senders: int | None
     path_map: PathMap | None
     storage_options: Mapping[str, Any] | None
@@ -28,7 +33,10 @@ def statement_of(description: Description) -> Statement:
     if unknown := description.keys() - Description.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
     job, senders = description.get("job"), description.get("senders")
+    plan, gate = description.get("plan"), description.get("gate")
     return Statement(
+        plans=[os.fspath(path) for path in ([plan] if isinstance(plan, str | os.PathLike) else plan or ())],
+        gate=None if gate is None else check_integer("gate", gate, 0, _HIGHEST_GATE),
         operator=description.get("operator"),
         edges=load_job(job) if isinstance(job, str | os.PathLike) else list(job or ()),
         gates=description.get("gates"),

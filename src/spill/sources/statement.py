@@ -17,6 +17,8 @@ class Statement(NamedTuple):
     gates: Gate | Gates | None = None
     senders: int | None = None
     path_map: PathMap | None = None
+    plans: Sequence[str] = ()
+    gate: int | None = None
 
     @property
     def gates_may_have_keys(self) -> bool:
