@@ -14,7 +14,7 @@ from spill.sources.operators import Receiver, Sender
 from spill.sources.resolve import resolve_gates
 from spill.sources.resolved import FactOrigins
 
-JOB, ARGUMENT, MANIFEST, CHECKPOINT, DATA, NOWHERE = FactOrigin
+JOB, ARGUMENT, JAR, PLAN, MANIFEST, CHECKPOINT, DATA, NOWHERE = FactOrigin
 TOTALS = Receiver("totals", parallelism=2, max_parallelism=128)
 ORDERS = Sender("orders", "orders", partition=0, max_parallelism=16)
 
@@ -83,6 +83,36 @@ def test_the_best_origin_wins_whatever_the_order(order, first, winner):
 def test_a_key_is_not_taken_from_a_description_that_lost():
     gate = only_gate(describing(ARGUMENT, "tuple<long,long>"), describing(MANIFEST, "tuple<long,long>", 1))
     assert (gate.is_keyed, gate.spec.key, gate.origins.key) == (False, None, NOWHERE)
+
+
+@pytest.mark.parametrize("origin", [JAR, PLAN])
+def test_a_stated_type_keeps_the_key_that_the_job_has_under_the_same_type(origin):
+    known = describing(origin, "tuple<long,nullable_list<int>>", 0, key_as="row")
+    gate = only_gate(describing(ARGUMENT, "tuple<long,list<int>>"), known)
+    assert (gate.spec.type, gate.spec.key, gate.spec.key_as) == ("tuple<long,list<int>>", "0", "row")
+    assert gate.origins == FactOrigins(type=ARGUMENT, key=origin, partitioner=origin, layout=ARGUMENT)
+
+
+def test_a_key_of_the_job_means_nothing_under_another_type():
+    assert not only_gate(describing(JOB, "tuple<long,rest>"), describing(JAR, "tuple<long,long>", 0)).is_keyed
+
+
+def test_a_stated_type_keeps_the_partitioner_or_the_routing_code_of_the_job():
+    stated = describing(JOB, "long")
+    assert only_gate(stated, describing(PLAN, "rest", partitioner="broadcast")).partitioner == "broadcast"
+    gate = only_gate(stated, describing(JAR, "rest", key_group=lambda value: value[-1]))
+    assert (gate.spec.type, gate.origins.key) == ("long", JAR)
+
+
+@pytest.mark.parametrize("stated", [{"key": 1}, {"partitioner": "rebalance"}])
+def test_a_stated_key_or_partitioner_wins_over_that_of_the_job(stated):
+    ours = describing(JOB, "tuple<long,long>", **stated)
+    assert only_gate(ours, describing(JAR, "tuple<long,long>", 0)).spec == ours.spec
+
+
+def test_the_records_do_not_choose_the_null_flags_of_a_type_from_the_jar():
+    gate = only_gate(describing(JAR, "list<int>"), null_flags=NullFlags.PREFER_FLAGGED)
+    assert (gate.spec.type, gate.origins.layout) == ("list<int>", JAR)
 
 
 def test_each_fact_has_its_own_origin():

@@ -11,7 +11,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from spill.errors import UnsupportedError, UsageError
-from spill.records.spec import UNTYPED
+from spill.records.spec import UNTYPED, GateSpec
 from spill.scan.table import ChannelTable
 from spill.sources.claims import Claim, FactOrigin
 from spill.sources.layouts import prove_layout
@@ -20,6 +20,8 @@ from spill.sources.operators import Receiver, Sender
 from spill.sources.resolved import FactOrigins, ResolvedGate
 
 _NO_CLAIM = Claim(FactOrigin.NOWHERE, None)
+_STATED = (FactOrigin.JOB, FactOrigin.ARGUMENT)
+_FROM_THE_JOB = (FactOrigin.JAR, FactOrigin.PLAN)
 
 
 class Resolution(NamedTuple):
@@ -62,12 +64,12 @@ def _described_gate(number: int, receiver: Receiver, claims: list[Claim], *, in_
     description = next(filter(_describes, claims), _NO_CLAIM)
     if description.unsupported:
         raise UnsupportedError(description.unsupported)
-    spec = description.spec
+    spec, routing = _with_known_routing(description, claims)
     stored_partitioner = next((claim.stored_partitioner for claim in claims if claim.stored_partitioner), None)
     if spec and spec.partitioner == "hash" and not spec.is_keyed and stored_partitioner in ("forward", "broadcast"):
         spec = replace(spec, partitioner=stored_partitioner)  # a type alone says nothing of how records are spread
     type_origin = description.origin if spec and not spec.is_untyped else FactOrigin.NOWHERE
-    key_origin = description.origin if spec and spec.is_keyed else FactOrigin.NOWHERE
+    key_origin = routing if spec and spec.is_keyed else FactOrigin.NOWHERE
     pairing = next((claim for claim in claims if claim.sender), _NO_CLAIM)
     return ResolvedGate(
         number=number,
@@ -77,11 +79,35 @@ def _described_gate(number: int, receiver: Receiver, claims: list[Claim], *, in_
         sender=pairing.sender,
         why_keyed=next((claim.why_keyed for claim in claims if claim.why_keyed), None),
         origins=FactOrigins(
-            type=type_origin, key=key_origin, partitioner=description.origin, layout=type_origin, sender=pairing.origin
+            type=type_origin, key=key_origin, partitioner=routing, layout=type_origin, sender=pairing.origin
         ),
         stored_hash=next((claim.stored_hash for claim in claims if claim.stored_hash), None),
         stored_partitioner=stored_partitioner,
     )
+
+
+def _with_known_routing(description: Claim, claims: list[Claim]) -> tuple[GateSpec | None, FactOrigin]:
+    """A type alone, as a user states it, leaves in force what the jar or a plan says of how records are spread."""
+    spec = description.spec
+    if spec is None or description.origin not in _STATED or spec.is_keyed or spec.partitioner != "hash":
+        return spec, description.origin
+    for claim in claims:
+        if claim.origin in _FROM_THE_JOB and claim.spec and (routed := _routed_as(spec, claim.spec)):
+            return routed, claim.origin
+    return spec, description.origin
+
+
+def _routed_as(spec: GateSpec, known: GateSpec) -> GateSpec | None:
+    """None if `known` does not say how records are spread, or says so by the fields of another type."""
+    if known.partitioner != "hash":
+        return replace(spec, partitioner=known.partitioner)
+    if known.group_function:
+        # The function takes values of its own type, and not of the stated one.
+        return replace(spec, group_function=known.group_function, key_spec=known)
+    ours, theirs = (each.value_type.with_null_flags(everywhere=True) for each in (spec, known))
+    if known.key_paths and ours == theirs:
+        return replace(spec, key_paths=known.key_paths, key_as=known.key_as, hash=known.hash)
+    return None
 
 
 def _with_senders(gate: ResolvedGate, claims: list[Claim]) -> ResolvedGate:
@@ -89,7 +115,8 @@ def _with_senders(gate: ResolvedGate, claims: list[Claim]) -> ResolvedGate:
     _require_possible(gate.sender, next((claim.new_senders for claim in claims if claim.new_senders), None))
     if gate.spec and gate.spec.senders:
         before, after = gate.spec.senders
-        own = Claim(gate.origins.partitioner, gate.number, old_senders=before, new_senders=after)
+        origin = min(gate.origins.type, gate.origins.partitioner)
+        own = Claim(origin, gate.number, old_senders=before, new_senders=after)
         claims = _ranked([*claims, own])
     new = next((claim for claim in claims if claim.new_senders), _NO_CLAIM)
     if gate.spec is None and new.new_senders is None:
@@ -128,6 +155,8 @@ def _old_senders(claims: list[Claim], *, may_guess: bool) -> Claim:
 def _with_layout(gate: ResolvedGate, receiver: Receiver, channels: ChannelTable, null_flags: NullFlags) -> ResolvedGate:
     if gate.spec is None or not gate.in_flight:
         return gate
+    if gate.origins.type is FactOrigin.JAR:  # its serializers have told which collections have flags
+        null_flags = NullFlags.AS_STATED
     spec = choose_null_flags(gate.spec, gate.number, channels, null_flags)
     spec, doubt = prove_layout(spec, gate.number, receiver, channels)
     origin = gate.origins.layout if spec.value_type == gate.spec.value_type else FactOrigin.DATA
