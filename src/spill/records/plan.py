@@ -10,19 +10,30 @@ from spill.records._nodes import Format, Hashing, Kind
 from spill.records._plan import MAX_KEY_FIELDS, Plan
 from spill.records.fields import FieldGetters
 from spill.records.keys import HASHES, FieldPath, field_at
-from spill.records.layouts import Bounds, Converter, HashRule, Layout, Quantity, row_hash, tuple_hash
+from spill.records.layouts import (
+    Bounds,
+    Converter,
+    HashRule,
+    Layout,
+    Quantity,
+    lombok_hash,
+    objects_hash,
+    row_hash,
+    tuple_hash,
+)
 from spill.records.names import quoted
 from spill.records.types.base import LogicalType
 from spill.records.types.sql import SqlRow
 from spill.records.types.structs import Row
 
-KEY_FORMS = {"row": row_hash, "tuple": tuple_hash}
+KEY_FORMS = {"row": row_hash, "tuple": tuple_hash, "record": tuple_hash, "objects": objects_hash, "lombok": lombok_hash}
 
 # They stand before their one child, and say whether it is there.
 _GUARDS = {Kind.FLAG, Kind.SENTINEL, Kind.MASK_BIT, Kind.CLASS_TAG}
 _COLUMN_KINDS = {Kind.FIXED, Kind.COUNTED, Kind.UNREAD, Kind.BINARY_ROW, Kind.RESERVED_BYTES, Kind.RESERVED_LONG}
 _STREAM_KINDS = set(Kind) - {Kind.RESERVED_BYTES, Kind.RESERVED_LONG}
 _MASK_KIND_BITS = 2
+_FALSE_CODE, _TRUE_CODE = 1237, 1231
 _WIDTHS = {Format.INTEGER: (1, 2, 4, 8), Format.REAL: (4, 8), Format.BOOLEAN: (1,), Format.CHAR: (2,)}
 
 
@@ -102,7 +113,7 @@ def _compile(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None, 
     _finish(tree, _STREAM_KINDS)
     nodes = list(tree.walk())
     numbers = {node: number for number, node in enumerate(nodes)}
-    is_bare_field = len(key) == 1 and key_as != "row"
+    is_bare_field = len(key) == 1 and key_as in (None, "tuple", "record")
     shortcut = _shortcut(tree, key_nodes[0] if key else None) if is_bare_field or not key else Shortcut()
     return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hashing, hash_start, shortcut)
 
@@ -206,8 +217,18 @@ def _node(layout: Layout, path: str) -> Node:
                 raise _cannot("convert one value twice", path)
             if quantity and not _holds_a_count(_unguarded(node)):
                 raise _cannot(f"take {inner} for one whole number", path)
-            _unguarded(node).converter, _unguarded(node).quantity = converter, quantity
+            _unguarded(node).converter, _unguarded(node).quantity = converter, quantity and quantity[:4]  # type: ignore[assignment]
             return node
+        case (
+            layouts.BigInteger()
+            | layouts.JavaTime()
+            | layouts.Enumerated()
+            | layouts.Null()
+            | layouts.Union()
+            | layouts.BinaryArray()
+            | layouts.BinaryMap()
+        ):
+            raise _cannot(f"read {layout}", path)
         case _:
             assert_never(layout)
 
@@ -260,11 +281,15 @@ def _node_at(node: Node, path: FieldPath) -> Node:
 
 def _weigh_fields(nodes: list[Node], rule: HashRule, factor: int) -> None:
     for node, weight in zip(nodes, rule.weights, strict=True):
-        _weigh(node, factor * weight % 2**32, rule.presence)
+        slope, shift = 1, 0
+        if _unguarded(node).format == Format.BOOLEAN:  # the rule's two codes lie on a line through Java's two
+            slope = (rule.booleans[0] - rule.booleans[1]) // (_FALSE_CODE - _TRUE_CODE)
+            shift = rule.booleans[1] - slope * _TRUE_CODE
+        _weigh(node, factor * weight * slope % 2**32, factor * weight * (rule.presence + shift))
 
 
-def _weigh(node: Node, factor: int, presence: int) -> None:
-    """Have the node add `factor * (presence + its hash code)` to the key's hash code, unless it is null.
+def _weigh(node: Node, factor: int, bias: int) -> None:
+    """Have the node add `factor * its hash code + bias` to the key's hash code, unless it is null.
 
     Each rule is a sum, so the rules of all the structs around a field come to one factor for that field.
     """
@@ -276,7 +301,7 @@ def _weigh(node: Node, factor: int, presence: int) -> None:
     elif not _has_own_hash(node):
         raise _cannot(f"hash a {node.kind.name} without a rule", node.path)
     node.factor = (node.factor + factor) % 2**32
-    node.bias = (node.bias + factor * (presence + start)) % 2**32
+    node.bias = (node.bias + bias + factor * start) % 2**32
 
 
 def _has_own_hash(node: Node) -> bool:
