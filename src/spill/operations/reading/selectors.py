@@ -1,0 +1,120 @@
+"""Which records `cat` and `export` give, and what the user must know of those that they leave out."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from numbers import Number
+
+from spill.arguments import plain_integer
+from spill.errors import ElementError, SpillError, UsageError
+from spill.operations.reading.batches import Batch, read_batches
+from spill.operations.reading.contains import TextSearch
+from spill.operations.reading.lines import LineStyle
+from spill.records.elements import value_bytes
+from spill.records.forms._text import Text
+from spill.records.job_code import Thrown
+from spill.scan.bundles import Channel
+from spill.sources.inputs import AnyInput
+from spill.sources.places import inputs_to_read
+from spill.sources.source import Source, warn_of_doubts
+
+log = logging.getLogger("spill")
+
+
+class Selectors:
+    """A record must pass each of them. Call `prepare`, then read, and then call `finish`."""
+
+    def __init__(
+        self, subtasks: Collection[int] | None, channels: Collection[int] | None, contains: str | None
+    ) -> None:
+        self.text = TextSearch(contains)
+        self._subtasks = _numbers("subtasks", subtasks)
+        self._channels = _numbers("channels", channels)
+        self._found_channel = False
+
+    def prepare(self, source: Source) -> list[AnyInput]:
+        """Give the inputs to read."""
+        inputs = inputs_to_read(source)
+        warn_of_doubts(source, inputs, uses_values=True)
+        _require_subtasks(inputs, self._subtasks)
+        return inputs
+
+    def wants_channel(self, subtask: int, channel: Channel) -> bool:
+        if self._subtasks is not None and subtask not in self._subtasks:
+            return False
+        if self._channels is not None and channel[1] not in self._channels:
+            return False
+        self._found_channel = True
+        return True
+
+    def batches(
+        self,
+        source: Source,
+        operator_input: AnyInput,
+        *,
+        control: bool = False,
+        on_read: Callable[[int], None] = lambda size: None,
+    ) -> Iterator[Batch]:
+        """With `control`, they also have the elements that are no records, unless records are searched for."""
+        control = control and not self.text.text
+        for batch in read_batches(source, operator_input, self.wants_channel, control=control, on_read=on_read):
+            misfit = None
+            if self.text.text:
+                misfit = _narrow(batch, self._holding_text(batch))
+            if batch:
+                yield batch
+            if misfit:
+                raise misfit
+
+    def _holding_text(self, batch: Batch) -> Iterator[bool]:
+        if batch.code:
+            for element, text in zip(batch.elements, batch.texts(), strict=True):
+                is_thrown, value = isinstance(text, Thrown), value_bytes(element)
+                printed = text if isinstance(text, bytes) else b""
+                needles = self.text.needles_for(None if is_thrown else batch.gate.spec)
+                yield any(needle in value or needle in printed for needle in needles)
+            return
+        out, spec = Text(), batch.gate.typed_spec
+        stream = LineStyle().stream(out, spec, b"", needles=self.text.needles_for(spec))
+        for origin, offset, element in batch:
+            try:
+                stream.feed(element)
+            except ElementError as report:
+                raise origin.located(offset, report) from None
+            yield bool(out.take())
+
+    def finish(self, path: str, *, found: bool) -> None:
+        if not self._found_channel and (self._subtasks is not None or self._channels is not None):
+            log.warning("%s has nothing in flight for that `subtasks=` and `channels=`", path)
+        self.text.warn(found=found)
+
+
+def _narrow(batch: Batch, verdicts: Iterator[bool]) -> SpillError | None:
+    """An error is handed back, since the records before it are still due."""
+    wanted: list[bool] = []
+    try:
+        for verdict in verdicts:
+            wanted.append(verdict)
+    except SpillError as error:
+        return error
+    finally:
+        batch.keep(wanted)
+    return None
+
+
+def _numbers(name: str, given: Collection[int] | None) -> Collection[int] | None:
+    """Text would match no number, and look as if nothing were in flight. A range may be too long for a set."""
+    if given is None or isinstance(given, range):
+        return given
+    numbers = set(map(plain_integer, given))
+    if isinstance(given, str) or not all(isinstance(number, Number) for number in numbers):
+        raise UsageError(f"`{name}=` takes a collection of numbers, not {given!r:.80}")
+    return numbers
+
+
+def _require_subtasks(inputs: Sequence[AnyInput], subtasks: Collection[int] | None) -> None:
+    """Among several operators, a subtask may be one that only some have."""
+    if subtasks and len(inputs) == 1:
+        parallelism = inputs[0].receiver.parallelism
+        highest = max(subtasks[0], subtasks[-1]) if isinstance(subtasks, range) else max(subtasks)
+        if parallelism and highest >= parallelism:
+            raise UsageError(f"there is no subtask {highest}: the parallelism is {parallelism}")

@@ -1,0 +1,32 @@
+"""Counts the records whose values could not be read, for a warning at the end."""
+
+import logging
+from collections import Counter
+
+from spill.sources.resolved import ResolvedGate
+
+log = logging.getLogger("spill")
+
+
+class UnreadRecords:
+    """`what` follows their count in the warning, and `advice` ends it."""
+
+    def __init__(self, what: str, advice: str) -> None:
+        self._what = what
+        self._advice = advice
+        # Both by the gate's title.
+        self._counts: Counter[str] = Counter()
+        self._firsts: dict[str, str] = {}
+
+    @property
+    def total(self) -> int:
+        return self._counts.total()
+
+    def add(self, gate: ResolvedGate, address: str | None, cause: str) -> None:
+        self._counts[gate.title] += 1
+        self._firsts.setdefault(gate.title, f"{f' at {address}' if address else ''} with {cause!r:.200}")
+
+    def warn(self) -> None:
+        for title, count in self._counts.items():
+            counted = f"{count:,} record{'' if count == 1 else 's'}"
+            log.warning("%s: %s %s, first%s. %s", title, self._what, counted, self._firsts[title], self._advice)
