@@ -177,7 +177,7 @@ CLASS_LABEL = "@class"
 
 
 class ClassColumn(NamedTuple):
-    """`places` has (class, field) for each field that it holds. Class 0 is the declared one, and 1 the first subclass."""
+    """`places` has (class, field) for each field that it holds. Class 0 is the declared one."""
 
     name: str
     places: list[tuple[int, int]]
@@ -254,7 +254,7 @@ class BinaryArray(NamedTuple):
 
 
 class BinaryMap(NamedTuple):
-    """In a binary row: the size of a binary array of keys, that array, and one of values. `as_dict` is as for `Pairs`."""
+    """In a binary row: the size of a binary array of keys, that array, and one of values. They make what `Pairs` do."""
 
     key: "Layout"
     value: "Layout"

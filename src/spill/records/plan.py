@@ -26,7 +26,14 @@ from spill.records.types.base import LogicalType
 from spill.records.types.sql import SqlRow
 from spill.records.types.structs import Row
 
-KEY_FORMS = {"row": row_hash, "tuple": tuple_hash, "record": tuple_hash, "objects": objects_hash, "lombok": lombok_hash}
+KEY_FORMS = {
+    "field": tuple_hash,
+    "row": row_hash,
+    "tuple": tuple_hash,
+    "record": tuple_hash,
+    "objects": objects_hash,
+    "lombok": lombok_hash,
+}
 
 # They stand before their one child, and say whether it is there.
 _GUARDS = {Kind.FLAG, Kind.SENTINEL, Kind.MASK_BIT, Kind.CLASS_TAG}
@@ -113,7 +120,7 @@ def _compile(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None, 
     _finish(tree, _STREAM_KINDS)
     nodes = list(tree.walk())
     numbers = {node: number for number, node in enumerate(nodes)}
-    is_bare_field = len(key) == 1 and key_as in (None, "tuple", "record")
+    is_bare_field = len(key) == 1 and key_as in (None, "field", "tuple", "record")
     shortcut = _shortcut(tree, key_nodes[0] if key else None) if is_bare_field or not key else Shortcut()
     return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hashing, hash_start, shortcut)
 
