@@ -20,7 +20,7 @@ from spill import (
     read_arrow,
     read_batches,
 )
-from spill.operations.repair.conditions import Condition
+from spill.operations.conditions.condition import Condition
 from spill.records import layouts
 from spill.records._nodes import Format
 from spill.records.gate import spec_of

@@ -13,6 +13,7 @@ from spill.cli.flags import with_flags
 from spill.cli.options import PARALLELISM, described
 from spill.cli.owners import owners_option
 from spill.cli.report import show_inspection
+from spill.cli.selectors import selecting
 from spill.cli.terminal import progress_bar, say
 from spill.cli.uploads import uploads
 from spill.errors import CorruptionError
@@ -71,9 +72,7 @@ def rescale(
 @click.argument("source", metavar="SPILL|CHECKPOINT")
 @click.option("--raw", is_flag=True, help="Add each element's bytes, in hex.")
 @click.option("--all", "everything", is_flag=True, help="Add watermarks and the other control elements.")
-@click.option("--subtask", type=click.IntRange(0), multiple=True, metavar="N", help="Only this receiving subtask.")
-@click.option("--channel", type=click.IntRange(0), multiple=True, metavar="N", help="Only from this sending subtask.")
-@click.option("--contains", metavar="TEXT", help="Only records that hold this text, number or UUID.")
+@selecting
 @described
 def cat(
     source: str,
@@ -82,6 +81,7 @@ def cat(
     subtask: tuple[int, ...],
     channel: tuple[int, ...],
     contains: str | None,
+    where: tuple[str, ...],
     description: Description,
 ) -> None:
     """Print one JSON line for each record."""
@@ -92,6 +92,7 @@ def cat(
         subtasks=subtask or None,
         channels=channel or None,
         contains=contains,
+        where=where,
         **description,
     )
     with closing(lines):
@@ -145,7 +146,9 @@ def verify(source: str, description: Description) -> None:
 @spill.command()
 @click.argument("checkpoint", metavar="SPILL|CHECKPOINT")
 @click.option("--out", "-o", metavar="DIR", help="Where the result goes. It must be new or empty.")
-@click.option("--drop", multiple=True, metavar="FIELD=VALUE", help="Drop the records that match. Repeatable.")
+@click.option(
+    "--drop", multiple=True, metavar="CONDITION", help="Drop the records that match, as in user=ann. Repeatable."
+)
 @click.option("--drop-at", multiple=True, metavar="ADDRESS", help='Drop the record with this "at". Repeatable.')
 @click.option("--salvage", is_flag=True, help="Keep a damaged channel's whole records up to the damage.")
 @click.option("--self-contained", is_flag=True, help="Also bring along the files that absolute paths name.")

@@ -29,6 +29,7 @@ _FLAGS = {
     "salvage": "--salvage",
     "self_contained": "--self-contained",
     "subtasks": "--subtask",
+    "where": "--where",
 }
 # The values that `arguments.argument` writes: a JSON text, alone, in a list, or mapped to another.
 _TEXT = r'"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'

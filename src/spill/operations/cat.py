@@ -1,6 +1,6 @@
 """`spill cat`: one JSON line for each record."""
 
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Generator, Iterator, Sequence
 from functools import partial
 from typing import Unpack
 
@@ -31,6 +31,7 @@ def cat(
     subtasks: Collection[int] | None = None,
     channels: Collection[int] | None = None,
     contains: str | None = None,
+    where: str | Sequence[str] | None = None,
     **description: Unpack[Description],
 ) -> Generator[bytes, None, None]:
     """Give one JSON line for each record in flight.
@@ -45,13 +46,14 @@ def cat(
         subtasks: Only the records that these receiving subtasks hold.
         channels: Only the records from these sending subtasks.
         contains: Only the records that hold this text, number or UUID.
+        where: Only the records that match this condition, such as `"cents>100"`, or any of several.
         **description: `operator`, `gate`, `gates`, `job`, `plan`, `jar`, `senders`, `path_map` and `storage_options`:
             see `inspect`.
 
     Yields:
         Many whole lines at a time, in UTF-8.
     """
-    selectors = Selectors(subtasks, channels, contains)
+    selectors = Selectors(subtasks, channels, contains, where)
     has_printed = False
     with open_source(source, description, uses_keys=False) as opened:
         printer = _Printer(opened, selectors, LineStyle(raw=raw, control=all))
@@ -71,7 +73,7 @@ class _Printer:
         self._style = style
 
     def print(self, operator_input: AnyInput) -> Iterator[bytes]:
-        needs_python = any(map(job_code_of, operator_input.gates_in_flight))
+        needs_python = self._selectors.where.is_given or any(map(job_code_of, operator_input.gates_in_flight))
         pieces = self._in_batches(operator_input) if needs_python else self._natively(operator_input)
         text = bytearray()
         try:

@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 from spill.errors import ElementError, SpillError
+from spill.operations.job_values import without_row_kind
 from spill.records._elements import Splitter
 from spill.records.decoder import Record
 from spill.records.elements import LENGTH_SIZE, is_record, value_bytes
@@ -99,7 +100,7 @@ def timestamp_of(record: bytes) -> int | None:
 
 def job_record(channel: Channel, element: bytes, value: object) -> Record:
     """What a condition tests, for a value that the job's code has read."""
-    return Record(*channel, timestamp_of(element), value)
+    return Record(*channel, timestamp_of(element), *without_row_kind(value))
 
 
 def read_batches(

@@ -9,6 +9,7 @@ from spill.errors import ElementError, SpillError, UsageError
 from spill.operations.reading.batches import Batch, read_batches
 from spill.operations.reading.contains import TextSearch
 from spill.operations.reading.lines import LineStyle
+from spill.operations.reading.where import Where
 from spill.records.elements import value_bytes
 from spill.records.forms._text import Text
 from spill.records.job_code import Thrown
@@ -24,8 +25,13 @@ class Selectors:
     """A record must pass each of them. Call `prepare`, then read, and then call `finish`."""
 
     def __init__(
-        self, subtasks: Collection[int] | None, channels: Collection[int] | None, contains: str | None
+        self,
+        subtasks: Collection[int] | None,
+        channels: Collection[int] | None,
+        contains: str | None,
+        where: str | Sequence[str] | None,
     ) -> None:
+        self.where = Where(where)
         self.text = TextSearch(contains)
         self._subtasks = _numbers("subtasks", subtasks)
         self._channels = _numbers("channels", channels)
@@ -36,6 +42,7 @@ class Selectors:
         inputs = inputs_to_read(source)
         warn_of_doubts(source, inputs, uses_values=True)
         _require_subtasks(inputs, self._subtasks)
+        self.where.prepare(inputs)
         return inputs
 
     def wants_channel(self, subtask: int, channel: Channel) -> bool:
@@ -55,15 +62,27 @@ class Selectors:
         on_read: Callable[[int], None] = lambda size: None,
     ) -> Iterator[Batch]:
         """With `control`, they also have the elements that are no records, unless records are searched for."""
-        control = control and not self.text.text
-        for batch in read_batches(source, operator_input, self.wants_channel, control=control, on_read=on_read):
+        control = control and not (self.text.text or self.where.is_given)
+        for batch in self.unsearched_batches(source, operator_input, control=control, on_read=on_read):
             misfit = None
+            if self.where.is_given:
+                misfit = _narrow(batch, self.where.verdicts(operator_input, batch))
             if self.text.text:
-                misfit = _narrow(batch, self._holding_text(batch))
+                misfit = _narrow(batch, self._holding_text(batch)) or misfit
             if batch:
                 yield batch
             if misfit:
                 raise misfit
+
+    def unsearched_batches(
+        self, source: Source, operator_input: AnyInput, *, control: bool = False, on_read: Callable[[int], None]
+    ) -> Iterator[Batch]:
+        """All that `batches` chooses from."""
+
+        def is_wanted(subtask: int, channel: Channel) -> bool:
+            return self.wants_channel(subtask, channel) and self.where.searches(operator_input, channel[0])
+
+        return read_batches(source, operator_input, is_wanted, control=control, on_read=on_read)
 
     def _holding_text(self, batch: Batch) -> Iterator[bool]:
         if batch.code:
@@ -85,7 +104,9 @@ class Selectors:
     def finish(self, path: str, *, found: bool) -> None:
         if not self._found_channel and (self._subtasks is not None or self._channels is not None):
             log.warning("%s has nothing in flight for that `subtasks=` and `channels=`", path)
-        self.text.warn(found=found)
+        self.where.finish()
+        if self.where.has_matched or not self.where.is_given:
+            self.text.warn(found=found)
 
 
 def _narrow(batch: Batch, verdicts: Iterator[bool]) -> SpillError | None:

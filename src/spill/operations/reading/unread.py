@@ -2,7 +2,11 @@
 
 import logging
 from collections import Counter
+from contextlib import suppress
 
+from spill.errors import ElementError
+from spill.records._plan import Plan
+from spill.scan._tally import Tally
 from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
@@ -30,3 +34,11 @@ class UnreadRecords:
         for title, count in self._counts.items():
             counted = f"{count:,} record{'' if count == 1 else 's'}"
             log.warning("%s: %s %s, first%s. %s", title, self._what, counted, self._firsts[title], self._advice)
+
+
+def is_unreadable(plan: Plan, misfit: bytes) -> bool:
+    """Whether a record that does not fit its type is only of a kind that the type does not describe."""
+    tally = Tally(plan)
+    with suppress(ElementError):
+        tally.feed(misfit)
+    return bool(tally.unreadable)
