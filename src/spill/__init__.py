@@ -13,6 +13,7 @@ from spill.errors import (
     UnsupportedError,
     UsageError,
 )
+from spill.flink.graph.jar.jar import Jar
 from spill.records.decoder import Decoder, Record, Watermark, WatermarkStatus
 from spill.records.forms.arrow.tables import ArrowBatch
 from spill.records.forms.numpy import Batch
@@ -52,6 +53,7 @@ __all__ = [
     "FetchedChannelStateReader",
     "FetchedChannelStateSnapshot",
     "Gate",
+    "Jar",
     "LockedError",
     "MismatchError",
     "NoMatchError",

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from spill.flink.graph.jar.jar import Jar
 from spill.records.gate import Gate
 from spill.records.keys import MAX_PARALLELISM
 from spill.sources.description import Description
@@ -29,6 +30,13 @@ _OPTIONS = [
     click.option("--partitioner", metavar="NAME", help="hash (the default), rebalance, global, forward or broadcast."),
     click.option("--job", metavar="FILE", help="A job.toml that describes the edges, instead of --type and --key."),
     click.option("--plan", metavar="FILE", multiple=True, help="The job's REST plan or compiled SQL plan. Repeatable."),
+    click.option(
+        "--jar", metavar="FILE", help="The job's jar. Its main is run to build the graph; nothing is submitted."
+    ),
+    click.option("--jar-class", metavar="NAME", help="The class with main, if the jar does not name it."),
+    click.option("--jar-arg", metavar="ARG", multiple=True, help="One argument of main. Repeatable."),
+    click.option("-D", "settings", metavar="KEY=VALUE", multiple=True, help="A Flink option of the job. Repeatable."),
+    click.option("--flink-home", metavar="DIR", help="The job's version of Flink. Default: $FLINK_HOME."),
     path_map_option,
 ]
 
@@ -48,6 +56,11 @@ def described(command: Callable[..., None]) -> Callable[..., None]:
         partitioner: str | None,
         job: str | None,
         plan: tuple[str, ...],
+        jar: str | None,
+        jar_class: str | None,
+        jar_arg: tuple[str, ...],
+        settings: tuple[str, ...],
+        flink_home: str | None,
         path_map: tuple[str, ...],
         **others: Any,
     ) -> None:
@@ -68,11 +81,25 @@ def described(command: Callable[..., None]) -> Callable[..., None]:
             )
         paths = dict(map(parse_mapping, path_map))
         description = Description(operator=operator, gate=gate_number, gates=gate, job=job, plan=plan, path_map=paths)
+        if jar is not None:
+            options = dict(map(_parse_setting, settings))
+            description["jar"] = Jar(
+                jar, main_class=jar_class, arguments=jar_arg, settings=options, flink_home=flink_home
+            )
+        elif jar_class or jar_arg or settings or flink_home:
+            raise click.UsageError("--jar-class, --jar-arg, -D and --flink-home go with --jar")
         command(description=description, **others)
 
     for option in reversed(_OPTIONS):
         run = option(run)
     return run
+
+
+def _parse_setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (equals and name.strip()):
+        raise click.UsageError(f"-D takes KEY=VALUE, not {text!r:.80}")
+    return name.strip(), value
 
 
 def parse_mapping(text: str) -> tuple[str, str]:

@@ -7,7 +7,7 @@ from spill.errors import UsageError
 from spill.files.locations import Location, absolute
 from spill.files.storage import Storage
 from spill.sources.checkpoint.source import CheckpointSource
-from spill.sources.description import Description, statement_of
+from spill.sources.description import Description, open_statement
 from spill.sources.engine.finding import find_engine_checkpoint
 from spill.sources.engine.source import EngineSource
 from spill.sources.source import Source
@@ -18,11 +18,14 @@ from spill.sources.spills.source import SpillSource
 @contextmanager
 def open_source(location: Location, description: Description, *, uses_keys: bool = True) -> Iterator[Source]:
     """Keys differ from one operator to the next, so an operation that `uses_keys` takes `gates` for only one."""
-    statement = statement_of(description)
     path = absolute(location)
-    with Storage(description.get("storage_options")) as storage, ExitStack() as stack:
+    with ExitStack() as stack:
+        statement = stack.enter_context(open_statement(description))
+        storage = stack.enter_context(Storage(description.get("storage_options")))
         source: Source
         if checkpoint := find_engine_checkpoint(storage, path):
+            if statement.jar or statement.plans:
+                raise UsageError(f"{path} is an engine's own checkpoint, and `jar=` and `plan=` describe Flink's jobs")
             source = EngineSource(storage, checkpoint, statement)
         elif holds_spills(storage, path):
             source = SpillSource(storage, stack.enter_context(open_spill_set(storage, path)), statement)

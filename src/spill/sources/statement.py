@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from spill.flink.graph.edges import Edge, spec_of_edge
+from spill.flink.graph.jar.running import RunningJar
 from spill.flink.paths import PathMap
 from spill.records.gate import Gate, Gates, gates_by_number, spec_of
 from spill.sources.claims import Claim, FactOrigin
@@ -18,6 +19,7 @@ class Statement(NamedTuple):
     senders: int | None = None
     path_map: PathMap | None = None
     plans: Sequence[str] = ()
+    jar: RunningJar | None = None
     gate: int | None = None
 
     @property

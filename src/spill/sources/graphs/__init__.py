@@ -1,0 +1,3 @@
+"""What a job's plans and its jar say of a source."""
+
+__all__: list[str] = []

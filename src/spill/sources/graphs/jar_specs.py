@@ -1,0 +1,113 @@
+"""Chooses, for one gate of a jar's job, between our own types and keys and the job's code.
+
+Ours are taken only if every record in flight fits the type. A key is taken only if the selector's code does nothing
+but read those fields, which the child has worked out, and a sample hashes here as it does there.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from spill.errors import MismatchError, SpillError, UsageError
+from spill.flink.graph.jar.gate_code import GateCode
+from spill.flink.graph.jar.messages import KeyForm, Records
+from spill.flink.graph.job_graph import Link
+from spill.records._elements import Splitter
+from spill.records.elements import is_record, value_bytes
+from spill.records.gate import PARTITIONERS, Gate, spec_of
+from spill.records.job_code import JobKey, Thrown
+from spill.records.keys import MAX_PARALLELISM
+from spill.records.spec import UNTYPED, GateSpec
+from spill.records.types.sql import SqlRow
+from spill.scan._tally import Tally
+from spill.scan.bundles import Bundle, Channel, feed_bundle
+from spill.scan.sampling import sample_records, thinned
+from spill.scan.table import ChannelTable
+from spill.sources.operators import Receiver
+
+_MOST_SAMPLED = 500
+# A serializer that fails on so many records and reads none is not the one that wrote them.
+_ENOUGH_TO_REFUTE = 10
+
+
+def spec_from_jar(code: GateCode, link: Link, receiver: Receiver, channels: ChannelTable) -> GateSpec:
+    sample = [element for _, element in thinned(sample_records(channels, link.gate), _MOST_SAMPLED)]
+    checks = code.check(list(map(value_bytes, sample)))
+    readable = [element for element, check in zip(sample, checks, strict=True) if not isinstance(check, Thrown)]
+    if len(sample) >= _ENOUGH_TO_REFUTE and not readable:
+        assert isinstance(checks[0], Thrown)
+        raise MismatchError(
+            f"{code.job.path} reads none of the first records of {receiver.gate_title(link.gate)}: {checks[0].cause}. "
+            "Give the jar that wrote them, with the Flink options that it had, such as Kryo's registrations"
+        )
+    records, native = _covering_type(code, link.gate, channels)
+    spec = native or replace(UNTYPED, job_code=code)
+    if link.partitioner not in ("hash", "custom"):
+        return replace(spec, partitioner=link.partitioner) if link.partitioner in PARTITIONERS else spec
+    if native and link.partitioner == "hash" and (keyed := _with_proved_key(native, records.keys, code, readable)):
+        return keyed
+    key = JobKey(code, receiver.max_parallelism or MAX_PARALLELISM, picks_subtask=link.partitioner == "custom")
+    return replace(spec, group_function=key, key_spec=replace(UNTYPED, group_function=key))
+
+
+def _covering_type(code: GateCode, gate: int, channels: ChannelTable) -> tuple[Records, GateSpec | None]:
+    """The child learns of a POJO's subclasses from the records that our type did not describe."""
+    records = code.job.describe(code.connection)
+    spec = _parsed(records.type)
+    if spec is None or isinstance(spec.value_type, SqlRow):  # Flink's serializer takes any bytes for such a row
+        return records, spec
+    for bundle in channels.bundles(lambda _, channel: channel[0] == gate):
+        while not _fits(spec, gate, bundle):
+            for values in _batches(gate, bundle):
+                code.check(values)
+            known, records = records, code.job.describe(code.connection)
+            if records.type == known.type or not (spec := _parsed(records.type)):
+                return records, None
+    return records, spec
+
+
+def _parsed(type_text: str | None, key: KeyForm | None = None) -> GateSpec | None:
+    """None for what our types refuse, such as a recursive schema."""
+    with suppress(UsageError):
+        if type_text:
+            return spec_of(Gate(type_text, key and key.fields, key_as=key and key.key_as))
+    return None
+
+
+def _fits(spec: GateSpec, gate: int, bundle: Bundle) -> bool:
+    tallies: list[Tally] = []
+
+    def open_tally(channel: Channel) -> Tally | None:
+        if channel[0] != gate:
+            return None
+        tallies.append(Tally(spec.plan))
+        return tallies[-1]
+
+    with suppress(SpillError, OSError):  # damage is for the real pass to report
+        for _ in feed_bundle(bundle, open_tally):
+            pass
+    return not any(tally.unreadable or any(each.kind == each.TYPE for each in tally.reports) for tally in tallies)
+
+
+def _batches(gate: int, bundle: Bundle) -> Iterator[list[bytes]]:
+    found: list[tuple[int, bytes]] = []
+    with suppress(SpillError, OSError):
+        for _ in feed_bundle(bundle, lambda channel: Splitter(found) if channel[0] == gate else None):
+            yield [value_bytes(element) for _, element in found if is_record(element)]
+            found.clear()
+
+
+def _with_proved_key(spec: GateSpec, forms: list[KeyForm], code: GateCode, sample: list[bytes]) -> GateSpec | None:
+    groups = code.key_groups(list(map(value_bytes, sample)), MAX_PARALLELISM)
+    candidates = filter(None, (_parsed(spec.type, form) for form in forms))
+    fitting = [keyed for keyed in candidates if all(map(_is_in_group, [keyed] * len(sample), sample, groups))]
+    # Without records, only a selector that leaves one choice says enough.
+    return fitting[0] if fitting and (sample or len(forms) == 1) else None
+
+
+def _is_in_group(spec: GateSpec, element: bytes, group: int | Thrown) -> bool:
+    if isinstance(group, Thrown):
+        return False
+    tally = Tally(spec.plan, MAX_PARALLELISM, range(group, group + 1))
+    tally.feed(element)
+    return not (tally.reports or tally.unreadable)
