@@ -12,9 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import maven
+
 HARNESS = Path(__file__).resolve().parent / "harness"
 CACHE = HARNESS.parents[2] / ".cache" / "flink"
 VERSIONS = ("2.3.0", "1.20.5")
+# Where flink-avro is taken from another patch release.
+_AVRO_VERSIONS = {"1.20.5": "1.20.3"}
 
 JVM_OPTIONS = (
     "-Xmx512m",
@@ -51,7 +55,10 @@ class Flink:
         if not (shutil.which("javac") and shutil.which("java")):
             raise FlinkError("real Flink needs a JDK 17, with java and javac on the PATH")
         self.jars = _install(version)
-        self.classpath = f"{self.jars / '*'}{os.pathsep}{_compile(version, self.jars)}"
+        avro = maven.classpath(f"flink-avro-{version}", f"org.apache.flink:flink-avro:{_AVRO_VERSIONS.get(version, version)}")
+        libraries = os.pathsep.join(str(folder / "*") for folder in (self.jars, avro))
+        # The harness reads its schemas from beside its sources.
+        self.classpath = os.pathsep.join(map(str, (libraries, _compile(version, libraries), HARNESS)))
 
     def capture(self, job, upstream, parallelism, storage, *settings):
         """Checkpoint the job under back pressure. Returns its `chk-N` directory, somewhere under `storage`."""
@@ -70,6 +77,14 @@ class Flink:
         """`restore` by (upstream, parallelism). They share a JVM, which saves most of the time."""
         restores = self.restore_all(job, [(*width, checkpoint) for width in widths], *settings)
         return {width: restored.records for width, restored in zip(widths, restores, strict=True)}
+
+    def capture_and_restore(self, job, widths, storage, *settings):
+        """`capture` at the first (upstream, parallelism), and `restore_each` from that, in one JVM."""
+        commands = [("capture", job, *widths[0], Path(storage).resolve())]
+        commands += [("restore", job, *width, "captured") for width in widths]
+        with self._run(commands, settings) as (place, *logs):
+            checkpoint = Path(place.read_text(encoding="utf-8").removeprefix("file:"))
+            return checkpoint, dict(zip(widths, map(_lines, logs), strict=True))
 
     def restore_all(self, job, runs, *settings):
         """A `Restored` for each (upstream, parallelism, checkpoint), from one JVM."""
@@ -128,14 +143,14 @@ def _install(version):
     return home
 
 
-def _compile(version, jars):
+def _compile(version, libraries):
     sources = sorted(HARNESS.glob("*.java"))
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
     classes = CACHE / version / f"harness-{digest[:16]}"
     if not classes.exists():
         with _staging(classes) as staged:
             options = "-J-Xmx512m", "-encoding", "UTF-8", "-nowarn", "-proc:none"
-            _call("javac", *options, "-cp", jars / "*", "-d", staged / "classes", *sources)
+            _call("javac", *options, "-cp", libraries, "-d", staged / "classes", *sources)
             (staged / "classes").rename(classes)
     return classes
 

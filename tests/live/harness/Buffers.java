@@ -8,12 +8,15 @@ import org.apache.flink.api.common.typeinfo.TypeHint;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.api.common.typeinfo.Types;
 import org.apache.flink.api.common.typeutils.TypeSerializer;
+import org.apache.flink.api.java.functions.KeySelector;
 import org.apache.flink.api.java.tuple.*;
 import org.apache.flink.core.memory.DataInputDeserializer;
 import org.apache.flink.runtime.state.KeyGroupRangeAssignment;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonGenerator;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.JsonNode;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.api.transformations.PartitionTransformation;
 import org.apache.flink.streaming.runtime.streamrecord.StreamElementSerializer;
 import org.apache.flink.streaming.runtime.streamrecord.StreamRecord;
 import org.apache.flink.table.data.GenericRowData;
@@ -21,6 +24,7 @@ import org.apache.flink.table.data.RowData;
 import org.apache.flink.table.runtime.typeutils.RowDataSerializer;
 import org.apache.flink.table.types.logical.*;
 import org.apache.flink.types.Row;
+import org.apache.flink.util.function.FunctionUtils;
 
 /**
  * Reads buffers with Flink's own serializers, without a cluster.
@@ -84,7 +88,7 @@ public final class Buffers {
         json.writeValue(new File(args[1]), answers);
     }
 
-    private static Edge edge(String name) {
+    private static Edge edge(String name) throws Exception {
         return switch (name) {
             case "string" -> edge(Types.STRING, text -> text);
             case "long" -> edge(Types.LONG, number -> number);
@@ -100,8 +104,19 @@ public final class Buffers {
             case "sql-by-several" -> sql(9, 0, 13, 8, 1);
             case "frame-by-long" -> edge(FRAME, r -> r.getField(0));
             case "frame-by-counts" -> edge(FRAME, r -> fields(r, 6, 7, 8, 9, 10, 11, 12, 13, 14, 19));
-            default -> throw new IllegalArgumentException("there is no edge " + name);
+            default -> ofJob(name);
         };
+    }
+
+    /** The serializer and the key selector that one of the harness's jobs runs with. */
+    @SuppressWarnings("unchecked")
+    private static Edge ofJob(String name) throws Exception {
+        Jobs jobs = new Jobs(new StreamExecutionEnvironment(), 1, 1);
+        jobs.build(name);
+        Object partitioner = ((PartitionTransformation<?>) jobs.probed.getTransformation()).getPartitioner();
+        KeySelector<Object, Object> key = (KeySelector<Object, Object>) Probe.field(partitioner, "keySelector");
+        TypeSerializer<?> serializer = jobs.probed.getType().createSerializer(jobs.env.getConfig().getSerializerConfig());
+        return new Edge((TypeSerializer<Object>) serializer, FunctionUtils.uncheckedFunction(key::getKey));
     }
 
     @SuppressWarnings("unchecked")
@@ -138,8 +153,7 @@ public final class Buffers {
 
             Object value = record.getValue();
             Map<String, Object> line = new HashMap<>();
-            line.put("value", value instanceof RowData
-                    ? Plain.of(value, edge.serializer) : ((List<?>) Plain.of(Row.of(value), null)).get(0));
+            line.put("value", Plain.of(value, edge.serializer));
             line.put("timestamp", record.hasTimestamp() ? record.getTimestamp() : null);
             line.put("row_kind", Plain.kindOf(value).name().toLowerCase(Locale.ROOT));
             line.put("owner", KeyGroupRangeAssignment.assignKeyToParallelOperator(

@@ -26,14 +26,16 @@ import org.apache.flink.util.ExceptionUtils;
  * </pre>
  *
  * JOB may be several names with commas between them, which run side by side as one job. Commands that are joined
- * by the word "then" share one JVM.
+ * by the word "then" share one JVM, and there the CHECKPOINT "captured" is that of the last capture.
  *
- * <p>Two settings are the harness's own. With probe.state=true a restore logs the keyed state that it starts with to
+ * <p>Three settings are the harness's own. With probe.state=true a restore logs the keyed state that it starts with to
  * OUT.state. With probe.poison=HEX a probe fails on the element of those bytes, and OUT.failure says so.
+ * With probe.flushes=true a capture keeps Flink's default buffer timeout.
  */
 public final class Harness {
     private static final long POLL_MS = 50;
     private static final int WARM_UP_RECORDS = 50;
+    private static String captured;
 
     /** Kept in a system property, because PyFlink loads these classes in more than one class loader. */
     static boolean restoring() {
@@ -69,7 +71,8 @@ public final class Harness {
         StreamExecutionEnvironment env = new StreamExecutionEnvironment(config);
         env.setParallelism(parallelism);
         // Only full buffers, whatever the machine's speed: they end inside a record, as under lasting back pressure.
-        if (!restoring()) env.setBufferTimeout(-1);
+        boolean flushes = Boolean.parseBoolean(config.getString("probe.flushes", "false"));
+        if (!restoring() && !flushes) env.setBufferTimeout(-1);
         Jobs jobs = new Jobs(env, Integer.parseInt(args[2]), parallelism);
         for (String job : args[1].split(",")) jobs.build(job);
         JobGraph graph = env.getStreamGraph().getJobGraph();
@@ -79,14 +82,15 @@ public final class Harness {
             cluster.start();
             if (restoring()) {
                 Configuration recovery = new Configuration(config);
-                recovery.setString("execution.state-recovery.path", args[4]);
+                recovery.setString("execution.state-recovery.path", args[4].equals("captured") ? captured : args[4]);
                 graph.setSavepointRestoreSettings(SavepointRestoreSettings.fromConfiguration(recovery));
                 Files.writeString(Paths.get(args[5] + ".failure"), runUntilPoisoned(cluster, graph));
                 Files.write(Paths.get(args[5] + ".state"), Probe.STATE);
                 Files.write(Paths.get(args[5]), Probe.DELIVERED);
             } else {
                 cluster.submitJob(graph).get();
-                Files.writeString(Paths.get(args[5]), checkpointOnceFull(cluster, graph.getJobID(), jobs));
+                captured = checkpointOnceFull(cluster, graph.getJobID(), jobs);
+                Files.writeString(Paths.get(args[5]), captured);
                 cluster.cancelJob(graph.getJobID()).get();
                 cluster.requestJobResult(graph.getJobID()).get();
             }

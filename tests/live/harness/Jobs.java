@@ -34,6 +34,8 @@ public final class Jobs {
     /** How many source subtasks emit without end, and how many finish. */
     int endless;
     int finishing;
+    /** The input of the latest probe. */
+    DataStream<?> probed;
 
     Jobs(StreamExecutionEnvironment env, int upstream, int parallelism) {
         this.env = env;
@@ -114,6 +116,10 @@ public final class Jobs {
                 break;
             default:
                 if (job.startsWith("sql")) new SqlJobs(this).build(job);
+                else if (job.startsWith("java-")) new EverydayJobs(this).build(job);
+                else if (job.startsWith("table-")) new TableJobs(this).build(job);
+                else if (job.startsWith("avro-")) AvroJobs.build(this, job);
+                else if (job.startsWith("key-")) KeyJobs.build(this, job);
                 else new TypeJobs(this).build(job);
         }
     }
@@ -150,7 +156,14 @@ public final class Jobs {
                 .uid(uid).setParallelism(width);
     }
 
+    /** A hash edge from the uid `NAME-source` to the uid `NAME`. */
+    <T, K> void edge(String name, TypeInformation<T> type, Endless.Maker<T> maker, TypeInformation<K> keyType,
+            KeySelector<T, K> key) {
+        probe(name, source(name + "-source", type, upstream, 0, true, maker).keyBy(key, keyType), true);
+    }
+
     <T> DataStream<T> probe(String uid, DataStream<T> input, boolean last) {
+        probed = input;
         return input.transform(uid, input.getType(), new Probe<>(uid, last)).uid(uid).setParallelism(parallelism);
     }
 

@@ -44,7 +44,7 @@ public final class SqlJobs {
             DataTypes.FIELD("codes", DataTypes.ARRAY(DataTypes.INT()))));
 
     private final Jobs jobs;
-    private final StreamTableEnvironment tables;
+    final StreamTableEnvironment tables;
 
     SqlJobs(Jobs jobs) {
         this.jobs = jobs;
@@ -68,15 +68,19 @@ public final class SqlJobs {
         return tables.sqlQuery("SELECT MAX(id), SUM(amount) FROM orders GROUP BY customer");
     }
 
-    /** A top-N query sends every column in its place, whichever of them make the key. */
     private Table ranked(String job, String key) {
-        tables.createTemporaryView("changes",
-                tables.fromChangelogStream(jobs.source(job + "-rows", COLUMNS, jobs.upstream, 0, false, SqlJobs::row)));
-        return tables.sqlQuery("SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY " + key
-                + " ORDER BY id) AS place FROM changes) WHERE place <= 3");
+        return ranked(job, COLUMNS, SqlJobs::row, key, "id");
     }
 
-    private void probeExchange(String job, Table query) {
+    /** A top-N query sends every column in its place, whichever of them make the key. */
+    Table ranked(String job, TypeInformation<Row> columns, Endless.Maker<Row> maker, String key, String order) {
+        tables.createTemporaryView("changes",
+                tables.fromChangelogStream(jobs.source(job + "-rows", columns, jobs.upstream, 0, false, maker)));
+        return tables.sqlQuery("SELECT * FROM (SELECT *, ROW_NUMBER() OVER (PARTITION BY " + key
+                + " ORDER BY " + order + ") AS place FROM changes) WHERE place <= 3");
+    }
+
+    void probeExchange(String job, Table query) {
         List<Transformation<?>> others = new ArrayList<>(jobs.env.getTransformations());
         Transformation<?> step = tables.toChangelogStream(query).getTransformation();
         jobs.env.getTransformations().clear();
@@ -87,7 +91,7 @@ public final class SqlJobs {
     }
 
     /** Around 7 bytes, where SQL stops storing them in the slot. */
-    private static byte[] someBytes(long id) {
+    static byte[] someBytes(long id) {
         byte[] bytes = new byte[(int) (Jobs.mix(id + 3) % 11)];
         for (int i = 0; i < bytes.length; i++) bytes[i] = (byte) Jobs.mix(id + i);
         return bytes;

@@ -111,7 +111,7 @@ public final class TypeJobs {
 
     private <T, K> void edge(
             TypeInformation<T> type, Endless.Maker<T> maker, TypeInformation<K> keyType, KeySelector<T, K> key) {
-        jobs.probe(name, jobs.source(name + "-source", type, jobs.upstream, 0, true, maker).keyBy(key, keyType), true);
+        jobs.edge(name, type, maker, keyType, key);
     }
 
     private static TypeInformation<Member> declaredMember() {
@@ -218,7 +218,7 @@ public final class TypeJobs {
     }
 
     /** Kryo writes ASCII and other text in different ways. */
-    private static Note note(long id) {
+    static Note note(long id) {
         return new Note((id % 2 == 0 ? "note " : "naïve李 ") + id + " ends", (int) (id % 5));
     }
 
@@ -231,12 +231,12 @@ public final class TypeJobs {
     }
 
     @SafeVarargs
-    private static <T> List<T> list(T... items) {
+    static <T> List<T> list(T... items) {
         return new ArrayList<>(Arrays.asList(items));
     }
 
     /** Sized as Flink sizes the map that it reads, so that the probe sees the entries in their stored order. */
-    private static <K, V> Map<K, V> map(List<K> keys, List<V> values) {
+    static <K, V> Map<K, V> map(List<K> keys, List<V> values) {
         Map<K, V> map = new HashMap<>(keys.size());
         for (int i = 0; i < keys.size(); i++) map.put(keys.get(i), values.get(i));
         return map;
