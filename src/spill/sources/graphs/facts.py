@@ -6,6 +6,7 @@ from typing import NamedTuple
 from spill.errors import MismatchError, UsageError
 from spill.flink.graph.jar.running import RunningJar
 from spill.flink.graph.job_graph import JobGraph, Link
+from spill.flink.graph.plans import graph_of_plans
 from spill.flink.metadata.model import Metadata, id_of_uid
 from spill.records.gate import Gate, spec_of
 from spill.records.spec import GateSpec
@@ -52,10 +53,6 @@ class JobFacts(NamedTuple):
     def conflict(self, difference: str) -> MismatchError:
         assert self.planned and self.built
         return MismatchError(f"{self.planned.origin} and {self.built.origin} are not of the same job: {difference}")
-
-
-def graph_of_plans(paths: object, operators: object) -> JobGraph:
-    raise NotImplementedError
 
 
 def facts_of_checkpoint(statement: Statement, metadata: Metadata) -> JobFacts:
