@@ -1,9 +1,10 @@
 """What `_metadata` says, as far as this package needs it."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import mmh3
 
@@ -54,6 +55,10 @@ class Handle(NamedTuple):
 Handles = dict[tuple[int, int], Handle]
 
 
+# What stored bytes count as. "shared" is a part of "keyed", and "inlined" a part of the first three.
+Share = Literal["keyed", "operator", "coordinator", "shared", "inlined"]
+
+
 class OperatorStateHandle(NamedTuple):
     """`states` gives, by name, the offsets of each list's items in the stream."""
 
@@ -78,6 +83,8 @@ class Operator:
     # By subtask, where its lists of input and output handles start and end in `_metadata`.
     channel_spans: dict[int, tuple[int, int]] = field(default_factory=dict)
     managed_state: list[OperatorStateHandle] = field(default_factory=list)
+    # The size of all its state but channel state.
+    state_bytes: Counter[Share] = field(default_factory=Counter)
 
     @property
     def label(self) -> str:

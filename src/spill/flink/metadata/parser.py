@@ -82,7 +82,8 @@ class _Parser(StateHandleParser):
         if not 1 <= parallelism <= max_parallelism <= MAX_PARALLELISM:
             cause = f"no operator has parallelism {parallelism} and max parallelism {max_parallelism}"
             raise self.damage(cause, self.at - 2 * I32.size)
-        self.state_stream()  # the coordinator's
+        self.start_counting()
+        self.state_stream("coordinator")
         count = self.number(I32, "the count of subtasks")
         if not tags.FULLY_FINISHED <= count <= parallelism:
             raise self.damage(f"{count} subtasks are declared at parallelism {parallelism}", self.at - I32.size)
@@ -95,7 +96,7 @@ class _Parser(StateHandleParser):
                 raise self.damage(cause, self.at - I32.size)
             if index >= 0:  # a finished subtask has a negative index, and nothing more
                 has_keyed_state |= self.subtask(operator, index)
-        return replace(operator, has_keyed_state=has_keyed_state)
+        return replace(operator, has_keyed_state=has_keyed_state, state_bytes=self.state_bytes)
 
     def subtask(self, operator: Operator, index: int) -> bool:
         """Return whether it has keyed state."""

@@ -3,13 +3,14 @@
 Handles carry no length, so every kind must be walked to reach the channel state behind it.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from spill.errors import UnsupportedError
 from spill.files.locations import without_credentials
 from spill.flink.cursor import I32, I64, U8, U16, Cursor
 from spill.flink.metadata import tags
-from spill.flink.metadata.model import Metadata, OperatorStateHandle, StreamHandle, StreamKind
+from spill.flink.metadata.model import Metadata, OperatorStateHandle, Share, StreamHandle, StreamKind
 
 _MAX_DEPTH = 16
 _MAX_FILE_SIZE = (1 << 62) - 1
@@ -31,10 +32,15 @@ _WITHOUT_ID = (tags.KEY_GROUPS_HANDLE, tags.SAVEPOINT_KEY_GROUPS_HANDLE, tags.IN
 
 
 class StateHandleParser(Cursor):
-    """Notes in `metadata` the files and folders that the handles name."""
+    """Notes in `metadata` the files and folders that the handles name, and adds up their sizes."""
 
-    __slots__ = ("metadata",)
+    __slots__ = ("_counted", "metadata", "state_bytes")
     metadata: Metadata
+
+    def start_counting(self) -> None:
+        """For the next operator."""
+        self.state_bytes: Counter[Share] = Counter()
+        self._counted: set[tuple[StreamKind, str, int, int]] = set()
 
     def unknown(self, what: str, tag: int) -> UnsupportedError:
         return UnsupportedError(f"{self.file}, byte {self.at - U8.size}: {what} has the unknown tag {tag}")
@@ -73,12 +79,22 @@ class StateHandleParser(Cursor):
             path = without_credentials(path)
         return StreamHandle(StreamKind(tag), path, start, size, path_at)
 
-    def state_stream(self) -> StreamHandle | None:
-        """A stream of any state but channel state."""
-        stream = self.stream()
-        if stream and stream.kind != StreamKind.INLINE:
-            self.metadata.state_files.append(stream)
+    def state_stream(self, *shares: Share) -> StreamHandle | None:
+        """A stream of any state but channel state. Its size counts as each of `shares`."""
+        if (stream := self.stream()) is None:
+            return None
+        if stream.kind == StreamKind.INLINE:
+            self._count(stream.size, *shares, "inlined")
+            return stream
+        self.metadata.state_files.append(stream)
+        if stream.identity not in self._counted:  # after a rescale, several subtasks may name one file
+            self._counted.add(stream.identity)
+            self._count(stream.size, *shares)
         return stream
+
+    def _count(self, size: int, *shares: Share) -> None:
+        for share in shares:
+            self.state_bytes[share] += size
 
     def operator_state(self, subtask: int) -> OperatorStateHandle | None:
         if not self.number(I32, "the mark of operator state"):
@@ -98,7 +114,7 @@ class StateHandleParser(Cursor):
                 path_at = self.at
                 self.metadata.state_folders.append((self.utf("a folder of merged files"), path_at))
             self.skip(U8.size, "the mark of an empty handle")
-        stream = self.state_stream()
+        stream = self.state_stream("operator")
         return OperatorStateHandle(subtask, states, stream) if stream else None
 
     def keyed_state(self, depth: int = 0) -> bool:
@@ -109,7 +125,7 @@ class StateHandleParser(Cursor):
             return False
         if tag in _KEY_GROUPS:
             self._key_group_offsets()
-            self.state_stream()
+            self.state_stream("keyed")
         elif tag in _INCREMENTAL:
             self._incremental(tag)
         elif tag in _CHANGELOG:
@@ -139,11 +155,14 @@ class StateHandleParser(Cursor):
         self.utf("a backend's id")
         checkpointed_size = I64.size if tag == tags.INCREMENTAL_KEY_GROUPS_HANDLE_V2 else 0
         self.skip(_RANGE_SIZE + checkpointed_size, "a key group range")
-        self.state_stream()
-        for _ in ("shared", "private"):
-            for _ in range(self.count(_LEAST_NAMED_FILE, "state files")):
-                self.utf("a state file's name")
-                self.state_stream()
+        self.state_stream("keyed")
+        self._named_files("keyed", "shared")
+        self._named_files("keyed")
+
+    def _named_files(self, *shares: Share) -> None:
+        for _ in range(self.count(_LEAST_NAMED_FILE, "state files")):
+            self.utf("a state file's name")
+            self.state_stream(*shares)
 
     def _changelog(self, tag: int, depth: int) -> None:
         self.metadata.uses_changelog = True
@@ -158,11 +177,15 @@ class StateHandleParser(Cursor):
         self.skip(_RANGE_SIZE + 2 * I64.size, "inline changes")  # with the sequence numbers from and to
         for _ in range(self.count(_LEAST_CHANGE, "changes")):
             self.skip(I32.size, "a change's key group")
-            self.blob("a change")
+            start = self.blob("a change")
+            self._count(self.at - start, "keyed", "inlined")
 
     def _files_of_changes(self) -> None:
         self.skip(_RANGE_SIZE, "a key group range")
         for _ in range(self.count(_LEAST_FILE_OF_CHANGES, "files of changes")):
             self.skip(I64.size, "an offset")
-            self.state_stream()
-        self.skip(2 * I64.size, "the sizes of changes")
+            if (stream := self.stream()) and stream.kind != StreamKind.INLINE:
+                self.metadata.state_files.append(stream)
+        # Each file holds the changes of all operators of a task manager, so only the handle knows this one's part.
+        self._count(max(0, self.number(I64, "the size of changes")), "keyed")
+        self.skip(I64.size, "the size of the newest changes")

@@ -4,6 +4,7 @@ import json
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
+from spill.flink.metadata.sizes import StateSizes
 from spill.sources.source import UnpairedOutput
 
 
@@ -114,6 +115,8 @@ class OperatorReport:
         after_rescale: The load of each new subtask, if `inspect` was given a parallelism or owners.
         owners: The subtask of each key group, or None if they own Flink's ranges. One subtask's spill knows only its
             own key groups, and has None for the others.
+        sizes: What its share of the checkpoint is made of. Only Flink's checkpoints say so.
+        task: The name of its task as Flink's UI shows it, if a plan or the jar tells.
     """
 
     operator: str | None
@@ -130,6 +133,8 @@ class OperatorReport:
     channels: list[ChannelReport] = field(default_factory=list)
     after_rescale: list[Load] | None = None
     owners: list[int | None] | None = None
+    sizes: StateSizes | None = None
+    task: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
