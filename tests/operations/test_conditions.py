@@ -159,12 +159,12 @@ def test_a_field_with_a_sign_in_its_name_still_needs_no_backticks_before_equals(
 
 
 def test_cat_prints_what_a_repair_would_drop():
-    conditions = ["0<100", "1=zoë7", "2>=9000"]
+    conditions = ["0<900", "1=zoë7", "2>=9000"]
     printed = spill("cat", ORDERS, "--type", ORDER_TYPE, "--raw", *(f"--where={each}" for each in conditions))
     dropped = spill("repair", ORDERS, "--type", ORDER_TYPE, "--dry-run", *(f"--drop={each}" for each in conditions))
     assert printed.lines == dropped.lines
     values = [line["value"] for line in expected_of("orders")]
-    wanted = [value for value in values if value[0] < 100 or value[1] == "zoë7" or value[2] >= 9000]
+    wanted = [value for value in values if value[0] < 900 or value[1] == "zoë7" or value[2] >= 9000]
     assert sorted(line["value"] for line in printed.lines) == sorted(wanted) != []
 
 

@@ -14,7 +14,7 @@ from spill.cli.options import PARALLELISM, described
 from spill.cli.owners import owners_option
 from spill.cli.report import show_inspection
 from spill.cli.selectors import selecting
-from spill.cli.terminal import progress_bar, say
+from spill.cli.terminal import counted, progress_bar, safe, say
 from spill.cli.uploads import uploads
 from spill.errors import CorruptionError
 from spill.records.owners import NewOwners
@@ -98,6 +98,35 @@ def cat(
     with closing(lines):
         for text in lines:
             _write(text)
+
+
+@spill.command()
+@click.argument("source", metavar="SPILL|CHECKPOINT")
+@click.option("--out", "-o", required=True, metavar="FILE.parquet", help="The file to write. It must be new.")
+@selecting
+@described
+def export(
+    source: str,
+    out: str,
+    subtask: tuple[int, ...],
+    channel: tuple[int, ...],
+    contains: str | None,
+    where: tuple[str, ...],
+    description: Description,
+) -> None:
+    """Write the records to a Parquet file, with a column for each field."""
+    with progress_bar("Exporting") as progress:
+        count = operations.export(
+            source,
+            out,
+            subtasks=subtask or None,
+            channels=channel or None,
+            contains=contains,
+            where=where,
+            progress=progress,
+            **description,
+        )
+    say(f"Exported {counted(count, 'record')}: {safe(out)}")
 
 
 @spill.command()

@@ -5,14 +5,14 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from spill.errors import OutputExistsError, SpillError, UsageError
 from spill.files import disk
-from spill.files.locations import absolute, is_url, normalise, require_outside
-from spill.files.staging import check_output, staged, work_directory_beside
+from spill.files.locations import absolute, is_url, normalise, require_outside, split_url
+from spill.files.staging import check_output, staged, staged_file, work_directory_beside
 from spill.files.storage import Storage
 
 if TYPE_CHECKING:
@@ -131,15 +131,46 @@ def open_output(storage: Storage, location: str | os.PathLike[str], *sources: st
         with _remote_output(storage, path, os.fspath(location).rstrip("/"), last) as remote:
             yield remote
         return
-    # An unset variable, or `pathlib`, makes these of a URL. As a path, each would be a folder named after the scheme.
-    if malformed := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):(/|$)", normalise(location)):
-        raise UsageError(f"the output is no whole URL: write {malformed[1]}://BUCKET/PREFIX, or ./ before a local path")
-    target = Path(os.path.realpath(normalise(location)))
+    target = _local_target(location)
     check_output(target)
     with staged(target) as stage:
         output = Output(stage, str(target), str(target))
         yield output
         output.sync_folders()
+
+
+@contextmanager
+def open_output_file(storage: Storage, location: str | os.PathLike[str], *sources: str) -> Iterator[BinaryIO]:
+    """As `open_output`, for an output that is one new file."""
+    path = absolute(location)
+    require_outside(normalise(location), sources)
+    if os.fspath(location).endswith("/") or (is_url(path) and not split_url(path)[2]):
+        raise UsageError(f"{os.fspath(location)} names a folder: add the name of the file")
+    if not is_url(path):
+        with staged_file(_local_target(location)) as stage, Output(stage.parent, path, path).create(stage.name) as file:
+            yield file
+        return
+    remote = storage.remote(path)
+    if remote.objects_under(path):
+        raise OutputExistsError(f"{path} exists: choose another")
+    with tempfile.NamedTemporaryFile(prefix="spill-") as built:
+        with io.BufferedWriter(_NamedFile(built.name, "w"), _BUFFER_SIZE) as file:
+            yield file
+        if remote.objects_under(path):
+            raise OutputExistsError(f"{path} was written by someone else in the meantime")
+        try:
+            remote.upload({path: built.name})
+        except BaseException:
+            with suppress(SpillError, OSError):  # not every store writes in one step
+                remote.delete(remote.written & {path})
+            raise
+
+
+def _local_target(location: str | os.PathLike[str]) -> Path:
+    # An unset variable, or `pathlib`, makes these of a URL. As a path, each would be a folder named after the scheme.
+    if malformed := re.match(r"([A-Za-z][A-Za-z0-9+.-]+):(/|$)", normalise(location)):
+        raise UsageError(f"the output is no whole URL: write {malformed[1]}://BUCKET/PREFIX, or ./ before a local path")
+    return Path(os.path.realpath(normalise(location)))
 
 
 @contextmanager

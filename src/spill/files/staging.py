@@ -1,4 +1,4 @@
-"""An output directory that appears whole or not at all."""
+"""An output directory, or file, that appears whole or not at all."""
 
 import errno
 import os
@@ -35,8 +35,7 @@ def staged(out: Path) -> Iterator[Path]:
 
     The caller syncs what it writes there.
     """
-    short_name = os.fsencode(out.name)[:_NAME_BYTES].decode(errors="ignore")
-    prefix = f".{short_name}.unfinished-"
+    prefix = _unfinished_prefix(out)
     stage = _random_name(out, prefix)
     made = disk.make_directories(out.parent)
     lock = None
@@ -66,6 +65,40 @@ def staged(out: Path) -> Iterator[Path]:
     finally:
         if lock:
             lock.release()
+
+
+@contextmanager
+def staged_file(out: Path) -> Iterator[Path]:
+    """Where to write a file that becomes `out` if the block ends well. The caller syncs it."""
+    if os.path.lexists(out):
+        raise OutputExistsError(f"{out} exists: choose another")
+    prefix = _unfinished_prefix(out)
+    made = disk.make_directories(out.parent)
+    try:
+        _clear_abandoned(out.parent, prefix)
+        with work_directory_beside(_random_name(out, prefix)) as directory:
+            yield directory / out.name
+            _put_in_place(directory / out.name, out)
+    except BaseException:
+        for each in reversed(made):
+            disk.remove_if_empty(each)
+        raise
+    disk.sync_ancestors(out)
+
+
+def _put_in_place(file: Path, out: Path) -> None:
+    """A link, unlike a rename, never replaces a file."""
+    try:
+        os.link(file, out)
+    except OSError:
+        if os.path.lexists(out):
+            raise OutputExistsError(f"{out} was written by someone else in the meantime") from None
+        disk.rename(file, out)  # a disk without links
+
+
+def _unfinished_prefix(out: Path) -> str:
+    short_name = os.fsencode(out.name)[:_NAME_BYTES].decode(errors="ignore")
+    return f".{short_name}.unfinished-"
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from spill.flink.graph.job_file import load_job
 from spill.operations.cat import cat
+from spill.operations.export.operation import export
 from spill.operations.inspect.operation import inspect
 from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Inspection, Load, OperatorReport
 from spill.operations.repair.operation import Repaired, repair
@@ -28,6 +29,7 @@ __all__ = [
     "Uploads",
     "Verification",
     "cat",
+    "export",
     "inspect",
     "load_job",
     "repair",

@@ -2,9 +2,7 @@
 
 import logging
 from collections import Counter
-from contextlib import suppress
 
-from spill.errors import ElementError
 from spill.records._plan import Plan
 from spill.scan._tally import Tally
 from spill.sources.resolved import ResolvedGate
@@ -39,6 +37,5 @@ class UnreadRecords:
 def is_unreadable(plan: Plan, misfit: bytes) -> bool:
     """Whether a record that does not fit its type is only of a kind that the type does not describe."""
     tally = Tally(plan)
-    with suppress(ElementError):
-        tally.feed(misfit)
+    tally.feed(misfit)
     return bool(tally.unreadable)

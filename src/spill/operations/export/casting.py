@@ -1,0 +1,56 @@
+"""From a gate's own column to the file's, which other gates may share. No value changes on the way."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from spill.operations.export.printing import json_text
+
+_LONGEST_DECIMAL = 38
+
+
+def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """One that holds the values of both, if they differ only in width, or in what is always null."""
+    if one == other or pa.types.is_null(other):
+        return one
+    if pa.types.is_null(one):
+        return other
+    if pa.types.is_signed_integer(one) and pa.types.is_signed_integer(other):
+        return one if one.bit_width > other.bit_width else other
+    if one.id != other.id:
+        return None
+    if pa.types.is_decimal128(one):
+        scale = max(one.scale, other.scale)
+        precision = max(one.precision - one.scale, other.precision - other.scale) + scale
+        return pa.decimal128(precision, scale) if precision <= _LONGEST_DECIMAL else None
+    if pa.types.is_list(one):
+        item = common_type(one.value_type, other.value_type)
+        return None if item is None else pa.list_(item)
+    if pa.types.is_struct(one) and [each.name for each in one] == [each.name for each in other]:
+        fields = [(ours.name, common_type(ours.type, theirs.type)) for ours, theirs in zip(one, other, strict=True)]
+        return None if any(each is None for _, each in fields) else pa.struct(fields)
+    return None
+
+
+def storable(column: pa.DataType) -> pa.DataType:
+    """Parquet has no struct without fields, so a column with one in it is JSON text."""
+    is_empty = any(pa.types.is_struct(each) and not each.num_fields for each in _types_in(column))
+    return pa.string() if is_empty else column
+
+
+def _types_in(column: pa.DataType) -> Iterator[pa.DataType]:
+    yield column
+    for index in range(column.num_fields):
+        yield from _types_in(column.field(index).type)
+
+
+def as_type(column: pa.Array | list[object] | None, wanted: pa.DataType, length: int) -> pa.Array:
+    if isinstance(column, list):
+        return pa.array(column, wanted)
+    if column is None or pa.types.is_null(column.type):
+        return pa.nulls(length, wanted)
+    if column.type == wanted:
+        return column
+    if pa.types.is_nested(column.type) and pa.types.is_string(wanted):
+        return pa.array([None if each is None else json_text(each) for each in column.to_pylist()], wanted)
+    return column.cast(wanted)

@@ -1,0 +1,48 @@
+"""Values as `spill cat` prints them, for a column that has no better type than text."""
+
+import base64
+import json
+import math
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+
+from spill.operations.conditions.order import CLOCK, MOMENT, SPAN
+from spill.records.types import iso8601
+from spill.records.types.counts import Duration64
+
+_NANOSECONDS = Duration64(parameters=(9,))
+
+
+def json_text(value: object) -> str:
+    """Half a surrogate pair is escaped, since UTF-8 has no bytes for it."""
+    return json.dumps(_as_json(value), ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def plain_text(value: object) -> str:
+    """For a value that is printed as a string or a number."""
+    return str(_as_json(value))
+
+
+def _as_json(value: Any) -> object:
+    match value:
+        case dict():
+            return {name: _as_json(each) for name, each in value.items()}
+        case list() | tuple():
+            return list(map(_as_json, value))
+        case float() if not math.isfinite(value):
+            return json.dumps(value)
+        case bytes():
+            return base64.b64encode(value).decode()
+        case Decimal():
+            # In full, a huge exponent would take as many digits.
+            return f"{value:f}" if abs(value.adjusted()) < 100 else str(value)
+        case datetime():
+            return iso8601.moment_text(MOMENT.of_value(value), utc=value.tzinfo is not None)
+        case date():
+            return value.isoformat()
+        case time():
+            return iso8601.clock_text(CLOCK.of_value(value))
+        case timedelta():
+            return _NANOSECONDS.text(SPAN.of_value(value))
+    return value
