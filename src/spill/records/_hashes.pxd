@@ -9,6 +9,8 @@ cdef extern from *:
 
 
 cdef uint32_t bytes_hash(const uint8_t* data, int64_t size) noexcept nogil
+cdef uint32_t utf8_hash(const uint8_t* text, int64_t size) noexcept nogil
+cdef uint32_t big_integer_hash(const uint8_t* data, int64_t size) noexcept nogil
 cdef uint32_t binary_row_hash(const uint8_t* row, int64_t size) noexcept nogil
 cdef uint32_t projected_row_hash(const Program* program, const uint8_t* row) noexcept nogil
 

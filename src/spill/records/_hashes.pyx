@@ -5,11 +5,14 @@ from libc.string cimport memcpy
 
 from spill.records._nodes cimport Kind, Node, Program
 from spill.records._rows cimport INLINE, SLOT_SIZE, header_size, item_of, key_slot, padded, pointed_to
+from spill.records._strings cimport ascii_hash, is_ascii
+from spill.records._unicode cimport AFTER_ONE_UNIT, HIGH_SURROGATES, LOW_SURROGATES, check_utf8
 from spill.runtime._machine cimport load_le64
 
 
 cdef enum:
     BINARY_ROW_SEED = 42
+    REPLACEMENT = 0xFFFD
 
 
 cdef inline uint32_t murmur_long(uint32_t state, uint64_t word) noexcept nogil:
@@ -38,6 +41,49 @@ cdef uint32_t bytes_hash(const uint8_t* data, int64_t size) noexcept nogil:
     for index in range(size):
         code = 31 * code + <uint32_t><int8_t>data[index]
     return code
+
+
+cdef uint32_t utf8_hash(const uint8_t* text, int64_t size) noexcept nogil:
+    """That of the `String` that Java makes of the bytes."""
+    cdef const uint8_t* end = text + size
+    cdef const uint8_t* after
+    cdef uint32_t letter = 0, code = 0
+    if size >= 8 and is_ascii(text, size):
+        return ascii_hash(text, size)
+    while text < end:
+        after = check_utf8(text, end, &letter)
+        if after == NULL:
+            after, letter = text + malformed_size(text, end), REPLACEMENT
+        elif letter >= AFTER_ONE_UNIT:
+            code = 31 * code + HIGH_SURROGATES + ((letter - AFTER_ONE_UNIT) >> 10)
+            letter = LOW_SURROGATES + (letter & 0x3FF)
+        code = 31 * code + letter
+        text = after
+    return code
+
+
+cdef int malformed_size(const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """How many bytes Java replaces by one character: as many as could start a code point, or a surrogate."""
+    cdef int size = 1, most = 3 if 0xE0 <= at[0] <= 0xF4 else 1
+    cdef uint8_t low = 0xA0 if at[0] == 0xE0 else 0x90 if at[0] == 0xF0 else 0x80
+    cdef uint8_t high = 0x8F if at[0] == 0xF4 else 0xBF
+    while size < min(most, end - at) and low <= at[size] <= high:
+        size, low, high = size + 1, 0x80, 0xBF
+    return size
+
+
+cdef uint32_t big_integer_hash(const uint8_t* data, int64_t size) noexcept nogil:
+    """Java's sum over the 32-bit words of the magnitude, with the sign. It is taken from the lowest byte up."""
+    cdef bint is_negative = data[0] >> 7
+    cdef uint32_t code = 0, weight = 1, byte, carry = is_negative
+    cdef int64_t place
+    for place in range(size):
+        byte = (data[size - 1 - place] ^ (0xFF if is_negative else 0)) + carry
+        carry = byte >> 8
+        code += weight * ((byte & 0xFF) << 8 * (place & 3))
+        if place & 3 == 3:
+            weight *= 31
+    return 0U - code if is_negative else code
 
 
 cdef uint32_t binary_row_hash(const uint8_t* row, int64_t size) noexcept nogil:
@@ -80,7 +126,7 @@ cdef inline uint64_t projected_slot(
     if slot == NULL or column.kind == Kind.FIXED or slot[7] & INLINE:
         return word
     item = item_of(row, slot, &size)
-    if size >= SLOT_SIZE:
+    if size >= SLOT_SIZE or not column.may_be_inline:
         total[0] += padded(size)
         return offset << 32 | size
     word = <uint64_t>(INLINE | size) << 56
@@ -103,7 +149,11 @@ cdef inline uint32_t murmur_item(
     item = item_of(row, slot, &size)
     if column.kind == Kind.RESERVED_BYTES:
         return murmur_padded(state, item, size, column.width)
-    return murmur_padded(state, item, size, padded(size)) if size >= SLOT_SIZE else state
+    return murmur_padded(state, item, size, padded(size)) if size >= SLOT_SIZE or not column.may_be_inline else state
+
+
+def string_hash(bytes utf8 not None):
+    return utf8_hash(utf8, len(utf8))
 
 
 def key_group(int32_t hash_code, uint32_t max_parallelism):

@@ -9,15 +9,23 @@ from spill.runtime._machine cimport load_be16, load_be32, load_be64
 cpdef enum Kind:
     FIXED, JAVA_STRING, COUNTED, UNREAD
     # Each of these says whether its one child is there.
-    FLAG, SENTINEL, MASK_BIT, CLASS_TAG
+    FLAG, WIDE_FLAG, SENTINEL, MASK_BIT, CLASS_TAG
     STRUCT, MASKED_STRUCT, REPEATED, BINARY_ROW
-    RESERVED_BYTES, RESERVED_LONG
+    RESERVED_BYTES, RESERVED_LONG, BINARY_ARRAY, BINARY_MAP
+    BIG_INTEGER, JAVA_TIME, ENUM, VOID, BLOCKS
+    # Each child of these is a branch behind its `tag`: a VOID, or a STRUCT whose fields are each a `member`.
+    UNION, CLASSES
 
 
 # What a form is to make of a node. A MAPPING is a list of pairs whose keys a dict can hold.
+# A BARE union is just the value of its branch's one field.
 cpdef enum Format:
     INTEGER, REAL, BOOLEAN, CHAR, BYTES, TEXT
-    TUPLE, DICT, LIST, MAPPING
+    TUPLE, DICT, LIST, MAPPING, BARE
+
+
+cpdef enum TimeClass:
+    NO_TIME, LOCAL_DATE, LOCAL_TIME, LOCAL_DATE_TIME, TIMESTAMP
 
 
 # What a converted value counts, so that the kernels can convert it without Python. `layouts.Quantity` has more.
@@ -38,16 +46,21 @@ cdef enum:
     REGISTERED_SUBCLASS = 8
 
 
+cdef enum:
+    # So many values of no bytes may be in one record's lists, whose size says nothing of the work that they make.
+    MOST_EMPTY_VALUES = 1 << 16
+
+
 cdef struct Node:
     # Nodes lie in pre-order: the first of `count` children is `node + 1`, and the next sibling `node + node.span`.
     Kind kind
     Format format
     int32_t count
     int32_t span
-    # The bytes of a number or a sentinel, or those that a column reserves.
+    # The bytes of a number, a flag or a sentinel, or those that a column reserves.
     int32_t width
     # How many fields a row has in the job, which is more than `count` where its last child stands for several.
-    # For a MASK_BIT, how many fields come before its own.
+    # For a MASK_BIT, how many fields come before its own. For a UNION or CLASSES, how many members it has.
     int32_t arity
     # The width of a subtree that is fixed, holds no key and needs no check; otherwise -1.
     int32_t skip
@@ -62,7 +75,7 @@ cdef struct Node:
     # Whether there is an UNREAD in the subtree, so that a count of fields may be too low.
     bint is_partial
     bint has_sql_key
-    # Whether a REPEATED is a map.
+    # Whether a list is a map.
     bint has_pairs
     # Those of a `Quantity`.
     Measure measure
@@ -77,6 +90,17 @@ cdef struct Node:
     int32_t given
     PyObject* picks
     PyObject* getters
+    # A function of `choices.py`.
+    PyObject* choose
+    const uint8_t* tag
+    int32_t tag_size
+    # Its place in the Arrow struct of the union that it is in.
+    int32_t member
+    # The hash codes of an ENUM's names.
+    const uint8_t* codes
+    TimeClass time_class
+    bint is_instant
+    bint may_be_inline
 
 
 cdef struct Shortcut:
@@ -98,6 +122,8 @@ cdef struct Program:
     # If the key is columns of a binary row: that row, and their numbers in it. Otherwise NULL.
     Node* key_row
     int32_t* key_columns
+    # Whether those hash as the Java objects that they become, and not as a binary row.
+    bint hashes_objects
     Shortcut shortcut
 
 
@@ -117,3 +143,19 @@ cdef inline int64_t sign_extended(uint64_t bits, int width) noexcept nogil:
 
 cdef inline bint is_sentinel(const Node* node, const uint8_t* at, const uint8_t* end) noexcept nogil:
     return node.width <= end - at and memcmp(at, node.null, node.width) == 0
+
+
+cdef inline bint is_guard(const Node* node) noexcept nogil:
+    return node.kind in (FLAG, WIDE_FLAG, SENTINEL, MASK_BIT, CLASS_TAG)
+
+
+cdef inline const Node* branch_at(const Node* node, const uint8_t* at, const uint8_t* end) noexcept nogil:
+    """The branch whose tag the bytes start with, or NULL."""
+    cdef const Node* branch = node + 1
+    while branch < node + node.span:
+        # Tags mostly differ in their last byte, or are that short.
+        if branch.tag_size <= end - at and at[branch.tag_size - 1] == branch.tag[branch.tag_size - 1]:
+            if branch.tag_size == 1 or memcmp(at, branch.tag, branch.tag_size) == 0:
+                return branch
+        branch += branch.span
+    return NULL

@@ -9,6 +9,7 @@ cdef enum:
 
 cdef struct Walk:
     uint32_t hash
+    uint32_t empty_values
     # Where the binary row with the key starts, or else each key field. NULL stands for null.
     const uint8_t* key_row
     const uint8_t* found[KEY_SLOTS]

@@ -15,7 +15,7 @@ class Plan:
         key: list[int],
         key_columns: list[int],
         hashing: Hashing,
-        hash_start: int,
+        hash_start: int | None,
         shortcut: Any,
     ) -> Plan: ...
     @property

@@ -7,28 +7,36 @@ pass over the nodes. Every other kernel reads the value without bounds checks, a
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport PyObject
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp, memcpy
 
+from spill.records._big_integers cimport SIZE_BIAS, big_integer_at
 from spill.records._hashes cimport (
     NO_GROUP,
+    big_integer_hash,
     binary_row_hash,
     bytes_hash,
     group_of_code,
     number_hash,
     projected_row_hash,
+    utf8_hash,
 )
 from spill.records._nodes cimport (
     DECLARED_CLASS,
+    MOST_EMPTY_VALUES,
     NAMED_SUBCLASS,
     NULL_POJO,
     REGISTERED_SUBCLASS,
+    Format,
     Hashing,
     Kind,
     Node,
     Program,
+    branch_at,
     is_sentinel,
     load_number,
     sign_extended,
 )
+from spill.records._object_hashes cimport objects_hash
 from spill.records._own_hashes cimport own_hash
 from spill.records._rows cimport (
     COUNT_SIZE,
@@ -36,6 +44,10 @@ from spill.records._rows cimport (
     LAST_ROW_KIND,
     MASK_KIND_BITS,
     SLOT_SIZE,
+    array_header_size,
+    array_says_null,
+    array_slot,
+    array_slot_size,
     header_size,
     mask_row_kind,
     mask_says_null,
@@ -43,8 +55,9 @@ from spill.records._rows cimport (
     padded,
     slot_of,
 )
-from spill.records._strings cimport check_string
-from spill.runtime._machine cimport load_be16, load_be32, load_le64
+from spill.records._strings cimport check_string, check_varint
+from spill.records._times cimport is_time, time_hash
+from spill.runtime._machine cimport load_be16, load_be32, load_le32, load_le64
 
 MAX_KEY_FIELDS = KEY_SLOTS
 
@@ -52,6 +65,8 @@ cdef const char* TOO_SHORT = b"needs more bytes than remain"
 cdef const char* NO_FLAG = b"has a flag byte that is neither 0 nor 1"
 cdef const char* NO_STRING = b"is no string, or a longer one than the bytes that remain"
 cdef const char* TOO_MANY = b"declares more than the bytes that remain"
+cdef const char* NO_BRANCH = b"does not start with the number of one of its branches"
+cdef const char* NO_POJO = b"does not start with a POJO's flag"
 cdef const char* SUBCLASS = b"is marked as a subclass, whose fields only its own serializer knows"
 # The node has its own words for this.
 cdef const char* OUT_OF_BOUNDS = b"is out of bounds"
@@ -129,7 +144,8 @@ cdef const uint8_t* check_nodes(
             at = end
             node += 1
         elif kind != Kind.FLAG:  # the second of two flags is the next step
-            return fail(walk, node, b"is of a kind that has no place outside a binary row")
+            at = check_other(walk, node, at, end)
+            node += node.span
         if at == NULL:
             return NULL
     return at
@@ -172,7 +188,7 @@ cdef const uint8_t* check_other_class_tag(
         return at + 1
     if starts_subclass(at, end):
         return fail(walk, node, SUBCLASS)
-    return fail(walk, node, b"does not start with a POJO's flag")
+    return fail(walk, node, NO_POJO)
 
 
 cdef bint starts_subclass(const uint8_t* at, const uint8_t* end) noexcept nogil:
@@ -225,7 +241,7 @@ cdef const uint8_t* check_counted(Walk* walk, const Node* node, const uint8_t* a
         if node.factor:
             walk.hash += node.factor * binary_row_hash(at, count)
     elif node.factor:
-        walk.hash += node.factor * bytes_hash(at, count)
+        walk.hash += node.factor * (utf8_hash(at, count) if node.format == Format.TEXT else bytes_hash(at, count))
     walk.hash += node.bias
     return at + count
 
@@ -234,11 +250,9 @@ cdef const uint8_t* check_binary_row(Walk* walk, const Node* node, const uint8_t
     cdef int64_t header = header_size(node.arity)
     cdef int64_t fixed = header + SLOT_SIZE * <int64_t>node.arity
     cdef int64_t used = fixed
-    cdef int64_t item_size, offset
     cdef uint64_t slot
     cdef const Node* column = node + 1
     cdef Py_ssize_t index
-    cdef bint is_reserved
     if size < fixed:
         return fail(walk, node, b"is too short for that many columns")
     if row[0] > LAST_ROW_KIND:
@@ -248,36 +262,192 @@ cdef const uint8_t* check_binary_row(Walk* walk, const Node* node, const uint8_t
 
     for index in range(node.count):
         slot = load_le64(row + header + SLOT_SIZE * index)
-        item_size, offset = slot & 0xFFFFFFFFU, slot >> 32
-        is_reserved = column.kind == Kind.RESERVED_BYTES or column.kind == Kind.RESERVED_LONG
         if slot_of(node, row, index) == NULL:
-            if is_reserved and offset:  # some of Flink's writers reserve the item of a null, and some do not
-                used += column.width
-        elif column.kind == Kind.FIXED:
-            if column.width < SLOT_SIZE and slot >> 8 * column.width:
-                return fail(walk, column, b"holds a wider value")
-            if not is_within_bounds(column, sign_extended(slot, column.width)):
-                return fail(walk, column, OUT_OF_BOUNDS)
-        elif column.kind == Kind.COUNTED and slot >> 56 & INLINE:
-            item_size = (slot >> 56) - INLINE
-            if item_size >= SLOT_SIZE or (slot << 8 >> 8) >> 8 * item_size:
-                return fail(walk, column, b"holds neither a short string nor a pointer")
-        elif column.kind == Kind.COUNTED or column.kind == Kind.BINARY_ROW or is_reserved:
-            if is_reserved:
-                if not is_within_bounds(column, item_size):
-                    return fail(walk, column, OUT_OF_BOUNDS)
-                item_size = column.width
-            if not fixed <= offset <= size or padded(item_size) > size - offset:
-                return fail(walk, column, b"points outside its row")
-            if column.kind == Kind.BINARY_ROW and check_binary_row(walk, column, row + offset, item_size) == NULL:
-                return NULL
-            used += padded(item_size)
-        elif column.kind != Kind.UNREAD:
-            return fail(walk, column, b"is of a kind that has no place in a binary row")
+            used += room_of_null(column, slot)
+        elif check_slot(walk, column, slot, row, fixed, size, &used) == NULL:
+            return NULL
         column += column.span
     if used > size or size % 8 or (used < size and not node.is_partial):
         return fail(walk, node, b"has a size that its columns do not account for")
     return row + size
+
+
+cdef inline bint is_reserved(const Node* column) noexcept nogil:
+    return column.kind == Kind.RESERVED_BYTES or column.kind == Kind.RESERVED_LONG
+
+
+cdef inline int64_t room_of_null(const Node* column, uint64_t slot) noexcept nogil:
+    """Some of Flink's writers reserve the item of a null, and some do not."""
+    return column.width if is_reserved(column) and slot >> 32 else 0
+
+
+cdef inline const uint8_t* check_slot(
+    Walk* walk, const Node* column, uint64_t slot, const uint8_t* row, int64_t fixed, int64_t size, int64_t* used
+) noexcept nogil:
+    """For one that is not null, in a row or an array whose items start at `fixed`. Its item is added to `used`."""
+    cdef int64_t item_size = slot & 0xFFFFFFFFU, offset = slot >> 32
+    if column.kind == Kind.FIXED:
+        if column.width < SLOT_SIZE and slot >> 8 * column.width:
+            return fail(walk, column, b"holds a wider value")
+        if not is_within_bounds(column, sign_extended(slot, column.width)):
+            return fail(walk, column, OUT_OF_BOUNDS)
+        return row
+    if column.may_be_inline and slot >> 56 & INLINE:
+        item_size = (slot >> 56) - INLINE
+        if item_size >= SLOT_SIZE or (slot << 8 >> 8) >> 8 * item_size:
+            return fail(walk, column, b"holds neither a short string nor a pointer")
+        return row
+    if is_reserved(column):
+        if not is_within_bounds(column, item_size):
+            return fail(walk, column, OUT_OF_BOUNDS)
+        item_size = column.width
+    elif column.kind == Kind.UNREAD:
+        return row
+    elif column.kind == Kind.VOID:
+        return fail(walk, column, b"is not null")
+    if not fixed <= offset <= size or padded(item_size) > size - offset:
+        return fail(walk, column, b"points outside its row")
+    used[0] += padded(item_size)
+    # Items that overlap are left to the caller to refuse, unread: each level of them could multiply the work.
+    if column.kind == Kind.COUNTED or is_reserved(column) or used[0] > size:
+        return row
+    return check_nested(walk, column, row + offset, item_size)
+
+
+cdef const uint8_t* check_nested(Walk* walk, const Node* node, const uint8_t* at, int64_t size) noexcept nogil:
+    if node.kind == Kind.BINARY_ROW:
+        return check_binary_row(walk, node, at, size)
+    if node.kind == Kind.BINARY_ARRAY:
+        return check_binary_array(walk, node, node + 1, at, size)
+    if node.kind == Kind.BINARY_MAP:
+        return check_binary_map(walk, node, at, size)
+    return fail(walk, node, b"is of a kind that has no place in a binary row")
+
+
+cdef const uint8_t* check_binary_array(
+    Walk* walk, const Node* node, const Node* item, const uint8_t* array, int64_t size
+) noexcept nogil:
+    if size < COUNT_SIZE:
+        return fail(walk, node, TOO_SHORT)
+    cdef int64_t index, count = load_le32(array)
+    cdef int64_t fixed = padded(array_header_size(count) + array_slot_size(item) * count)
+    cdef int64_t used = fixed
+    cdef uint64_t slot
+    if fixed > size:
+        return fail(walk, node, TOO_MANY)
+    for index in range(count if item.skip < 0 or item.kind != Kind.FIXED else 0):
+        slot = array_slot(item, array, index)
+        if array_says_null(array, index):
+            used += room_of_null(item, slot)
+        elif check_slot(walk, item, slot, array, fixed, size, &used) == NULL:
+            return NULL
+    return array + size if used == size else fail(walk, node, b"has a size that its items do not account for")
+
+
+cdef const uint8_t* check_binary_map(Walk* walk, const Node* node, const uint8_t* at, int64_t size) noexcept nogil:
+    cdef const Node* key = node + 2
+    if size < COUNT_SIZE or load_le32(at) > size - COUNT_SIZE:
+        return fail(walk, node, TOO_SHORT if size < COUNT_SIZE else TOO_MANY)
+    cdef const uint8_t* values = check_binary_array(walk, node, key, at + COUNT_SIZE, load_le32(at))
+    if values == NULL or check_binary_array(walk, node, key + key.span, values, at + size - values) == NULL:
+        return NULL
+    if load_le32(values) != load_le32(at + COUNT_SIZE):
+        return fail(walk, node, b"has not as many values as keys")
+    return at + size
+
+
+cdef const uint8_t* check_other(
+    Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end
+) noexcept nogil:
+    """The whole subtree of a node of a rarer kind."""
+    cdef Kind kind = node.kind
+    if kind == Kind.UNION or kind == Kind.CLASSES:
+        return check_union(walk, node, at, end)
+    if kind == Kind.BLOCKS:
+        return check_blocks(walk, node, at, end)
+    if kind == Kind.BIG_INTEGER:
+        return check_big_integer(walk, node, at, end)
+    if kind == Kind.VOID:
+        return at
+    if node.width > end - at:
+        return fail(walk, node, TOO_SHORT)
+    if kind == Kind.ENUM:
+        return check_enum(walk, node, at)
+    if kind == Kind.JAVA_TIME:
+        if not is_time(node.time_class, at):
+            return fail(walk, node, b"is no date or time that Java has")
+        walk.hash += node.factor * time_hash(node.time_class, at) + node.bias
+        return at + node.width
+    if kind == Kind.WIDE_FLAG:
+        if load_be32(at) > 1:
+            return fail(walk, node, NO_BRANCH)
+        if load_be32(at) == node.null[0]:
+            return at + node.width
+        return check_nodes(walk, node + 1, node + node.span, NULL, at + node.width, end)
+    return fail(walk, node, b"is of a kind that has no place outside a binary row")
+
+
+cdef inline const uint8_t* check_enum(Walk* walk, const Node* node, const uint8_t* at) noexcept nogil:
+    cdef uint32_t code, index = load_be32(at) if node.width else 0
+    if index > node.high:
+        return fail(walk, node, OUT_OF_BOUNDS)
+    if node.factor:
+        memcpy(&code, node.codes + sizeof(code) * index, sizeof(code))
+        walk.hash += node.factor * code
+    walk.hash += node.bias
+    return at + node.width
+
+
+cdef const uint8_t* check_big_integer(
+    Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end
+) noexcept nogil:
+    cdef int64_t size
+    if end - at < COUNT_SIZE or <int64_t>load_be32(at) - SIZE_BIAS > end - at - COUNT_SIZE:
+        return fail(walk, node, TOO_SHORT if end - at < COUNT_SIZE else TOO_MANY)
+    if load_be32(at) in (0, SIZE_BIAS):
+        return fail(walk, node, b"is a number of no bytes")
+    cdef const uint8_t* data = big_integer_at(&at, &size)
+    if node.factor:
+        walk.hash += node.factor * big_integer_hash(data, size)
+    walk.hash += node.bias
+    return at
+
+
+cdef const uint8_t* check_union(Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end) noexcept nogil:
+    cdef const Node* branch = branch_at(node, at, end)
+    if branch != NULL:
+        return check_nodes(walk, branch, branch + branch.span, NULL, at + branch.tag_size, end)
+    if node.kind == Kind.UNION or at == end:
+        return fail(walk, node, TOO_SHORT if at == end else NO_BRANCH)
+    # What starts as a stated subclass does, and does not go on so, is not some other subclass.
+    branch = node + 1
+    while branch < node + node.span:
+        if 0 < branch.tag_size - 1 <= end - at and memcmp(at, branch.tag, branch.tag_size - 1) == 0:
+            return fail(walk, node, b"has no POJO's flag after its subclass")
+        branch += branch.span
+    return fail(walk, node, SUBCLASS if starts_subclass(at, end) else NO_POJO)
+
+
+cdef const uint8_t* check_blocks(Walk* walk, const Node* node, const uint8_t* at, const uint8_t* end) noexcept nogil:
+    cdef const Node* item = node + 1
+    cdef uint64_t count, _
+    while True:
+        at = check_varint(at, end, 5, &count)
+        if at == NULL or (item.skip != 0 and count > <uint64_t>(end - at) // max(item.skip, 1)):
+            return fail(walk, node, TOO_MANY)
+        if not count:
+            return at
+        if item.skip == 0:
+            if count > (MOST_EMPTY_VALUES - walk.empty_values) // item.span:
+                return fail(walk, node, b"has more items of no bytes than one record may")
+            walk.empty_values += count * item.span
+        elif item.skip > 0:
+            at += count * item.skip
+        else:
+            for _ in range(count):
+                at = check_nodes(walk, item, item + item.span, NULL, at, end)
+                if at == NULL:
+                    return NULL
 
 
 cdef inline const uint8_t* check_value(
@@ -285,6 +455,7 @@ cdef inline const uint8_t* check_value(
 ) noexcept nogil:
     cdef Py_ssize_t index
     walk.hash = program.hash_start
+    walk.empty_values = 0
     walk.key_row = NULL
     for index in range(program.key_count if program.key_row == NULL else 0):
         walk.found[index] = NULL
@@ -300,13 +471,16 @@ cdef uint32_t key_hash(const Program* program, const Walk* walk) noexcept nogil:
     """The hash code of the key that `fits` found."""
     if program.hashing != Hashing.FLINK:
         return own_hash(program, walk.found[0] if program.key_row == NULL else NULL, walk.key_row)
-    return walk.hash if program.key_row == NULL else projected_row_hash(program, walk.key_row)
+    if program.key_row == NULL:
+        return walk.hash
+    return objects_hash(program, walk.key_row) if program.hashes_objects else projected_row_hash(program, walk.key_row)
 
 
 cdef class Plan:
     """Built by `spill.records.plan`, which keeps the nodes consistent. It is immutable, so threads can share it.
 
     `key` has the numbers of the key's nodes, and `key_columns` their columns if they lie in a binary row.
+    `hash_start` is None unless the key hashes as Java objects.
     """
 
     def __cinit__(self, str name, list nodes, list key, list key_columns, Hashing hashing, hash_start, shortcut):
@@ -321,7 +495,9 @@ cdef class Plan:
         if not (program.nodes and program.key_nodes and program.key_columns):
             raise MemoryError
         self.name = name
-        self.kept = [(node.null, node.labels, node.converter, node.getters) for node in nodes]
+        self.kept = [
+            (node.null, node.tag, node.codes, node.labels, node.converter, node.getters, node.choose) for node in nodes
+        ]
         self.paths = [node.path for node in nodes]
         self.complaints = [node.bounds and node.bounds.complaint for node in nodes]
         for index, node in enumerate(nodes):
@@ -334,7 +510,7 @@ cdef class Plan:
         for index, column in enumerate(key_columns):
             program.key_columns[index] = column
         program.key_count = len(key)
-        program.hashing, program.hash_start = hashing, hash_start
+        program.hashing, program.hash_start, program.hashes_objects = hashing, hash_start or 0, hash_start is not None
         program.shortcut = shortcut._asdict()
 
     def __dealloc__(self):
@@ -393,8 +569,8 @@ cdef class Plan:
 
 
 cdef int fill(Node* node, source, tuple kept) except -1:
-    cdef bytes null
-    null, labels, converter, getters = kept
+    cdef bytes null, tag, codes
+    null, tag, codes, labels, converter, getters, choose = kept
     node.kind, node.format = source.kind, source.format
     node.count, node.span = len(source.children), source.span
     node.width, node.arity = source.width, source.arity
@@ -403,11 +579,14 @@ cdef int fill(Node* node, source, tuple kept) except -1:
     node.is_partial, node.has_sql_key, node.has_pairs = source.is_partial, source.has_sql_key, source.has_pairs
     if source.bounds:
         node.is_bounded, node.low, node.high = True, source.bounds.low, source.bounds.high
-    node.null = null
+    node.time_class, node.may_be_inline, node.member = source.time_class, source.may_be_inline, source.member
+    node.null, node.codes = null, codes
+    node.tag, node.tag_size = tag, len(tag)
+    node.choose = <PyObject*>choose
     node.labels = <PyObject*>labels
     node.converter = NULL if converter is None else <PyObject*>converter
     if source.quantity:
-        node.measure, node.scale, node.radix, node.precision = source.quantity
+        node.measure, node.scale, node.radix, node.precision, node.is_instant = source.quantity
     if getters is not None:
         node.getters, node.given, picks = <PyObject*>getters, getters.count, getters.picks
         node.picks = <PyObject*>picks

@@ -1,9 +1,10 @@
-# Flink's two kinds of row. Nothing here checks bounds: the caller has, or `fits` has accepted the bytes.
+# Flink's two kinds of row, and SQL's arrays.
+# Nothing here checks bounds: the caller has, or `fits` has accepted the bytes.
 
-from libc.stdint cimport int64_t, uint8_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from spill.records._nodes cimport BINARY_ROW, MASKED_STRUCT, Node, Program
-from spill.runtime._machine cimport load_le32
+from spill.records._nodes cimport BINARY_ROW, FIXED, MASKED_STRUCT, Node, Program
+from spill.runtime._machine cimport load_le32, load_le64
 
 
 cdef enum:
@@ -69,3 +70,29 @@ cdef inline const uint8_t* item_of(const uint8_t* row, const uint8_t* slot, int6
         return slot
     size[0] = load_le32(slot)
     return pointed_to(row, slot)
+
+
+cdef inline int64_t array_header_size(int64_t count) noexcept nogil:
+    """The count, and a bit for each item in words of 4 bytes."""
+    return COUNT_SIZE + 4 * ((count + 31) >> 5)
+
+
+cdef inline int array_slot_size(const Node* item) noexcept nogil:
+    return item.width if item.kind == FIXED else SLOT_SIZE
+
+
+cdef inline bint array_says_null(const uint8_t* array, int64_t index) noexcept nogil:
+    return array[COUNT_SIZE + (index >> 3)] >> (index & 7) & 1
+
+
+cdef inline uint64_t array_slot(const Node* item, const uint8_t* array, int64_t index) noexcept nogil:
+    """As wide as that of a row."""
+    cdef int size = array_slot_size(item)
+    cdef const uint8_t* at = array + array_header_size(load_le32(array)) + size * index
+    cdef uint64_t slot = 0
+    if size == SLOT_SIZE:
+        return load_le64(at)
+    while size:
+        size -= 1
+        slot = slot << 8 | at[size]
+    return slot

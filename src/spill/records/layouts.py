@@ -201,7 +201,7 @@ def class_columns(pojo: ClassTagged) -> list[ClassColumn]:
 
 
 class Struct(NamedTuple):
-    """Fields side by side. They make a tuple, or with `as_dict` a dict by their labels. There may be none."""
+    """Fields side by side. They make a tuple, or with `as_dict` a dict by their labels, which may be empty."""
 
     fields: tuple["Layout", ...]
     labels: tuple[str, ...] = ()
@@ -220,7 +220,7 @@ class MaskedStruct(NamedTuple):
 class Repeated(NamedTuple):
     """A count of 4 bytes, and that many items. Or `in_blocks`, as Avro has it: a varint and that many, until one is 0.
 
-    Only items in blocks may take no bytes, and one record may have 65,536 of those.
+    Only items in blocks may take no bytes, and one record may have 65,536 such values.
     """
 
     item: "Layout"

@@ -8,13 +8,26 @@ from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
+from spill.records._big_integers cimport big_integer_bytes
 from spill.records._counts cimport fits_width, power_of_ten, split_count
 from spill.records._elements cimport value_of
 from spill.records._hashes cimport NO_GROUP, group_of_code
-from spill.records._nodes cimport DECLARED_CLASS, NULL_POJO, Format, Kind, Measure, Node, Program
+from spill.records._nodes cimport DECLARED_CLASS, MOST_EMPTY_VALUES, NULL_POJO, Format, Kind, Measure, Node, Program
 from spill.records._plan cimport Plan, Walk, fits, key_hash
-from spill.records._rows cimport COUNT_SIZE, INLINE, MASK_KIND_BITS, SLOT_SIZE, header_size, mask_size, padded
+from spill.records._rows cimport (
+    COUNT_SIZE,
+    INLINE,
+    MASK_KIND_BITS,
+    SLOT_SIZE,
+    array_header_size,
+    array_slot_size,
+    header_size,
+    mask_size,
+    padded,
+)
+from spill.records._unicode cimport put_varint
 from spill.records.encoding._arrow_values cimport number_at, put_span, put_text
+from spill.records.encoding._java_values cimport finish_big_integer, put_digits, put_time
 from spill.records.encoding._output cimport Output
 from spill.records.encoding._values cimport (
     count_of,
@@ -28,7 +41,7 @@ from spill.records.encoding._values cimport (
 from spill.records.forms._objects cimport KINDS
 from spill.records.forms.arrow._cells cimport Cell, Span, cell_at, items_at, span_at, wide_at
 from spill.records.forms.arrow._storage cimport Storage
-from spill.runtime._machine cimport Wide, store_be32, store_be64, store_le64
+from spill.runtime._machine cimport Wide, store_be32, store_le32, store_le64
 
 from spill.errors import UsageError
 
@@ -91,8 +104,8 @@ cdef inline int put(Output out, const Node* node, Value value) except -1:
 cdef int put_other(Output out, const Node* node, Value value) except -1:
     cdef Py_ssize_t start = out.size()
     cdef Wide count
-    if node.kind == Kind.FLAG:
-        out.number(node.null[0] if is_null(value) else 1 - node.null[0], 1)
+    if node.kind == Kind.FLAG or node.kind == Kind.WIDE_FLAG:
+        out.number(node.null[0] if is_null(value) else 1 - node.null[0], node.width)
         return 0 if is_null(value) else put(out, node + 1, value)
     if node.kind == Kind.CLASS_TAG:
         out.number(NULL_POJO if is_null(value) else DECLARED_CLASS, 1)
@@ -105,14 +118,25 @@ cdef int put_other(Output out, const Node* node, Value value) except -1:
             raise ValueError("its bytes are those of a null")
         return 0
     if is_null(value):
-        if node.kind != Kind.JAVA_STRING:
-            raise TypeError("it cannot be null")
-        return out.number(0, 1)
+        return put_null(out, node)
     if node.converter == NULL:
         return put_stored(out, node, value, 0)
     if count_in(node, value, &count):
         return put_count(out, node, count)
     return put_stored[object](out, node, stored_for(node, value), 0)
+
+
+cdef int put_null(Output out, const Node* node) except -1:
+    cdef const Node* branch = node + 1
+    if node.kind == Kind.JAVA_STRING:
+        return out.number(0, 1)
+    if node.kind == Kind.VOID:
+        return 0
+    while node.kind == Kind.UNION and branch < node + node.span:
+        if branch.kind == Kind.VOID:
+            return out.raw(branch.tag, branch.tag_size)
+        branch += branch.span
+    raise TypeError("it cannot be null")
 
 
 cdef inline bint count_in(const Node* node, Value value, Wide* count) except -1:
@@ -134,12 +158,17 @@ cdef inline bint count_in(const Node* node, Value value, Wide* count) except -1:
 
 cdef object stored_for(const Node* node, Value value):
     """By the type's own conversion. A cell has the value's text."""
+    return (<object>node.converter).stored(object_of(value))
+
+
+cdef inline object object_of(Value value):
+    """A cell must have text."""
     cdef Span span
     if Value is object:
-        return (<object>node.converter).stored(value)
+        return value
     else:
         span_at(value, &span)
-        return (<object>node.converter).stored(PyUnicode_DecodeUTF8(<const char*>span.start, span.size, NULL))
+        return PyUnicode_DecodeUTF8(<const char*>span.start, span.size, NULL)
 
 
 cdef inline int check_range(const Node* node, Wide number, int width) except -1:
@@ -151,6 +180,12 @@ cdef inline int check_range(const Node* node, Wide number, int width) except -1:
 cdef int put_count(Output out, const Node* node, Wide count) except -1:
     cdef uint64_t remainder = 0
     cdef const Node* first = node if node.kind == Kind.FIXED else node + 1
+    if node.format == Format.BYTES:
+        return put_digits(out, node, count)
+    if node.kind == Kind.JAVA_TIME:
+        if node.format == Format.TUPLE:
+            count = split_count(node, count, &remainder)
+        return put_time(out, node, count, remainder)
     if first != node:
         count = split_count(node, count, &remainder)
     check_range(first, count, first.width)
@@ -183,10 +218,99 @@ cdef int put_stored(Output out, const Node* node, Value value, int row_kind) exc
             return put_exactly(out, node, value, node.width)
         number_in(node, value, &bits)
         return out.number(bits, node.width)
+    return put_rarer(out, node, value)
+
+
+cdef int put_rarer(Output out, const Node* node, Value value) except -1:
+    cdef Kind kind = node.kind
+    cdef Py_ssize_t start, index
+    if kind == Kind.BLOCKS:
+        return put_items(out, node, value)
+    if kind == Kind.ENUM:
+        index = (<object>node.choose)(object_of(value))
+        return out.number(index, node.width) if node.width else 0
+    if kind == Kind.BIG_INTEGER:
+        out.number(0, COUNT_SIZE)
+        start = out.size()
+        put_bare(out, node, value)
+        return finish_big_integer(out, start)
+    if kind == Kind.VOID:
+        raise TypeError("it can only be null")
     if Value is object:
+        if kind == Kind.UNION or kind == Kind.CLASSES:
+            return put_first_that_fits(out, node, value)
+        if kind == Kind.JAVA_TIME:
+            first, nanoseconds = value if node.format == Format.TUPLE else (value, 0)
+            return put_time(out, node, first, nanoseconds)
         if kind == Kind.JAVA_STRING:
             return put_str(out, value)
+    else:
+        if kind == Kind.UNION or kind == Kind.CLASSES:
+            return put_members(out, node, value)
     raise NotImplementedError(f"kind {<int>kind} has no place outside a binary row")
+
+
+cdef inline const Node* nth_branch(const Node* node, Py_ssize_t number) noexcept:
+    cdef Py_ssize_t _
+    node += 1
+    for _ in range(number):
+        node += node.span
+    return node
+
+
+cdef int put_first_that_fits(Output out, const Node* node, object value) except -1:
+    cdef Py_ssize_t start = out.size(), empty_values = out.empty_values
+    cdef const Node* branch
+    numbers = (<object>node.choose)(value)
+    for number in numbers:
+        branch = nth_branch(node, number)
+        out.raw(branch.tag, branch.tag_size)
+        try:
+            return put[object](out, branch + (node.format == Format.BARE), value)
+        except MISFITS:
+            if len(numbers) == 1:
+                raise
+        out.cursor, out.empty_values, out.node = out.start + start, empty_values, node
+    raise TypeError(f"{value!r:.40} fits none of its branches")
+
+
+cdef int put_members(Output out, const Node* node, const Cell* value) except -1:
+    """A union from its Arrow struct."""
+    cdef const Node* branch = branch_of(node, value)
+    cdef const Node* field
+    cdef Py_ssize_t member
+    cdef Cell cell
+    if branch == node:
+        return put_null(out, node)
+    out.raw(branch.tag, branch.tag_size)
+    field = branch + 1
+    for member in range(node.arity):
+        out.node = node
+        cell_at(&cell, value.column.children[member], value.row)
+        if field < branch + branch.span and field.member == member:
+            put[CellPointer](out, field, &cell)
+            field += field.span
+        elif cell.column:
+            raise ValueError(f"its {(<tuple>node.labels)[member]:.80} would be lost, being of another branch or class")
+    return 0
+
+
+cdef const Node* branch_of(const Node* node, const Cell* value) except NULL:
+    """That of its class's name, or of its first member with a value. Without any, it is the node itself."""
+    cdef const Node* branch = node + 1
+    cdef Cell cell
+    if node.kind == Kind.CLASSES:
+        cell_at(&cell, value.column.children[0], value.row)
+        if not cell.column:
+            return branch
+        return nth_branch(node, (<object>node.choose)({(<tuple>node.labels)[0]: object_of[CellPointer](&cell)})[0])
+    while branch < node + node.span:
+        if branch.count:
+            cell_at(&cell, value.column.children[(branch + 1).member], value.row)
+            if cell.column:
+                return branch
+        branch += branch.span
+    return node
 
 
 cdef inline int put_field(Output out, const Node* field, Value value, Py_ssize_t mask, Py_ssize_t index) except -1:
@@ -229,15 +353,23 @@ cdef int put_items(Output out, const Node* node, Value value) except -1:
         count = len(items)
     else:
         count = items_at(value, &first)
-    out.room(COUNT_SIZE + count)  # each takes a byte at least, so a count past the limit is refused at once
-    out.number(count, COUNT_SIZE)
+    if (node + 1).skip:
+        out.room(COUNT_SIZE + count)  # each takes a byte at least, so a count past the limit is refused at once
+    elif count > (MOST_EMPTY_VALUES - out.empty_values) // (node + 1).span:
+        raise ValueError("it has more items of no bytes than one record may")
+    else:
+        out.empty_values += count * (node + 1).span
+    if node.kind == Kind.REPEATED:
+        out.number(count, COUNT_SIZE)
+    elif count:
+        out.cursor = put_varint(out.room(5), count)
     for index in range(count):
         if Value is object:
             put[object](out, node + 1, <object>PyTuple_GET_ITEM(items, index))
         else:
             cell_at(&cell, value.column.children[0], first + index)
             put[CellPointer](out, node + 1, &cell)
-    return 0
+    return 0 if node.kind == Kind.REPEATED else out.number(0, 1)
 
 
 cdef int put_binary_row(Output out, const Node* node, Value value, int row_kind) except -1:
@@ -265,7 +397,6 @@ cdef inline int put_column(
     Output out, const Node* column, Value value, Py_ssize_t row, Py_ssize_t index, uint64_t* slot
 ) except -1:
     """Append the column's item if it has one, and give its slot."""
-    cdef Wide count
     slot[0] = 0
     if is_null(value):
         out.start[row + 1 + (index >> 3)] |= 1 << (index & 7)
@@ -273,6 +404,12 @@ cdef inline int put_column(
             slot[0] = pointer(out.size() - row, 0)
             out.zeros(column.width)
         return 0
+    return put_slot(out, column, value, row, slot)
+
+
+cdef inline int put_slot(Output out, const Node* column, Value value, Py_ssize_t row, uint64_t* slot) except -1:
+    """For a value that is not null, in the row or the array that starts at the offset `row`."""
+    cdef Wide count
     if column.converter == NULL:
         return put_stored_column(out, column, value, row, slot)
     if count_in(column, value, &count):
@@ -304,15 +441,71 @@ cdef int put_stored_column(Output out, const Node* column, Value value, Py_ssize
             return put_reserved_long(out, column, value[0], value[1], row, slot)
     if column.kind == Kind.BINARY_ROW:
         put_binary_row(out, column, value, 0)
-    else:
+    elif column.kind == Kind.COUNTED or column.kind == Kind.RESERVED_BYTES:
         put_bare(out, column, value)
+    elif column.kind == Kind.BINARY_ARRAY or column.kind == Kind.BINARY_MAP:
+        put_binary_items(out, column, value)
+    elif column.kind == Kind.VOID:
+        raise TypeError("it can only be null")
+    else:
+        raise NotImplementedError(f"kind {<int>column.kind} has no place in a binary row")
     size = out.size() - item
-    if column.kind == Kind.COUNTED and size < SLOT_SIZE:
+    if column.may_be_inline and size < SLOT_SIZE:
         slot[0] = <uint64_t>(INLINE | size) << 56 | taken_back(out, item)
         return 0
     check_range(column, size, 8)
     slot[0] = pointer(item - row, size)
     return out.zeros((column.width or padded(size)) - size)
+
+
+cdef int put_binary_items(Output out, const Node* node, Value value) except -1:
+    cdef Py_ssize_t start = out.size()
+    if Value is object:
+        value = items_of(node, value)
+        if node.has_pairs:
+            value = tuple([fields_of(node + 1, pair) for pair in value])
+    if not node.has_pairs:
+        return put_binary_array(out, node + 1, value, -1)
+    out.zeros(COUNT_SIZE)
+    put_binary_array(out, node + 2, value, 0)
+    store_le32(out.start + start, out.size() - start - COUNT_SIZE)
+    return put_binary_array(out, node + 2 + (node + 2).span, value, 1)
+
+
+cdef int put_binary_array(Output out, const Node* item, Value items, Py_ssize_t half) except -1:
+    """Of a list's items, or if `half` is 0 or 1, of that field of each. An object is a tuple."""
+    cdef Py_ssize_t index, count, array = out.size(), width = array_slot_size(item)
+    cdef int64_t first
+    cdef uint64_t slot
+    cdef uint8_t stored[SLOT_SIZE]
+    cdef Cell cell
+    cdef Value each
+    if Value is object:
+        count = len(<tuple>items)
+    else:
+        count = items_at(items, &first)
+    out.room(count)  # which refuses a count whose sizes could overflow
+    cdef Py_ssize_t header = array_header_size(count)
+    out.zeros(padded(header + width * count))
+    store_le32(out.start + array, count)
+    for index in range(count):
+        out.node = item
+        if Value is object:
+            each = (<tuple>items)[index] if half < 0 else (<tuple>items)[index][half]
+        else:
+            cell_at(&cell, items.column.children[0], first + index)
+            if half >= 0:
+                if not cell.column:
+                    raise TypeError("a map's entry cannot be null")
+                cell_at(&cell, cell.column.children[half], cell.row)
+            each = &cell
+        if is_null(each):
+            out.start[array + COUNT_SIZE + (index >> 3)] |= 1 << (index & 7)
+        else:
+            put_slot(out, item, each, array, &slot)
+            store_le64(stored, slot)
+            memcpy(out.start + array + header + width * index, stored, width)
+    return 0
 
 
 cdef inline uint64_t taken_back(Output out, Py_ssize_t start) noexcept:
@@ -339,7 +532,6 @@ cdef int put_reserved_long(
 cdef int put_count_column(Output out, const Node* column, Wide count, Py_ssize_t row, uint64_t* slot) except -1:
     cdef uint64_t remainder
     cdef uint8_t digits[16]
-    cdef int size = 1
     if column.kind == Kind.FIXED:
         check_range(column, count, column.width)
         slot[0] = lowest_bytes(<uint64_t>count, column.width)
@@ -347,10 +539,7 @@ cdef int put_count_column(Output out, const Node* column, Wide count, Py_ssize_t
     if column.kind == Kind.RESERVED_LONG:
         count = split_count(column, count, &remainder)
         return put_reserved_long(out, column, count, remainder, row, slot)
-    while count >> (8 * size - 1) not in (0, -1):  # the fewest bytes that hold the sign too
-        size += 1
-    store_be64(digits, <uint64_t>(count >> 64))
-    store_be64(digits + 8, <uint64_t>count)
+    cdef int size = big_integer_bytes(count, digits)
     slot[0] = pointer(out.size() - row, size)
     out.zeros(16)
     memcpy(out.cursor - 16, digits + 16 - size, size)

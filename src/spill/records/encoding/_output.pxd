@@ -22,6 +22,8 @@ cdef class Output:
     # Where the record starts that is being written, and the node that it has come to.
     cdef Py_ssize_t record
     cdef const Node* node
+    # How many values of no bytes that record has in its lists.
+    cdef Py_ssize_t empty_values
 
     cdef int grow(self, Py_ssize_t more) except -1
     cdef int reserve(self, Py_ssize_t more) except -1
@@ -56,7 +58,7 @@ cdef class Output:
         return 0
 
     cdef inline int begin_record(self, bint is_timed, int64_t timestamp) except -1:
-        self.record = self.size()
+        self.record, self.empty_values = self.size(), 0
         cdef uint8_t* at = self.room(13)
         self.cursor = at + (13 if is_timed else 5)
         at[4] = TIMED_RECORD if is_timed else RECORD

@@ -30,6 +30,7 @@ from libc.string cimport memcpy
 
 from spill.records._counts cimport fits_width, power_of_ten, rescale
 from spill.records._nodes cimport Format, Measure, Node
+from spill.records._times cimport SECOND, days_since_1970
 from spill.records._unicode cimport AFTER_ONE_UNIT, put_units, put_varint, units_size, varint_size
 from spill.records.encoding._output cimport Output
 from spill.records.forms._objects cimport set_item
@@ -52,7 +53,6 @@ import_datetime()
 
 cdef tuple BOOLEANS = (True, False)
 cdef object UTC = timezone.utc
-cdef int64_t SECOND = 1_000_000_000
 
 
 cdef bint is_other_numpy_scalar(object value, str kinds) except -1:
@@ -101,10 +101,7 @@ cdef int real_bits(double real, int width, uint64_t* bits) except -1:
 
 
 cdef int64_t days_of(object day) noexcept:
-    """Since 1970. A year is taken to start in March, which puts its leap day last."""
-    cdef int64_t year = date_year(day) - (date_month(day) <= 2)
-    cdef int64_t of_year = (153 * ((date_month(day) + 9) % 12) + 2) // 5 + date_day(day) - 1
-    return 365 * year + year // 4 - year // 100 + year // 400 + of_year - 719468
+    return days_since_1970(date_year(day), date_month(day), date_day(day))
 
 
 cdef inline Wide nanoseconds(int64_t days, int64_t seconds, int64_t microseconds) noexcept:
@@ -212,12 +209,17 @@ cdef int put_buffer(Output out, const Node* node, object value) except -1:
     return out.raw(<bytes>value, len(<bytes>value))
 
 
+cdef inline bint has_names(const Node* node) noexcept:
+    """A dict of no fields has all of its names."""
+    return node.format == Format.DICT or len(<tuple>node.labels) > 0
+
+
 cdef tuple fields_of(const Node* node, object value):
     """A struct's `node.count` fields."""
     cdef tuple fields = None, picks = <tuple>node.picks
     if type(value) is tuple and len(<tuple>value) == node.given and node.format == Format.TUPLE:
         fields = value if picks is None else picked(value, picks)
-    elif type(value) is dict and (picks is not None or len(<dict>value) == node.given) and <tuple>node.labels:
+    elif type(value) is dict and (picks is not None or len(<dict>value) == node.given) and has_names(node):
         fields = looked_up(value, <tuple>node.labels)
     if fields is None:
         fields = (<object>node.getters)[type(value)](value)

@@ -7,7 +7,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from spill.records._elements cimport timestamp_of, value_of
-from spill.records._nodes cimport Kind, Node
+from spill.records._nodes cimport Kind, Node, is_guard
 from spill.records._plan cimport Plan
 from spill.records._rows cimport row_kind_of
 from spill.records._run_stream cimport RunStream
@@ -59,9 +59,12 @@ cdef class Columns(ObjectForm):
     def __cinit__(
         self, Plan plan not None, bint has_fields, bytes widths not None, Py_ssize_t most_rows, most_bytes, emit
     ):
-        cdef const Node* record = plan.program.nodes + (plan.program.nodes.kind == Kind.CLASS_TAG)
+        cdef const Node* record = plan.program.nodes
+        while is_guard(record):
+            record += 1
+        cdef Py_ssize_t fields = record.arity if record.kind == Kind.CLASSES else record.count
         self.has_fields = has_fields
-        if most_rows < 1 or len(widths) != (record.count if has_fields else 1):
+        if most_rows < 1 or len(widths) != (fields if has_fields else 1):
             raise ValueError("each field needs a width, and a batch at least one row")
         self.columns = <Column*>PyMem_Calloc(len(widths), sizeof(Column))
         if not self.columns:

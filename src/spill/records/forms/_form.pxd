@@ -8,11 +8,14 @@ from spill.records._plan cimport Walk
 cdef class Form:
     # Whether `numbers` takes the stored numbers of a quantity, which otherwise go through a conversion.
     cdef bint takes_counts
+    # Whether a union is to come as a struct of all its members, of which most are null.
+    cdef bint takes_members
 
     cdef int null(self) except -1
     cdef int number(self, const Node* node, uint64_t bits) except -1
     cdef int data(self, const Node* node, const uint8_t* at, Py_ssize_t size) except -1
     cdef const uint8_t* java_string(self, const uint8_t* at, Py_ssize_t units) except NULL
+    cdef int name(self, const Node* node, Py_ssize_t index) except -1
     cdef int open(self, const Node* node) except -1
     cdef int item(self, const Node* node, Py_ssize_t index) except -1
     cdef int close(self, const Node* node, Py_ssize_t count) except -1

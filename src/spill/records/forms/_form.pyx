@@ -3,15 +3,19 @@
 A form is what a value can become. It derives from `Form`, and needs to know nothing of flags, masks or pointers.
 """
 
+from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
+from spill.records._big_integers cimport big_integer_at
 from spill.records._elements cimport value_of
-from spill.records._nodes cimport NULL_POJO, Format, Kind, Measure, Node, Program, is_sentinel, load_number
+from spill.records._nodes cimport Format, Kind, Measure, Node, Program, branch_at, is_guard, is_sentinel, load_number
 from spill.records._plan cimport Walk
 from spill.records._rows cimport (
     COUNT_SIZE,
     SLOT_SIZE,
+    array_says_null,
+    array_slot,
     item_of,
     key_slot,
     mask_says_null,
@@ -21,7 +25,8 @@ from spill.records._rows cimport (
 )
 from spill.records._runs cimport RUN_LENGTH
 from spill.records._strings cimport next_varint
-from spill.runtime._machine cimport load_be32, load_le32, load_le64
+from spill.records._times cimport counts_at
+from spill.runtime._machine cimport load_be32, load_le32, load_le64, store_le64
 
 # For what the walk gives that has no node of its own: the tuple of a key's fields, and the halves of a pair.
 cdef Node TUPLE_NODE, LONG_NODE
@@ -30,7 +35,7 @@ LONG_NODE.format, LONG_NODE.width = Format.INTEGER, 8
 
 
 cdef class Form:
-    """Each value is one call of the first four methods, or `open`, then `item` before each of its values, and `close`.
+    """Each value is one call of the first five methods, or `open`, then `item` before each of its values, and `close`.
 
     The node's `format` says what is meant.
     """
@@ -49,6 +54,12 @@ cdef class Form:
     cdef const uint8_t* java_string(self, const uint8_t* at, Py_ssize_t units) except NULL:
         """Take that many varints of UTF-16, and return their end."""
         raise NotImplementedError
+
+    cdef int name(self, const Node* node, Py_ssize_t index) except -1:
+        """That one of the node's labels, as text."""
+        cdef Py_ssize_t size
+        cdef const char* text = PyUnicode_AsUTF8AndSize((<tuple>node.labels)[index], &size)
+        return self.data(node, <const uint8_t*>text, size)
 
     cdef int open(self, const Node* node) except -1:
         return 0
@@ -120,9 +131,11 @@ cdef int feed_run(
         places[index] = values[index] + head
         if head == 1:
             marked |= values[index][0]
-    if has_fields and record.kind == Kind.CLASS_TAG:
-        some_absent = pass_guard(record, values, places, starts, absent, False, count)
+    while has_fields and is_guard(record):
+        some_absent = pass_guard(record, values, places, starts, absent, some_absent, count)
         record += 1
+    if has_fields and record.kind == Kind.CLASSES:
+        return feed_class_columns(form, record, places, starts, absent if some_absent else NULL, count)
     field = record + has_fields
     for index in range(record.count if has_fields else 1):
         form.column(index)
@@ -134,8 +147,55 @@ cdef int feed_run(
     return 0
 
 
-cdef inline bint is_guard(const Node* node) noexcept:
-    return node.kind in (Kind.MASK_BIT, Kind.FLAG, Kind.CLASS_TAG, Kind.SENTINEL)
+cdef int feed_class_columns(
+    Form form,
+    const Node* record,
+    const uint8_t** places,
+    const uint8_t** starts,
+    const uint8_t* absent,
+    Py_ssize_t count,
+) except -1:
+    """A column for each member. Every class has its fields in the order of the members, and lacks some."""
+    cdef const Node* fields[RUN_LENGTH]
+    cdef const Node* stops[RUN_LENGTH]
+    cdef uint8_t lacks[RUN_LENGTH]
+    cdef const Node* field
+    cdef Py_ssize_t index, member
+    form.column(0)
+    for index in range(count):
+        fields[index] = stops[index] = NULL
+        if not (absent and absent[index]):
+            field = branch_at(record, places[index], starts[index + 1])
+            places[index] += field.tag_size
+            fields[index], stops[index] = field + 1, field + field.span
+        if fields[index] != stops[index] and fields[index].member == 0:  # a subclass's name
+            form.name(fields[index], 0)
+            fields[index] += 1
+        else:
+            form.null()
+    for member in range(1, record.arity):
+        field = NULL
+        for index in range(count):
+            lacks[index] = fields[index] == stops[index] or fields[index].member != member
+            if not lacks[index]:
+                field = fields[index]
+                fields[index] += field.span
+        form.column(member)
+        feed_places(form, field if field else first_of_member(record, member), places, places, starts, lacks, 0, count)
+    return 0
+
+
+cdef const Node* first_of_member(const Node* node, Py_ssize_t member) except NULL:
+    cdef const Node* branch = node + 1
+    cdef const Node* field
+    while branch < node + node.span:
+        field = branch + 1
+        while field < branch + branch.span:
+            if field.member == member:
+                return field
+            field += field.span
+        branch += branch.span
+    raise IndexError(member)
 
 
 cdef inline bint is_null_at(const Node* guard, const uint8_t* mask, const uint8_t** at, const uint8_t* end) noexcept:
@@ -147,8 +207,8 @@ cdef inline bint is_null_at(const Node* guard, const uint8_t* mask, const uint8_
             return False
         at[0] += guard.width
         return True
-    at[0] += 1
-    return (at[0] - 1)[0] == (guard.null[0] if guard.kind == Kind.FLAG else NULL_POJO)
+    at[0] += guard.width
+    return (at[0] - 1)[0] == guard.null[0]
 
 
 cdef inline bint pass_guard(
@@ -323,7 +383,74 @@ cdef const uint8_t* feed_composite(Form form, const Node* node, const uint8_t* a
     if kind == Kind.UNREAD:
         form.data(node, at, end - at)
         return end
-    raise NotImplementedError(f"kind {<int>kind} has no place outside a binary row")
+    return feed_other(form, node, at, end)
+
+
+cdef const uint8_t* feed_other(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:
+    cdef Kind kind = node.kind
+    cdef int64_t size, first, second = 0
+    cdef const uint8_t* data
+    if kind == Kind.UNION or kind == Kind.CLASSES:
+        return feed_union(form, node, at, end)
+    if kind == Kind.BLOCKS:
+        return feed_blocks(form, node, at, end)
+    if kind == Kind.BIG_INTEGER:
+        data = big_integer_at(&at, &size)
+        form.data(node, data, size)
+    elif kind == Kind.ENUM:
+        form.name(node, load_be32(at) if node.width else 0)
+    elif kind == Kind.JAVA_TIME:
+        first = counts_at(node.time_class, at, &second)
+        if node.format == Format.TUPLE:
+            feed_pair(form, node, first, second)
+        else:
+            form.number(&LONG_NODE, first)
+    elif kind == Kind.VOID:
+        form.null()
+    else:
+        raise NotImplementedError(f"kind {<int>kind} has no place outside a binary row")
+    return at + node.width
+
+
+cdef int feed_pair(Form form, const Node* node, uint64_t first, uint64_t second) except -1:
+    form.open(node)
+    form.item(node, 0)
+    form.number(&LONG_NODE, first)
+    form.item(node, 1)
+    form.number(&LONG_NODE, second)
+    return form.close(node, 2)
+
+
+cdef const uint8_t* feed_union(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:
+    cdef const Node* branch = branch_at(node, at, end)
+    cdef const Node* field = branch + 1
+    cdef Py_ssize_t member
+    at += branch.tag_size
+    if branch.kind == Kind.VOID or not form.takes_members:
+        return feed(form, field if node.format == Format.BARE and branch.count else branch, NULL, at, end)
+    form.open(node)
+    for member in range(node.arity):
+        form.item(node, member)
+        if field < branch + branch.span and field.member == member:
+            at = feed(form, field, NULL, at, end)
+            field += field.span
+        else:
+            form.null()
+    form.close(node, node.arity)
+    return at
+
+
+cdef const uint8_t* feed_blocks(Form form, const Node* node, const uint8_t* at, const uint8_t* end) except NULL:
+    cdef Py_ssize_t index = 0, stop = next_varint(&at)
+    form.open(node)
+    while index < stop:
+        form.item(node, index)
+        at = feed(form, node + 1, NULL, at, end)
+        index += 1
+        if index == stop:
+            stop += next_varint(&at)
+    form.close(node, index)
+    return at
 
 
 cdef const uint8_t* feed_fields(
@@ -388,10 +515,43 @@ cdef int feed_slot(Form form, const Node* column, const uint8_t* row, const uint
     if kind == Kind.UNREAD:
         return form.data(column, slot, SLOT_SIZE)
     if kind == Kind.RESERVED_LONG:
-        form.open(column)
-        form.item(column, 0)
-        form.number(&LONG_NODE, load_le64(pointed_to(row, slot)))
-        form.item(column, 1)
-        form.number(&LONG_NODE, load_le32(slot))
-        return form.close(column, 2)
+        return feed_pair(form, column, load_le64(pointed_to(row, slot)), load_le32(slot))
+    if kind == Kind.BINARY_ARRAY:
+        return feed_binary_array(form, column, pointed_to(row, slot))
+    if kind == Kind.BINARY_MAP:
+        return feed_binary_map(form, column, pointed_to(row, slot))
     raise NotImplementedError(f"kind {<int>kind} has no place in a binary row")
+
+
+cdef int feed_array_item(Form form, const Node* item, const uint8_t* array, Py_ssize_t index) except -1:
+    cdef uint8_t slot[SLOT_SIZE]
+    if array_says_null(array, index):
+        return form.null()
+    store_le64(slot, array_slot(item, array, index))
+    return feed_column(form, item, array, slot)
+
+
+cdef int feed_binary_array(Form form, const Node* node, const uint8_t* array) except -1:
+    cdef Py_ssize_t index, count = load_le32(array)
+    form.open(node)
+    for index in range(count):
+        form.item(node, index)
+        feed_array_item(form, node + 1, array, index)
+    return form.close(node, count)
+
+
+cdef int feed_binary_map(Form form, const Node* node, const uint8_t* at) except -1:
+    cdef const Node* pair = node + 1
+    cdef const Node* key = pair + 1
+    cdef const uint8_t* keys = at + COUNT_SIZE
+    cdef Py_ssize_t index, count = load_le32(keys)
+    form.open(node)
+    for index in range(count):
+        form.item(node, index)
+        form.open(pair)
+        form.item(pair, 0)
+        feed_array_item(form, key, keys, index)
+        form.item(pair, 1)
+        feed_array_item(form, key + key.span, keys + load_le32(at), index)
+        form.close(pair, 2)
+    return form.close(node, count)

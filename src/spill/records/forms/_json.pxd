@@ -6,3 +6,4 @@ from spill.records.forms._text cimport Text
 cdef class JsonForm(Form):
     cdef Text out
     cdef ObjectForm stored
+    cdef bint named

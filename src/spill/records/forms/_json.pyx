@@ -10,10 +10,15 @@ from spill.records.forms._objects cimport ObjectForm
 from spill.records.forms._text cimport Text
 
 
-cdef class JsonForm(Form):
-    """Appends each value to `out`."""
+cdef inline bint is_object(JsonForm form, const Node* node) noexcept:
+    return node.format == Format.DICT or (form.named and node.labels != NULL and len(<tuple>node.labels) > 0)
 
-    def __cinit__(self, Text out not None):
+
+cdef class JsonForm(Form):
+    """Appends each value to `out`. If `named`, a tuple or a row whose fields have names is an object."""
+
+    def __cinit__(self, Text out not None, bint named=False):
+        self.named = named
         self.out = out
         self.stored = ObjectForm()
 
@@ -44,19 +49,22 @@ cdef class JsonForm(Form):
         out.raw(b'"', 1)
         return at
 
+    cdef int name(self, const Node* node, Py_ssize_t index) except -1:
+        return self.out.string((<tuple>node.labels)[index])
+
     cdef int open(self, const Node* node) except -1:
-        return self.out.raw(b"{" if node.format == Format.DICT else b"[", 1)
+        return self.out.raw(b"{" if is_object(self, node) else b"[", 1)
 
     cdef int item(self, const Node* node, Py_ssize_t index) except -1:
         if index:
             self.out.raw(b", ", 2)
-        if node.format == Format.DICT:
+        if is_object(self, node):
             self.out.string((<tuple>node.labels)[index])
             self.out.raw(b": ", 2)
         return 0
 
     cdef int close(self, const Node* node, Py_ssize_t count) except -1:
-        return self.out.raw(b"}" if node.format == Format.DICT else b"]", 1)
+        return self.out.raw(b"}" if is_object(self, node) else b"]", 1)
 
     cdef Form before_conversion(self):
         return self.stored

@@ -23,4 +23,5 @@ class LineStream(ElementStream):
         control: bool,
         needles: Iterable[bytes],
         readable: Callable[[bytes], list[str]],
+        named: bool = False,
     ) -> None: ...

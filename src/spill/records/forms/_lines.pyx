@@ -42,7 +42,7 @@ cdef class LineStream(ElementStream):
 
     A line starts with `head`. If `address` is given, the element's offset and fingerprint are added to it as
     "at". Without a plan, `readable(value bytes)` gives the texts to show. With `needles`, only a record whose
-    bytes or printed value hold one of them is written.
+    bytes or printed value hold one of them is written. `named` is as for a `JsonForm`.
     """
 
     cdef Text out
@@ -54,10 +54,19 @@ cdef class LineStream(ElementStream):
     cdef object readable
 
     def __init__(
-        self, Text out not None, Plan plan, bytes head not None, bytes address, raw, control, needles, readable
+        self,
+        Text out not None,
+        Plan plan,
+        bytes head not None,
+        bytes address,
+        raw,
+        control,
+        needles,
+        readable,
+        named=False,
     ):
         self.out = out
-        self.form = JsonForm(out)
+        self.form = JsonForm(out, named)
         self.plan = plan
         self.head = head
         self.address = address

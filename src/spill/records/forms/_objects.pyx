@@ -142,6 +142,9 @@ cdef class ObjectForm(Form):
         self.push(text)
         return at + units
 
+    cdef int name(self, const Node* node, Py_ssize_t index) except -1:
+        return self.push((<tuple>node.labels)[index])
+
     cdef int close(self, const Node* node, Py_ssize_t count) except -1:
         cdef Py_ssize_t index
         cdef tuple items = PyTuple_New(count)

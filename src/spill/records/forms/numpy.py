@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from spill.records._nodes import Format
+from spill.records._nodes import Format, Kind
 from spill.records._plan import Plan
 from spill.records.forms._columns import Columns
-from spill.records.layouts import Fixed
+from spill.records.nodes import GUARDS, Node, members_of, node_of, unguarded
 from spill.records.types.base import LogicalType
 from spill.records.types.structs import StructType
 
@@ -50,19 +50,21 @@ def batch_builder(
     import numpy as np
 
     struct = root if isinstance(root, StructType) else None
-    fields = struct.fields if struct else (root,)
-    labels: list[int | str] = list(struct.names if struct and struct.names else range(len(fields)))
-    dtypes = list(map(_dtype, fields))
-    nullable = struct is not None and struct.has_null_fields
+    whole = node_of(root.layout(), "")
+    fields = members_of(unguarded(whole)) if struct else [whole]
+    labels: list[int | str] = list((struct and unguarded(whole).labels) or range(len(fields)))
+    dtypes = [_dtype(unguarded(field) if struct else field) for field in fields]
+    may_all_be_null = whole.kind != Kind.STRUCT and struct is not None
+    nullable = [may_all_be_null or field.kind in GUARDS for field in fields]
 
     def finish(
         rows: int, channels: bytearray, times: bytearray, kinds: bytearray, values: list[Any], nulls: list[bytearray]
     ) -> None:
         columns: dict[int | str, NDArray[Any]] = {}
-        for label, dtype, data, marks in zip(labels, dtypes, values, nulls, strict=True):
+        for label, dtype, is_masked, data, marks in zip(labels, dtypes, nullable, values, nulls, strict=True):
             if dtype is None:
                 columns[label] = np.fromiter(data, object, rows)
-            elif nullable:
+            elif is_masked:
                 columns[label] = np.ma.MaskedArray(np.frombuffer(data, dtype, rows), np.frombuffer(marks, bool, rows))
             else:
                 columns[label] = np.frombuffer(data, dtype, rows)
@@ -75,9 +77,8 @@ def batch_builder(
     return Columns(plan, struct is not None, widths, most_rows, _BATCH_BYTES, finish)
 
 
-def _dtype(field: LogicalType) -> str | None:
+def _dtype(field: Node) -> str | None:
     """None for a field whose values stay Python objects."""
-    layout = field.layout()
-    if isinstance(layout, Fixed) and layout.format in _DTYPE_KINDS:
-        return f"{_DTYPE_KINDS[layout.format]}{layout.width}"
+    if field.kind == Kind.FIXED and field.format in _DTYPE_KINDS and not field.converter:
+        return f"{_DTYPE_KINDS[field.format]}{field.width}"
     return None

@@ -56,7 +56,7 @@ cdef class Builder:
         if self.storage == Storage.BITS:
             resize(&self.values, bitmap_size(capacity))
             memset(self.values + bitmap_size(self.length), 0, bitmap_size(capacity) - bitmap_size(self.length))
-        elif self.storage != Storage.FIELDS:
+        elif self.storage != Storage.FIELDS and self.storage != Storage.NULLS:
             resize(&self.values, (capacity + 1) * self.width)
         if self.values and not self.length:
             memset(self.values, 0, max(self.width, 1))  # the first offset
@@ -93,6 +93,9 @@ cdef class Builder:
     cdef int add_null(self) except -1:
         cdef Builder child
         self.room(1)
+        if self.storage == Storage.NULLS:  # which has no buffers
+            self.length += 1
+            return 0
         if self.storage == Storage.FIELDS:
             for child in self.children:
                 child.add_null()
@@ -146,6 +149,13 @@ cdef class Builder:
         return 0
 
     cdef int add_bytes(self, const uint8_t* at, Py_ssize_t size) except -1:
+        if self.storage == Storage.FIXED_SPANS:
+            if size != self.width:
+                self.refuse(f"it has {size} bytes, not {self.width}")
+            self.room(1)
+            memcpy(self.values + self.length * size, at, size)
+            self.length += 1
+            return 0
         memcpy(self.data_room(size), at, size)
         self.data_size += size
         return self.end_item(self.data_size)
@@ -189,6 +199,8 @@ cdef class Builder:
             self.grow_data(0)
         array.length, array.null_count = self.length, self.null_count
         array.n_buffers = 1 if self.storage == Storage.FIELDS else 3 if self.storage == Storage.SPANS else 2
+        if self.storage == Storage.NULLS:
+            array.n_buffers, array.null_count = 0, self.length
         array.buffers[0], array.buffers[1], array.buffers[2] = self.validity, self.values, self.data
         self.validity = self.values = self.data = NULL
         self.likely_length, self.likely_data_size = self.length, self.data_size + self.data_size // 16

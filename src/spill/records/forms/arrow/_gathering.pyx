@@ -2,9 +2,10 @@
 
 cimport cython
 from cpython.list cimport PyList_GET_ITEM
-from libc.stdint cimport INT64_MIN, int8_t, int32_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MIN, int32_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from spill.records._big_integers cimport wide_of
 from spill.records._counts cimport joined_count
 from spill.records._elements cimport timestamp_of, value_of
 from spill.records._nodes cimport Format, Node, sign_extended
@@ -25,8 +26,8 @@ from spill.records.forms.arrow._builders import NoArrowValue
 
 cdef enum:
     BATCH_BYTES = 8 << 20
-    # That of a type, where each level may be a map with its entries.
-    DEEPEST = 80
+    # That of a type, where each level may be a map with its entries, and a union around that.
+    DEEPEST = 256
 
 cdef list KIND_NAMES = [kind.encode() for kind in KINDS]
 cdef str HALF_A_PAIR = "it has half a surrogate pair, which UTF-8 has no bytes for"
@@ -46,10 +47,8 @@ cdef class CountForm(Form):
         return 0
 
     cdef int data(self, const Node* node, const uint8_t* at, Py_ssize_t size) except -1:
-        cdef Py_ssize_t index
-        self.count = <int8_t>at[0]
-        for index in range(1, size):
-            self.count = self.count * 256 + at[index]
+        if not wide_of(at, size, &self.count):
+            self.count = <Wide>3 << 125  # which is past the range of any decimal
         return 0
 
 
@@ -66,7 +65,7 @@ cdef class ArrowForm(Form):
 
     def __cinit__(self, Builder table not None):
         self.table = table
-        self.takes_counts = True
+        self.takes_counts = self.takes_members = True
         self.counted, self.stored = CountForm(), ObjectForm()
 
     cdef int column(self, Py_ssize_t index) except -1:

@@ -12,10 +12,11 @@ from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule
 from spill.records.forms.arrow._gathering import Gatherer
 from spill.records.forms.arrow._storage import Storage
 from spill.records.forms.arrow._streams import stream_capsule
-from spill.records.forms.arrow.fallbacks import fields_below, with_fallbacks
+from spill.records.forms.arrow.fallbacks import columns_below, whole_node, with_fallbacks
 from spill.records.forms.arrow.formats import DAY, Physical, physical_of, tick_of
-from spill.records.layouts import Fixed, Quantity
-from spill.records.types.base import ConvertedType, LogicalType
+from spill.records.layouts import Quantity
+from spill.records.nodes import Node, is_integer
+from spill.records.types.base import LogicalType
 from spill.records.types.structs import StructType
 
 TIMESTAMP, ROW_KIND, SUBTASK = "_timestamp", "_row_kind", "_subtask"
@@ -91,8 +92,9 @@ class TableLayout:
     def __init__(self, root: LogicalType, own: tuple[str, ...], formats: Mapping[str, str] | None = None) -> None:
         self._has_fields = isinstance(root, StructType)
         self._own = own
-        whole = with_fallbacks(root, root.arrow_type(), formats) if formats else root.arrow_type()
-        plan = _plan(root, whole, "")
+        node = whole_node(root)
+        whole = with_fallbacks(node, root.arrow_type(), formats) if formats else root.arrow_type()
+        plan = _plan(node, whole, "")
         columns, plans = (whole.children, plan.children) if self._has_fields else ((whole.named("value"),), (plan,))
         if clash := next((column.name for column in columns if column.name in own), None):
             raise UsageError(f"the type has a field {clash}, so `include=` cannot add a column of that name")
@@ -128,24 +130,22 @@ def parse_own_columns(include: Iterable[str] | str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _plan(field: LogicalType, column: ArrowType, path: str) -> ColumnPlan:
+def _plan(node: Node, column: ArrowType, path: str) -> ColumnPlan:
     physical = physical_of(column.format)
-    below = zip(fields_below(field, path), column.children, strict=True)
-    children = tuple(_plan(each, child, its_path) for (each, its_path), child in below)
+    children = tuple(_plan(*each) for each in columns_below(node, column, path))
     if column.format == MAP:
         key, value = children[0].children
         children = (children[0]._replace(children=(key._replace(key_of=path), value)),)
     plan = ColumnPlan(physical.storage, physical.width, path, children=children)
-    if isinstance(field, ConvertedType) and (quantity := field.quantity()) and physical.family != "string":
-        return plan._replace(quantity=_count_plan(field, quantity, physical))
+    if node.quantity and physical.family != "string":
+        return plan._replace(quantity=_count_plan(node, node.quantity, physical))
     return plan
 
 
-def _count_plan(field: ConvertedType, quantity: Quantity, physical: Physical) -> CountPlan:
+def _count_plan(node: Node, quantity: Quantity, physical: Physical) -> CountPlan:
     ratio: Fraction = tick_of(quantity) / physical.tick
     low, high = -(2 ** (8 * physical.width - 1)), 2 ** (8 * physical.width - 1) - 1
-    stored = field.stored_layout()
-    is_verbatim = ratio == 1 and isinstance(stored, Fixed) and stored.width == physical.width
+    is_verbatim = ratio == 1 and is_integer(node) and node.width == physical.width
     if quantity.measure == Measure.DIGITS:
         low, high, is_verbatim = 1 - 10**quantity.precision, 10**quantity.precision - 1, False
     elif quantity.measure == Measure.CLOCK:
