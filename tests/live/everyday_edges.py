@@ -94,7 +94,7 @@ EDGES = {
     "table-intervals": Stated(_MIXED, ["f0", "f1"]),
     "table-to-string": Stated(_COLUMNS, 1, "field"),
     "table-to-tuple": Stated(_COLUMNS, [1, 0], "tuple"),
-    "table-to-row": Stated(_COLUMNS, list(range(1, 17)), "row"),
+    "table-to-row": Stated(_COLUMNS, [*range(1, 8), *range(9, 17)], "row"),
 }
 
 

@@ -46,6 +46,8 @@ class ResolvedGate:
     why_keyed: str | None
     origins: FactOrigins
     doubt: Doubt | None = None
+    # A message, if the key was stated as a POJO and the records do not show its hash. The spec then has no key.
+    unproved_key: str | None = None
     # As the claims of these names have them.
     stored_hash: str | None = None
     stored_partitioner: str | None = None

@@ -30,8 +30,8 @@ public final class TableJobs {
     private static final TypeInformation<Row> SCALARS = ExternalTypeInfo.of(ROW(
             BIGINT(), STRING(), BOOLEAN(), TINYINT(), SMALLINT(), INT(), FLOAT(), DOUBLE(), BYTES(), DECIMAL(18, 2),
             DECIMAL(38, 10), DATE(), TIME(3), TIMESTAMP(3), TIMESTAMP(9), TIMESTAMP_LTZ(3), TIMESTAMP_LTZ(9)));
-    private static final TypeInformation<Row> ALL_BUT_THE_ID = Types.ROW(Types.STRING, Types.BOOLEAN, Types.BYTE,
-            Types.SHORT, Types.INT, Types.FLOAT, Types.DOUBLE, Types.PRIMITIVE_ARRAY(Types.BYTE), Types.BIG_DEC,
+    private static final TypeInformation<Row> HASHABLE = Types.ROW(Types.STRING, Types.BOOLEAN, Types.BYTE,
+            Types.SHORT, Types.INT, Types.FLOAT, Types.DOUBLE, Types.BIG_DEC,
             Types.BIG_DEC, Types.LOCAL_DATE, Types.LOCAL_TIME, Types.LOCAL_DATE_TIME, Types.LOCAL_DATE_TIME,
             Types.INSTANT, Types.INSTANT);
 
@@ -50,11 +50,8 @@ public final class TableJobs {
             case "table-to-string" -> toStream(job, Types.STRING, r -> (String) r.getField(1));
             case "table-to-tuple" -> toStream(job, Types.TUPLE(Types.STRING, Types.LONG),
                     r -> Tuple2.of((String) r.getField(1), (Long) r.getField(0)));
-            case "table-to-row" -> toStream(job, ALL_BUT_THE_ID, r -> {
-                Row key = new Row(r.getArity() - 1);
-                for (int i = 1; i < r.getArity(); i++) key.setField(i - 1, r.getField(i));
-                return key;
-            });
+            case "table-to-row" -> toStream(job, HASHABLE,
+                    r -> Row.project(r, new int[] {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 14, 15, 16}));
             default -> throw new IllegalArgumentException("there is no job " + job);
         }
     }
