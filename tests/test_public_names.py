@@ -10,8 +10,8 @@ ERRORS = """CorruptionError LockedError MismatchError NoMatchError OutputExistsE
 PUBLIC = {
     "spill": f"""{ERRORS}
         AbstractSpillingHandler ArrowBatch ArrowReader AsyncDrainer Batch ChannelInfo ChannelStateFilteringHandler
-        Channels Decoder Drainer FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Record
-        Remainder Replay Rescale Segment SequentialChannelStateReader SpillingFanOutHandler
+        Channels Decoder Drainer FetchedChannelState FetchedChannelStateReader FetchedChannelStateSnapshot Gate Jar
+        Record Remainder Replay Rescale Segment SequentialChannelStateReader SpillingFanOutHandler
         SpillingNoFilteringHandler SpillingWithFilteringHandler Watermark WatermarkStatus
         read_arrow read_batches read_records""",
     "spill.checkpoints": "Checkpoint Operator Part Run Subtask latest",

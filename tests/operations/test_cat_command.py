@@ -8,6 +8,7 @@ from support.checkpoints import Operator, write_checkpoint
 from support.command import CORPUS, ORDER_TYPE, ORDERS, SPILL, expected_of, spill
 from support.jobs import TYPE, one_edge
 
+from spill import Gate
 from spill.scan.addresses import parse_address
 
 
@@ -87,3 +88,13 @@ def test_the_records_before_an_error_are_printed(tmp_path):
     assert done.status == 1
     assert [json.loads(line)["value"][0] for line in done.out.splitlines()] == list(range(9))
     assert "subtask 1, gate 0, channel 0, offset 78" in done.err
+
+
+@pytest.mark.parametrize("flags", [(), ("--where", "id=7"), ("--where", "id=7", "--contains", '"id": 7')])
+def test_fields_that_have_names_are_objects_only_on_request(flags, tmp_path):
+    type_ = "tuple<id:long,inner:row<a:int>,bare:tuple<int,int>>"
+    record = bytes(Gate(type_).encode_batch([(7, (1,), (2, 3))]))
+    checkpoint = write_checkpoint(tmp_path, [Operator("b", input={(0, 0, 0): record})])
+    (line,) = spill("cat", checkpoint, "--type", type_, "--named", *flags).lines
+    assert line["value"] == {"id": 7, "inner": {"a": 1}, "bare": [2, 3]}
+    assert spill("cat", checkpoint, "--type", type_).lines == [line | {"value": [7, [1], [2, 3]]}]

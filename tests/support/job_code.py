@@ -53,6 +53,9 @@ class JsonCode:
         self.calls.append(len(values))
         return list(map(_read, values))
 
+    def check(self, values):
+        return [each if isinstance(each, Thrown) else 0 for each in self.objects(values)]
+
     def texts(self, values):
         return [
             each if isinstance(each, Thrown) else json.dumps(_as_json(each, tags=False)).encode()

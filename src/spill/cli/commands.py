@@ -72,12 +72,14 @@ def rescale(
 @click.argument("source", metavar="SPILL|CHECKPOINT")
 @click.option("--raw", is_flag=True, help="Add each element's bytes, in hex.")
 @click.option("--all", "everything", is_flag=True, help="Add watermarks and the other control elements.")
+@click.option("--named", is_flag=True, help="Print fields that have names as objects.")
 @selecting
 @described
 def cat(
     source: str,
     raw: bool,
     everything: bool,
+    named: bool,
     subtask: tuple[int, ...],
     channel: tuple[int, ...],
     contains: str | None,
@@ -89,6 +91,7 @@ def cat(
         source,
         raw=raw,
         all=everything,
+        named=named,
         subtasks=subtask or None,
         channels=channel or None,
         contains=contains,

@@ -28,6 +28,7 @@ def cat(
     *,
     raw: bool = False,
     all: bool = False,
+    named: bool = False,
     subtasks: Collection[int] | None = None,
     channels: Collection[int] | None = None,
     contains: str | None = None,
@@ -43,6 +44,7 @@ def cat(
         source: A checkpoint, a spill, or a directory of `subtask-N` spills, as a path or a URL.
         raw: Whether to add each element's bytes, in hex.
         all: Whether to add watermarks and the other control elements.
+        named: Whether to print a tuple or a row whose fields have names as an object.
         subtasks: Only the records that these receiving subtasks hold.
         channels: Only the records from these sending subtasks.
         contains: Only the records that hold this text, number or UUID.
@@ -56,7 +58,7 @@ def cat(
     selectors = Selectors(subtasks, channels, contains, where)
     has_printed = False
     with open_source(source, description, uses_keys=False) as opened:
-        printer = _Printer(opened, selectors, LineStyle(raw=raw, control=all))
+        printer = _Printer(opened, selectors, LineStyle(raw=raw, control=all, named=named))
         for operator_input in selectors.prepare(opened):
             for lines in printer.print(operator_input):
                 has_printed = True
@@ -90,7 +92,7 @@ class _Printer:
             yield bytes(text)
 
     def _in_batches(self, operator_input: AnyInput) -> Iterator[bytes]:
-        for batch in self._selectors.batches(self._source, operator_input, control=self._style.control):
+        for batch in self._selectors.batches(self._source, operator_input, style=self._style):
             yield from lines_of(batch, self._style)
             if batch.code:
                 for (origin, offset, element), text in zip(batch, batch.texts(), strict=True):

@@ -18,12 +18,13 @@ from spill.sources.places import Place
 class LineStyle(NamedTuple):
     raw: bool = False
     control: bool = False
+    named: bool = False
 
     def stream(
         self, out: Text, spec: GateSpec | None, head: bytes, address: str | None = None, needles: Sequence[bytes] = ()
     ) -> LineStream:
         plan, prefix = spec.keyless_plan if spec else None, address.encode() if address else None
-        return LineStream(out, plan, head, prefix, self.raw, self.control, needles, readable_text)
+        return LineStream(out, plan, head, prefix, self.raw, self.control, needles, readable_text, self.named)
 
 
 def head_of(place: Place) -> bytes:

@@ -19,6 +19,7 @@ from spill.sources.places import inputs_to_read
 from spill.sources.source import Source, warn_of_doubts
 
 log = logging.getLogger("spill")
+_PLAIN_STYLE = LineStyle()
 
 
 class Selectors:
@@ -58,17 +59,17 @@ class Selectors:
         source: Source,
         operator_input: AnyInput,
         *,
-        control: bool = False,
+        style: LineStyle = _PLAIN_STYLE,
         on_read: Callable[[int], None] = lambda size: None,
     ) -> Iterator[Batch]:
-        """With `control`, they also have the elements that are no records, unless records are searched for."""
-        control = control and not (self.text.text or self.where.is_given)
+        """Text is looked for in what `style` prints. A search leaves out the elements that are no records."""
+        control = style.control and not (self.text.text or self.where.is_given)
         for batch in self.unsearched_batches(source, operator_input, control=control, on_read=on_read):
             misfit = None
             if self.where.is_given:
                 misfit = _narrow(batch, self.where.verdicts(operator_input, batch))
             if self.text.text:
-                misfit = _narrow(batch, self._holding_text(batch)) or misfit
+                misfit = _narrow(batch, self._holding_text(batch, style)) or misfit
             if batch:
                 yield batch
             if misfit:
@@ -84,7 +85,7 @@ class Selectors:
 
         return read_batches(source, operator_input, is_wanted, control=control, on_read=on_read)
 
-    def _holding_text(self, batch: Batch) -> Iterator[bool]:
+    def _holding_text(self, batch: Batch, style: LineStyle) -> Iterator[bool]:
         if batch.code:
             for element, text in zip(batch.elements, batch.texts(), strict=True):
                 is_thrown, value = isinstance(text, Thrown), value_bytes(element)
@@ -93,7 +94,7 @@ class Selectors:
                 yield any(needle in value or needle in printed for needle in needles)
             return
         out, spec = Text(), batch.gate.typed_spec
-        stream = LineStyle().stream(out, spec, b"", needles=self.text.needles_for(spec))
+        stream = style.stream(out, spec, b"", needles=self.text.needles_for(spec))
         for origin, offset, element in batch:
             try:
                 stream.feed(element)
