@@ -70,7 +70,7 @@ def _parsed(type_text: str | None, key: KeyForm | None = None) -> GateSpec | Non
     """None for what our types refuse, such as a recursive schema."""
     with suppress(UsageError):
         if type_text:
-            return spec_of(Gate(type_text, key and key.fields, key_as=key and key.key_as))
+            return spec_of(Gate(type_text, key.fields, key_as=key.key_as) if key else Gate(type_text))
     return None
 
 
