@@ -12,7 +12,7 @@ PROGRESS = struct.Struct("<q")
 MARK = "\0"
 
 
-class Message(msgspec.Struct, tag=True, frozen=True):
+class Message(msgspec.Struct, tag=True, tag_field="message", frozen=True):
     pass
 
 
