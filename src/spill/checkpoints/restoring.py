@@ -1,13 +1,13 @@
 """From a checkpoint's channels to one new subtask's spill."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 
 from spill.arguments import argument
 from spill.checkpoint_files.job import StoredGate
 from spill.checkpoint_files.reader import OperatorChannels, StoredCheckpoint
 from spill.checkpoints.job import Job
 from spill.errors import MismatchError, UsageError
-from spill.records.gate import as_gates
+from spill.records.gate import as_gates, stated_key_as
 from spill.records.owners import RANGES
 from spill.records.spec import GateSpec
 from spill.rescale.feeding import feed
@@ -102,6 +102,7 @@ def _lacks_key(spec: GateSpec, handover: Handover) -> bool:
 
 def _require_same(gate: int, old: StoredGate, new: StoredGate) -> None:
     """Records that had no key may be restated as a rebalance edge, or get a key, which is checked against each."""
+    old, new = (replace(each, key_as=stated_key_as(each.type, each.key, each.key_as)) for each in (old, new))
     had_no_key = not (old.key or old.unnamed_key or old.partitioner == "broadcast")
     is_restated = had_no_key and new.partitioner in ("hash", "rebalance")
     for name in ("sender", "type") if is_restated else (field.name for field in fields(old)):

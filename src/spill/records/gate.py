@@ -12,10 +12,19 @@ from spill.records.encoding import batches
 from spill.records.encoding._batches import encode_all
 from spill.records.encoding._encoder import encode_record
 from spill.records.forms.arrow.inference import type_for
-from spill.records.keys import WHOLE_VALUE, KeyFields, check_parallelism, owner_of, parse_hash, parse_key
+from spill.records.keys import (
+    WHOLE_VALUE,
+    KeyFields,
+    check_parallelism,
+    is_sql_column,
+    open_key_in,
+    owner_of,
+    parse_hash,
+    parse_key,
+)
 from spill.records.owners import Owners, Ownership
 from spill.records.plan import KEY_FORMS
-from spill.records.spec import GateSpec
+from spill.records.spec import JAVA_ROW, GateSpec
 from spill.records.types.parser import parse_type, suggestion
 from spill.runtime.callbacks import require_sync
 
@@ -32,7 +41,9 @@ class Gate:
         type: The records' type, such as `"tuple<long,string>"`. `docs/types.md` has the language.
         key: A field's index or name, several of them, or a function from a value to its key. Only routing needs it.
             `partition` and a rescale give a function the value as a `Decoder` gives it, so give `owner` the same.
-        key_as: `"row"` or `"tuple"`, to hash the key as that wrapper around its fields.
+        key_as: What the key's fields are wrapped in for hashing: `"row"`, `"tuple"`, nothing (`"field"`), or a class
+            whose `hashCode` has the form `"record"`, `"objects"` or `"lombok"`. With any, SQL's columns hash as Java
+            objects.
         key_type: The type of what a key function returns, which decides its hash.
         key_group: For an engine that hashes in its own way: a function from a value to its key group, given
             instead of a key.
@@ -75,9 +86,13 @@ class Gate:
             if callable(function):
                 require_sync(name, function)
 
+        key_paths = () if key is None or callable(key) else parse_key(value_type, key, key_as)
+        open_key = open_key_in(value_type, key_paths, key_as)
+        if open_key is not None and hash != "flink":
+            raise UsageError(f"the hash {hash} takes a key of one field that has no fields of its own")
         self._spec = GateSpec(
             value_type,
-            () if key is None or callable(key) else parse_key(value_type, key),
+            key_paths if open_key is None else (),
             key_as,
             partitioner,
             senders,
@@ -85,7 +100,10 @@ class Gate:
             key_spec=None if key_type is None else spec_of(Gate(key_type, WHOLE_VALUE, key_as=key_as, hash=hash)),
             group_function=key_group,
             hash=hash,
+            open_key=open_key,
         )
+        if self._spec.key_spec:
+            self._spec.key_spec.require_settled_key()  # no records could settle what a function returns
         self._spec.plan  # noqa: B018 (compiling refuses a key that cannot be hashed)
 
     @classmethod
@@ -312,8 +330,21 @@ def parse_key_as(name: object) -> str | None:
     if name is None:
         return None
     if (word := str(name).strip().lower()) not in KEY_FORMS:
-        raise UsageError(f'key_as is "row" or "tuple", not {name!r:.80}')
+        raise UsageError(
+            f'key_as is "row" or "tuple", "field" for no wrapper, or "record", "objects" or "lombok" for a class, '
+            f"not {name!r:.80}"
+        )
     return word
+
+
+def stated_key_as(type: str, key: str | None, stored: str | None) -> str | None:
+    """The `key_as` of a `Gate` that routes as the one did that stored these."""
+    if stored == JAVA_ROW:
+        return "row"
+    if stored == "row" and key:
+        root = parse_type(type)
+        return None if any(is_sql_column(root, path) for path in parse_key(root, key, None)) else stored
+    return stored
 
 
 def _parse_senders(senders: object) -> tuple[int, int]:

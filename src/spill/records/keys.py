@@ -8,13 +8,17 @@ from spill.errors import UsageError
 from spill.records._nodes import Hashing
 from spill.records.names import quoted, split_outside_quotes, unquoted
 from spill.records.types.base import LogicalType
+from spill.records.types.collections import Collection
+from spill.records.types.intervals import MonthInterval
 from spill.records.types.parser import suggestion
-from spill.records.types.sql import SqlRow
-from spill.records.types.structs import StructType
+from spill.records.types.sql import Raw, SqlRow
+from spill.records.types.structs import ObjectType, StructType
 
 MAX_PARALLELISM = 32768
 WHOLE_VALUE = "*"
 HASHES = {"flink": Hashing.FLINK, "kafka": Hashing.KAFKA, "identity": Hashing.IDENTITY}
+# The values of `key_as` that stand for a class's own `hashCode`.
+CLASS_FORMS = ("record", "objects", "lombok")
 
 FieldPath = tuple[int, ...]
 KeyFields = int | str | Sequence[int | str]
@@ -41,7 +45,8 @@ def parse_hash(name: object) -> str:
     return word
 
 
-def parse_key(root: LogicalType, key: KeyFields) -> tuple[FieldPath, ...]:
+def parse_key(root: LogicalType, key: KeyFields, key_as: str | None) -> tuple[FieldPath, ...]:
+    """The paths can be hashed, unless they are an `open_key_in` the type."""
     if isinstance(key, str) and not _names_a_field(root, key):
         key = split_outside_quotes(re.sub(r"^\s*[\[(](.*)[\])]\s*$", r"\1", key), ",")
     fields = key if isinstance(key, list | tuple) else [key]
@@ -50,10 +55,34 @@ def parse_key(root: LogicalType, key: KeyFields) -> tuple[FieldPath, ...]:
         paths = tuple((column,) for column in range(len(root.fields)))
     if not paths or len(set(paths)) < len(paths):
         raise UsageError(f"a key names one or more different fields, not {key!r:.80}")
+    if key_as == "field" and len(paths) > 1:
+        raise UsageError(f'key_as = "field" takes a key of one field, not {len(paths)}: say what they are wrapped in')
+    if open_key_in(root, paths, key_as) is not None:
+        return paths
     for path in paths:
-        if reason := why_unhashable(field_at(root, path)):
+        field = field_at(root, path)
+        reason = why_unhashable(field)
+        if key_as and is_sql_column(root, path):
+            reason = reason or next(filter(None, map(_why_no_java_hash, field.walk())), None)
+        if reason:
             raise UsageError(f"field {path_text(root, path)} cannot be a key: {reason}")
     return paths
+
+
+def open_key_in(root: LogicalType, paths: tuple[FieldPath, ...], key_as: str | None) -> FieldPath | None:
+    """The object that the key names, if it names one without saying which fields its class hashes, in what order."""
+    is_object = len(paths) == 1 and isinstance(field_at(root, paths[0]), ObjectType)
+    return paths[0] if is_object and (key_as in CLASS_FORMS or (key_as is None and paths[0])) else None
+
+
+def is_sql_column(root: LogicalType, path: FieldPath) -> bool:
+    return bool(path) and isinstance(field_at(root, path[:-1]), SqlRow)
+
+
+def _why_no_java_hash(column: LogicalType) -> str | None:
+    if isinstance(column, Collection | Raw | MonthInterval):
+        return f"as a Java object, the type {column.name} has no hash rule here: use a key function"
+    return None
 
 
 def parse_field(root: LogicalType, given: object) -> FieldPath:

@@ -14,8 +14,9 @@ from spill.records.keys import FieldPath, field_at, path_text
 from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType
 from spill.records.types.java import Double, Opaque, Rest
+from spill.records.types.pojos import Pojo
 from spill.records.types.sql import AnyColumn, SqlRow
-from spill.records.types.structs import Pojo, Row, StructType
+from spill.records.types.structs import Row, StructType
 
 log = logging.getLogger("spill")
 _WIDER_LAYOUTS = 32

@@ -178,7 +178,7 @@ def gate_entries(gates: dict[int, GateSpec], *, rescaled: bool) -> dict[int, Gat
         entries[number] = GateEntry(
             type=gate.type,
             key=gate.key,
-            key_as=gate.key_as if gate.key else None,
+            key_as=gate.stored_key_as,
             partitioner=gate.partitioner,
             senders=new_senders if rescaled else old_senders,
             unnamed_key=gate.lacks_key or (gate.is_keyed and not gate.key),

@@ -24,7 +24,7 @@ class Edge:
         gate: Which of the receiver's incoming edges this is, counted from 0.
         type: The records' type, such as "tuple<long,string>".
         key: The key's field by index or name, or several fields. It needs `type`.
-        key_as: "row" or "tuple", to hash the key as a row or a tuple of its fields.
+        key_as: What the key's fields are wrapped in for hashing, as for a `Gate`.
         partitioner: How the sender spreads the records: "hash", "rebalance", "global", "forward" or "broadcast".
         senders: The sender's parallelism after the rescale, if that changes too.
         hash: How the key gives its key group: "flink", "kafka" or "identity".

@@ -4,12 +4,14 @@ import codecs
 import os
 import re
 import tomllib
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from spill.errors import UsageError
 from spill.flink.graph.edges import Edge
-from spill.records.types.parser import suggestion
+from spill.records.types.parser import parse_type, suggestion
+from spill.records.types.schema_files import type_text
 
 _SETTINGS = ("from", "partition", "to", "gate", "type", "key", "key_as", "hash", "partitioner", "senders")
 _ARGUMENTS = {"from": "sender", "to": "receiver"}
@@ -22,6 +24,7 @@ _FENCE = re.compile(r"^[ \t]*(```|~~~)\w*[ \t]*$", re.MULTILINE)
 _MOST_BYTES = 1 << 18
 _MOST_FIELDS = 20_000
 _MOST_TYPE_FIELDS = 2000
+_MOST_TYPE_TEXT = 1 << 22
 _MOST_KEY_FIELDS = 256
 # The parser's time and memory grow with the square of a dotted key's length. A field's path has up to 32 steps.
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){33}""")
@@ -42,7 +45,7 @@ def load_job(path: str | os.PathLike[str]) -> list[Edge]:
     """Read the edges of a `job.toml`.
 
     Args:
-        path: The file, on this machine.
+        path: The file, on this machine. A `type` that is the path of an `.avsc` is relative to its folder.
 
     Returns:
         One `Edge` for each `[[edge]]`, in the file's order. An operation takes the list as its `job`.
@@ -55,34 +58,35 @@ def load_job(path: str | os.PathLike[str]) -> list[Edge]:
     try:
         if len(data) > _MOST_BYTES:
             raise UsageError(f"it has over {_MOST_BYTES} bytes, so it is no job.toml")
-        return parse_job(data)
+        return parse_job(data, Path(path).parent)
     except UsageError as error:
         raise UsageError(f"{os.fspath(path)}: {error}") from None
 
 
-def parse_job(data: bytes) -> list[Edge]:
+def parse_job(data: bytes, folder: Path | None = None) -> list[Edge]:
+    """`folder` is where the paths of schemas start. Without one, no file is read."""
     text = _FENCE.sub("", re.sub(r"\r+\n?", "\n", _decode(data)))
     tables = _edge_tables(text)
     lines = [number for number, line in enumerate(text.split("\n"), 1) if _EDGE_HEADER.match(line)]
-    edges, all_fields = [], 0
+    edges, all_fields, all_text = [], 0, 0
+    resolved = cache(partial(type_text, folder=folder)) if folder else str
     for index, table in enumerate(tables):
         try:
             arguments = _arguments(table)
-            fields = _count_fields(arguments.get("type", ""))
-            all_fields += fields
-            if fields > _MOST_TYPE_FIELDS or all_fields > _MOST_FIELDS:
-                raise UsageError(f"a type has at most {_MOST_TYPE_FIELDS} fields, and all together {_MOST_FIELDS}")
+            if "type" in arguments:
+                arguments["type"] = resolved(arguments["type"])
+                all_text += len(arguments["type"])
+                if all_text > _MOST_TYPE_TEXT:
+                    raise UsageError(f"with their schemas, the types have at most {_MOST_TYPE_TEXT} characters in all")
+                fields = parse_type(arguments["type"]).count_fields()
+                all_fields += fields
+                if fields > _MOST_TYPE_FIELDS or all_fields > _MOST_FIELDS:
+                    raise UsageError(f"a type has at most {_MOST_TYPE_FIELDS} fields, and all together {_MOST_FIELDS}")
             edges.append(Edge(**arguments))
         except ValueError as error:  # also Python's own, for a number of thousands of digits
             place = f" (line {lines[index]})" if len(lines) == len(tables) else ""
             raise UsageError(f"edge {index + 1}{place}: {error}") from None
     return edges
-
-
-def _count_fields(type_text: str) -> int:
-    """Each field and each item's type follows one of these marks, but a decimal's scale is no field."""
-    without_parameters = re.sub(r"\([0-9 ,]*\)", "", type_text)
-    return sum(without_parameters.count(mark) for mark in "<,[")
 
 
 def _edge_tables(text: str) -> list[object]:

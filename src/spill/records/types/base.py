@@ -8,6 +8,15 @@ from typing import Any, ClassVar, Self, TypeVar
 from spill.records.arrow_types import ArrowType
 from spill.records.layouts import Converted, Layout, Quantity, Sentinel
 
+MAX_NESTING = 32
+# A named Avro type counts wherever it is used, and a POJO's field in each subclass, so a short text can mean many.
+MOST_REPEATED_FIELDS = 50_000
+
+
+def check_nesting(depth: int) -> None:
+    if depth > MAX_NESTING:
+        raise ValueError(f"it nests deeper than {MAX_NESTING}")
+
 
 @dataclass(frozen=True)
 class LogicalType(ABC):
@@ -52,14 +61,38 @@ class LogicalType(ABC):
     def label(self, index: int) -> str:
         return str(index)
 
+    @property
+    def parts(self) -> tuple["LogicalType", ...]:
+        """Its `fields`, and those that only a subclass has."""
+        return self.fields
+
     def walk(self) -> Iterator["LogicalType"]:
         yield self
-        for field in self.fields:
-            yield from field.walk()
+        for part in self.parts:
+            yield from part.walk()
+
+    def count_fields(self) -> int:
+        """At all depths, with the items of collections. The size of a plan grows with it."""
+        return sum(1 + part.count_fields() for part in self.parts)
 
     def with_null_flags(self, *, everywhere: bool) -> "LogicalType":
         """This type with the extra flags that Flink 2 gives lists and maps: inside POJOs, or everywhere."""
         return replace(self, fields=tuple(field.with_null_flags(everywhere=everywhere) for field in self.fields))
+
+
+class GenericType(LogicalType):
+    """A type that is written with `field_count` others, as `list<long>` is."""
+
+    why_unhashable: ClassVar[str | None] = "a {name} has no hash rule here: use a key function"
+    field_count: ClassVar[int] = 1
+
+    @classmethod
+    def of(cls, fields: tuple[LogicalType, ...]) -> Self:
+        """From what the user wrote. Raises `ValueError` if that is no such type."""
+        return cls(fields)
+
+    def __str__(self) -> str:
+        return f"{self.name}<{','.join(map(str, self.fields[: self.field_count]))}>"
 
 
 class ConvertedType(LogicalType):

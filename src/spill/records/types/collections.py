@@ -1,19 +1,16 @@
-"""Lists, arrays and maps. They differ in where they have null flags."""
+"""Lists, sets, arrays and maps. They differ in where they have null flags."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 from spill.records.arrow_types import LIST, MAP, STRUCT, ArrowType
 from spill.records.layouts import Flagged, Layout, Pairs, Repeated
-from spill.records.types.base import LogicalType, expected_value, java_type
+from spill.records.types.base import GenericType, LogicalType, expected_value, java_type
 from spill.records.types.java import Byte, Bytes, Primitive, String
-from spill.records.types.structs import Tuple
+from spill.records.types.structs import StructType, Tuple
 
 
-class Collection(LogicalType):
-    """`fields` has the type of the items, or of the keys and the values: `field_count` in all."""
-
-    why_unhashable = "a {name} has no hash rule here: use a key function"
-    field_count: ClassVar[int] = 1
+class Collection(GenericType):
+    """`fields` has the type of the items, or of the keys and the values."""
 
     @property
     def item(self) -> LogicalType:
@@ -27,14 +24,11 @@ class Collection(LogicalType):
             raise ValueError(f"{given!r:.40} is no {self}")
         return [expected_value(self.item, each) for each in given]
 
-    def __str__(self) -> str:
-        return f"{self.name}<{','.join(map(str, self.fields))}>"
-
 
 @java_type
 class List(Collection):
     name = "list"
-    aliases = ("set", "collection")
+    aliases = ("collection",)
 
     def layout(self) -> Layout:
         return Repeated(self.item.layout())
@@ -47,9 +41,33 @@ class List(Collection):
 @java_type
 class NullableList(Collection):
     name = "nullable_list"
+    aliases = ("nullablelist",)
 
     def layout(self) -> Layout:
         return Flagged(Repeated(Flagged(self.item.layout())))
+
+
+@java_type
+class Set(Collection):
+    """Its value is a list, since the items have an order in the bytes, and Python may not be able to hash them."""
+
+    name = "set"
+
+    def layout(self) -> Layout:
+        return Repeated(Flagged(self.item.layout()))
+
+    def with_null_flags(self, *, everywhere: bool) -> LogicalType:
+        flagged = super().with_null_flags(everywhere=everywhere)
+        return NullableSet(flagged.fields) if everywhere else flagged
+
+
+@java_type
+class NullableSet(Collection):
+    name = "nullable_set"
+    aliases = ("nullableset",)
+
+    def layout(self) -> Layout:
+        return Flagged(Set(self.fields).layout())
 
 
 @java_type
@@ -93,9 +111,13 @@ class MapType(Collection):
         pair = key._replace(name="key", nullable=False), value.named("value")
         return ArrowType(MAP, children=(ArrowType(STRUCT, "entries", pair, nullable=False),))
 
+    @property
+    def as_dict(self) -> bool:
+        """Whether Python can hash the keys."""
+        return not self.fields[0].fields and not isinstance(self.fields[0], StructType)
+
     def _pairs(self, key: Layout) -> Layout:
-        key_type, value_type = self.fields
-        return Pairs(key, Flagged(value_type.layout()), as_dict=not key_type.fields)
+        return Pairs(key, Flagged(self.fields[1].layout()), self.as_dict)
 
 
 @java_type
@@ -113,6 +135,7 @@ class Map(MapType):
 @java_type
 class NullableMap(MapType):
     name = "nullable_map"
+    aliases = ("nullablemap",)
 
     def layout(self) -> Layout:
         return Flagged(self._pairs(Flagged(self.fields[0].layout())))

@@ -86,8 +86,7 @@ class Time64(_Ticks):
         return ArrowType(f"tt{UNITS[self.parameters[0]]}")
 
     def value(self, stored: int) -> time | str:
-        text = self.text(stored)
-        return time.fromisoformat(text) if 0 <= stored * self._tick < DAY and not stored * self._tick % 1000 else text
+        return iso8601.clock_value(stored * self._tick) or self.text(stored)
 
     def text(self, stored: int) -> str:
         return iso8601.clock_text(stored * self._tick)

@@ -1,7 +1,7 @@
 """Days and nanoseconds since 1970 as ISO 8601 text, as Java prints them, and back. Any year will do."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 
 MILLISECOND = 10**6
 SECOND = 10**9
@@ -42,13 +42,25 @@ def clock_text(nanoseconds: int) -> str:
     return f"{sign}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{fraction_text(fraction)}"
 
 
+def short_clock_text(nanoseconds: int) -> str:
+    """As a `LocalTime` prints, which leaves out the seconds of a full minute."""
+    return clock_text(nanoseconds).removesuffix(":00")
+
+
 def parse_clock(text: str) -> int:
-    found = re.fullmatch(r"(-?)([0-9]{2,}):([0-5][0-9]):([0-5][0-9])(?:\.([0-9]{1,9}))?", text)
+    found = re.fullmatch(r"(-?)([0-9]{2,}):([0-5][0-9])(?::([0-5][0-9])(?:\.([0-9]{1,9}))?)?", text)
     if not found:
         raise ValueError("it is no time of day")
     sign, hours, minutes, seconds, digits = found.groups("")
-    nanoseconds = (int(hours) * 3600 + int(minutes) * 60 + int(seconds)) * SECOND + int(digits.ljust(9, "0"))
+    nanoseconds = (int(hours) * 3600 + int(minutes) * 60 + int(seconds or 0)) * SECOND + int(digits.ljust(9, "0"))
     return -nanoseconds if sign else nanoseconds
+
+
+def clock_value(nanoseconds: int) -> time | None:
+    """None where a `time` cannot hold it."""
+    if nanoseconds % 1000 or not 0 <= nanoseconds < DAY:
+        return None
+    return (EPOCH + timedelta(microseconds=nanoseconds // 1000)).time()
 
 
 def moment_text(nanoseconds: int, *, utc: bool) -> str:

@@ -63,21 +63,6 @@ class Long(Integer):
 
 
 @java_type
-class Enum(LogicalType):
-    name = "enum"
-    why_unhashable = "Java hashes an enum by identity, so Flink does not key by one"
-
-    def layout(self) -> Layout:
-        return Int().layout()
-
-    def arrow_type(self) -> ArrowType:
-        return Int().arrow_type()
-
-    def from_json(self, given: Any) -> int:
-        return Int().from_json(given)
-
-
-@java_type
 @sql_column
 class Boolean(Primitive):
     name = "boolean"
@@ -197,3 +182,7 @@ class Opaque(Binary):
 class Rest(Opaque):
     name = "rest"
     why_unhashable = "only their own serializer can read those bytes"
+
+
+def has_rest(field: LogicalType) -> bool:
+    return any(isinstance(each, Rest) for each in field.walk())

@@ -7,13 +7,27 @@ from typing import Any, Self
 
 from spill.records._nodes import Measure
 from spill.records.arrow_types import ArrowType
-from spill.records.layouts import BinaryRow, Bounds, Counted, Fixed, Layout, Quantity, ReservedBytes
+from spill.records.layouts import (
+    BinaryArray,
+    BinaryMap,
+    BinaryRow,
+    Bounds,
+    Counted,
+    Fixed,
+    Layout,
+    Null,
+    Quantity,
+    ReservedBytes,
+)
 from spill.records.types.base import ConvertedType, LogicalType, java_type, parsed, sql_column
-from spill.records.types.java import Binary, Integer, Opaque, Text
+from spill.records.types.collections import Collection, MapType
+from spill.records.types.java import Binary, Int, Integer, Opaque, Text
 from spill.records.types.structs import StructType
 
-_MOST_DIGITS = 38
+MOST_DIGITS = 38
 _MOST_DIGITS_IN_A_LONG = 18
+_BITS_CONVERTED_AT_ONCE = 4096
+_EXACT = decimal.Context(decimal.MAX_PREC, Emin=decimal.MIN_EMIN, Emax=decimal.MAX_EMAX)
 
 
 @java_type
@@ -92,6 +106,74 @@ class VarBinary(_Sized, Binary):
         return Counted()
 
 
+@sql_column
+class Raw(Binary):
+    """Bytes that only a serializer of the job can read. A VARIANT and a BITMAP are stored in the same way."""
+
+    name = "raw"
+    aliases = ("variant", "bitmap")
+    why_unhashable = None
+
+    def layout(self) -> Layout:
+        return Counted(may_be_inline=False)
+
+
+@sql_column
+class NullType(LogicalType):
+    """Avro has it too."""
+
+    name = "null"
+    why_unhashable = "it is always null"
+
+    def layout(self) -> Layout:
+        return Null()
+
+    def arrow_type(self) -> ArrowType:
+        return ArrowType("n")
+
+    def from_json(self, given: Any) -> None:
+        raise ValueError("the field is always null")
+
+
+class _BinaryCollection(Collection):
+    why_unhashable = None
+
+    @classmethod
+    def of(cls, fields: tuple[LogicalType, ...]) -> Self:
+        if any(isinstance(field, Opaque) for field in fields):
+            raise ValueError(f"an item's width depends on its type: write 'any' for the whole {cls.name}")
+        return cls(fields)
+
+
+@sql_column
+class SqlArray(_BinaryCollection):
+    name = "array"
+
+    def layout(self) -> Layout:
+        return BinaryArray(self.item.layout())
+
+
+@sql_column
+class SqlMap(_BinaryCollection, MapType):
+    name = "map"
+
+    def layout(self) -> Layout:
+        key, value = self.fields
+        return BinaryMap(key.layout(), value.layout(), self.as_dict)
+
+
+@sql_column
+class Multiset(SqlMap):
+    """A map from each item to how often it is there."""
+
+    name = "multiset"
+    field_count = 1
+
+    @classmethod
+    def of(cls, fields: tuple[LogicalType, ...]) -> Self:
+        return super().of((*fields, Int()))
+
+
 class ScaledDecimal(ConvertedType):
     """A decimal of a fixed scale. Its digits are stored as one integer, which is a long if it `is_compact`."""
 
@@ -101,8 +183,8 @@ class ScaledDecimal(ConvertedType):
     def with_parameters(cls, numbers: tuple[int, ...]) -> Self:
         precision = numbers[0] if numbers else 10
         scale = numbers[1] if len(numbers) > 1 else 0
-        if len(numbers) > 2 or not 1 <= precision <= _MOST_DIGITS or scale > precision:
-            raise ValueError(f"a decimal has a precision from 1 to {_MOST_DIGITS}, and a scale of at most that")
+        if len(numbers) > 2 or not 1 <= precision <= MOST_DIGITS or scale > precision:
+            raise ValueError(f"a decimal has a precision from 1 to {MOST_DIGITS}, and a scale of at most that")
         return cls(parameters=(precision, scale))
 
     @property
@@ -129,11 +211,7 @@ class ScaledDecimal(ConvertedType):
         return f"{self.value(stored):f}"
 
     def stored(self, value: Any) -> object:
-        precision, scale = self.parameters
-        exact = parsed(decimal.Decimal, str(value), "decimal")
-        if exact and not (exact.is_finite() and -scale <= exact.adjusted() < precision - scale):
-            raise ValueError("it is out of range")
-        digits = without_fraction(Fraction(exact) * 10**scale)
+        digits = digits_at(value, *self.parameters)
         return digits if self.is_compact else self.wide_stored(digits)
 
 
@@ -152,6 +230,28 @@ class Decimal(ScaledDecimal):
 
     def wide_stored(self, digits: int) -> bytes:
         return big_integer_bytes(digits)
+
+
+def digits_at(value: object, precision: int, scale: int) -> int:
+    """The digits that a decimal of that precision and scale stores for a number or its text."""
+    exact = parsed(decimal.Decimal, str(value), "decimal")
+    if not exact:
+        return 0
+    if not (exact.is_finite() and -scale <= exact.adjusted() < precision - scale):
+        raise ValueError("it is out of range")
+    return without_fraction(Fraction(exact) * 10**scale)
+
+
+def exact_decimal(digits: int, scale: int) -> decimal.Decimal:
+    return _as_decimal(digits).scaleb(-scale, _EXACT)
+
+
+def _as_decimal(number: int) -> decimal.Decimal:
+    """By halves, since Python's own conversion takes time by the square of the length."""
+    half = number.bit_length() // 2
+    if half < _BITS_CONVERTED_AT_ONCE:
+        return decimal.Decimal(number)
+    return _EXACT.fma(_as_decimal(number >> half), _EXACT.power(2, half), _as_decimal(number & (1 << half) - 1))
 
 
 def big_integer_bytes(number: int) -> bytes:

@@ -1,13 +1,13 @@
-"""The types with fields that a key or a condition can name: tuples, rows and POJOs."""
+"""The types with fields that a key or a condition can name: tuples, rows, and the base of POJOs and records."""
 
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 from spill.records.arrow_types import STRUCT, ArrowType
-from spill.records.layouts import ClassTagged, Flagged, Layout, MaskedStruct, Struct, tuple_hash
+from spill.records.layouts import Layout, MaskedStruct, Struct, tuple_hash
 from spill.records.names import quoted
 from spill.records.types.base import LogicalType, expected_value, java_type
-from spill.records.types.java import Opaque, Rest
+from spill.records.types.java import Opaque
 
 
 @dataclass(frozen=True)
@@ -81,41 +81,26 @@ class Tuple(StructType):
 
 
 @java_type
+@dataclass(frozen=True)
 class Row(StructType):
+    """`as_sql` is the binary row that its text spells too, if it was written as SQL writes a row's type."""
+
     name = "row"
     has_row_kind = True
+
+    as_sql: LogicalType | None = field(default=None, compare=False)
 
     def layout(self) -> Layout:
         return MaskedStruct(self.field_layouts(), self.names, self.arity)
 
 
-@java_type
-class Pojo(StructType):
-    name = "pojo"
-    why_unhashable = "a POJO hashes by the job's own hashCode: name the fields that it hashes, or use a key function"
-
-    @classmethod
-    def of(cls, fields: tuple[LogicalType, ...], names: tuple[str, ...], ending: Opaque | None) -> Self:
-        """Flink stores the fields sorted by name, as Java compares strings."""
-        cls._require_names(fields, names)
-        stored_names = tuple(sorted(names, key=lambda name: name.encode("utf-16-be")))
-        by_name = dict(zip(names, fields, strict=True))
-        places = {name: place for place, name in enumerate(stored_names)}
-        stored_fields = tuple(by_name[name] for name in stored_names)
-        return cls(stored_fields, names=stored_names, ending=ending, written=tuple(places[name] for name in names))
-
-    def layout(self) -> Layout:
-        # A collection with a null flag of its own thus has two.
-        fields = tuple(each.layout() if isinstance(each, Rest) else Flagged(each.layout()) for each in self.fields)
-        return ClassTagged(Struct(fields, self.names, as_dict=True))
-
-    def with_null_flags(self, *, everywhere: bool) -> LogicalType:
-        return super().with_null_flags(everywhere=True)
+class ObjectType(StructType):
+    """An object of one of the job's classes. Its value is a dict, and it hashes by that class's own `hashCode`."""
 
     def field_of(self, value: Any, index: int) -> Any:
         return value[self.names[index]]
 
     def from_json(self, given: Any) -> Any:
         if not isinstance(given, dict) or given.keys() != set(self.names):
-            raise ValueError(f"a {self} is an object with each of its fields")
+            raise ValueError(f"a {self!s:.200} is an object with each of its fields")
         return {name: expected_value(each, given[name]) for name, each in zip(self.names, self.fields, strict=True)}

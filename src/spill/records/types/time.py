@@ -10,7 +10,7 @@ from spill.records.arrow_types import ArrowType, timestamp_type
 from spill.records.layouts import Bounds, Fixed, HashRule, Layout, Quantity, ReservedLong, Struct
 from spill.records.types import iso8601
 from spill.records.types.base import ConvertedType, java_type, sql_column
-from spill.records.types.iso8601 import DAY, EPOCH, MILLISECOND, SECOND
+from spill.records.types.iso8601 import EPOCH, MILLISECOND, SECOND
 from spill.records.types.sql import without_fraction
 
 
@@ -96,8 +96,7 @@ class SqlTime(ConvertedType):
         return ArrowType("ttm")
 
     def value(self, stored: int) -> time | str:
-        text = self.text(stored)
-        return time.fromisoformat(text) if 0 <= stored * MILLISECOND < DAY else text
+        return iso8601.clock_value(stored * MILLISECOND) or self.text(stored)
 
     def text(self, stored: int) -> str:
         return iso8601.clock_text(stored * MILLISECOND)
@@ -129,7 +128,9 @@ class SqlTimestamp(ConvertedType):
         return ReservedLong(Bounds(0, MILLISECOND - 1, "holds no nanoseconds of a millisecond"))
 
     def quantity(self) -> Quantity:
-        return Quantity(Measure.MOMENT, 3) if self._is_compact else Quantity(Measure.MOMENT, 9, radix=MILLISECOND)
+        if self._is_compact:
+            return Quantity(Measure.MOMENT, 3, is_instant=self.utc)
+        return Quantity(Measure.MOMENT, 9, radix=MILLISECOND, is_instant=self.utc)
 
     def arrow_type(self) -> ArrowType:
         return timestamp_type(3 if self._is_compact else 6 if self.parameters[0] <= 6 else 9, utc=self.utc)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from spill.errors import UsageError
 from spill.flink.graph.edges import Edge
-from spill.records.gate import Gate, Gates, spec_of
+from spill.records.gate import Gate, Gates, spec_of, stated_key_as
 from spill.records.spec import GateSpec
 from spill.sources.claims import Claim, FactOrigin
 from spill.sources.null_flags import NullFlags
@@ -91,7 +91,8 @@ def _description_claims(channels: SpillTable) -> Iterator[Claim]:
 def description_claim(file: str, number: int, entry: GateEntry) -> Claim:
     try:
         hash = entry.hash if entry.key else "flink"  # a `Gate` has no hash without a key
-        gate = Gate(entry.type, entry.key, key_as=entry.key_as, partitioner=entry.partitioner, hash=hash)
+        key_as = stated_key_as(entry.type, entry.key, entry.key_as)
+        gate = Gate(entry.type, entry.key, key_as=key_as, partitioner=entry.partitioner, hash=hash)
     except UsageError as error:
         return Claim(FactOrigin.MANIFEST, number, unsupported=_from_later_release(file, number, error))
     return Claim(FactOrigin.MANIFEST, number, spec_of(gate))

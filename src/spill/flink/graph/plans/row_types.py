@@ -8,7 +8,8 @@ from spill.errors import UsageError
 from spill.records.gate import PARTITIONERS, Gate, spec_of
 from spill.records.names import QUOTED_NAME, quoted, unquoted
 from spill.records.spec import GateSpec
-from spill.records.types.parser import MAX_NESTING, parse_type
+from spill.records.types.base import MAX_NESTING
+from spill.records.types.parser import parse_type
 
 _UNREAD = "any"
 _TOKEN = re.compile(r"`(?:[^`]|``)*+`|'(?:[^']|'')*+'|\w+|\S")
