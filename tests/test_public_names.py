@@ -29,6 +29,6 @@ def test_these_and_no_other_names_are_public():
     found = {}
     for name in ("spill", *(found.name for found in pkgutil.walk_packages(spill.__path__, "spill.") if found.ispkg)):
         module = importlib.import_module(name)
-        if module.__all__:
+        if getattr(module, "__all__", None):
             found[name] = {each for each in module.__all__ if getattr(module, each)}
     assert found == {name: set(names.split()) for name, names in PUBLIC.items()}

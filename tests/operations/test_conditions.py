@@ -44,7 +44,10 @@ ASCENDING = [
     ("tuple<v:float>", [-3.5, 0.1, 0.3, 10.0]),
     ("tuple<v:string>", ["", "10", "9", "Z", "a", "a b", "ë", "\uff5e", "😀"]),
     ("sql<v:decimal(38,2)>", [Decimal("-1.50"), Decimal("9.99"), Decimal(f"{10**35}.01"), Decimal(f"{10**35}.02")]),
+    ("tuple<v:bigdecimal>", [Decimal("-1E+40"), Decimal("9.5"), Decimal("10"), Decimal(f"10.{1:040}")]),
+    ("tuple<v:biginteger>", [-(10**30), 9, 10, 10**30, 10**30 + 1]),
     ("tuple<v:instant>", MOMENTS),
+    ("tuple<v:local_time>", [time(9), "09:00:00.000000001", time(10, 30)]),
     ("sql<v:timestamp(9)>", ["2024-05-01T00:00:00", "2024-05-01T00:00:00.000000001", "2024-05-01T00:00:00.100"]),
     ("sql<v:date>", ["-0044-03-15", date(999, 1, 1), date(2024, 5, 1), "+12024-01-01"]),
     ("tuple<v:time64(9)>", [time(9), "09:00:00.000000001", time(9, 0, 0, 1), time(23)]),
@@ -258,3 +261,87 @@ def test_a_field_named_timestamp_must_be_told_from_the_records_own(tmp_path, cod
     checkpoint = checkpoint_of(tmp_path, [{"timestamp": 1}, {"timestamp": 0}])
     assert (matching(checkpoint, "`timestamp`=1"), matching(checkpoint, "@timestamp=1")) == ([0], [1])
     assert "write it in backticks" in spill("cat", checkpoint, "--where", "timestamp=1").err
+
+
+def avro(**fields):
+    return {"type": "record", "name": "_".join(fields), "fields": [{"name": n, "type": t} for n, t in fields.items()]}
+
+
+SUBCLASSES = "pojo<id:long,@Gift<note:string,to:pojo<city:string>>,@Bulk(0)<note:int>>"
+OF_SUBCLASSES = [
+    {"id": 0},
+    {"@class": "Gift", "id": 1, "note": "7", "to": {"city": "Oslo"}},
+    {"@class": "Bulk", "id": 2, "note": 10},
+    {"@class": "Gift", "id": 3, "note": None, "to": None},
+]
+ORDER_SCHEMA = avro(
+    to=["null", avro(city="string")],
+    state={"type": "enum", "name": "State", "symbols": ["NEW", "PAID"]},
+    any=["null", "long", "string", avro(iban="string")],
+)
+AVRO = f"avro<{json.dumps(ORDER_SCHEMA)}>"
+OF_AVRO = [
+    {"to": None, "state": "NEW", "any": 10},
+    {"to": {"city": "Oslo"}, "state": "PAID", "any": "ten"},
+    {"to": {"city": "Rome"}, "state": "PAID", "any": {"iban": "NO93"}},
+    {"to": None, "state": "NEW", "any": None},
+]
+EITHER, OF_EITHER = "either<long,tuple<a:string>>", [{"left": 1}, {"right": ("x",)}, {"left": 2}]
+INTERVALS = "sql<v:interval day to second>", [(timedelta(seconds=9),), (timedelta(seconds=10),)]
+NAMED = "tuple<a:int,b:list<row<c:int>>>", [(1, [(2,)]), (1, [(3,)])]
+
+
+@pytest.mark.parametrize(
+    ("type_", "values", "condition", "expected"),
+    [
+        (SUBCLASSES, OF_SUBCLASSES, "id>0", [1, 2, 3]),
+        (SUBCLASSES, OF_SUBCLASSES, "@class=Gift", [1, 3]),
+        (SUBCLASSES, OF_SUBCLASSES, "@class=null", [0]),
+        (SUBCLASSES, OF_SUBCLASSES, "note>5", [1, 2]),
+        (SUBCLASSES, OF_SUBCLASSES, "note!=7", [2, 3]),
+        (SUBCLASSES, OF_SUBCLASSES, "note=null", [3]),
+        (SUBCLASSES, OF_SUBCLASSES, "id,to.city=1,Oslo", [1]),
+        (SUBCLASSES, OF_SUBCLASSES, '*={"id": 2}', []),
+        (SUBCLASSES, OF_SUBCLASSES, '*={"@class": "Bulk", "id": 2, "note": 10}', [2]),
+        (AVRO, OF_AVRO, "to.city>P", [2]),
+        (AVRO, OF_AVRO, "to.city=null", [0, 3]),
+        (AVRO, OF_AVRO, "state!=NEW", [1, 2]),
+        (AVRO, OF_AVRO, "any=ten", [1]),
+        (AVRO, OF_AVRO, "any=10", [0]),
+        (AVRO, OF_AVRO, "any<11", [0]),
+        (AVRO, OF_AVRO, "any.iban=NO93", [2]),
+        (AVRO, OF_AVRO, 'any={"iban": "NO93"}', [2]),
+        (EITHER, OF_EITHER, "left!=1", [2]),
+        (EITHER, OF_EITHER, "right.a=x", [1]),
+        (EITHER, OF_EITHER, '*={"left": 2}', [2]),
+        (*INTERVALS, "v>9000", [1]),
+        (*INTERVALS, "v<=PT9S", [0]),
+        (*NAMED, '*={"a": 1, "b": [{"c": 3}]}', [1]),
+    ],
+)
+def test_fields_are_reached_inside_every_type(type_, values, condition, expected, tmp_path):
+    assert matching(typed_checkpoint(tmp_path, type_, values), condition, "--type", type_) == expected
+
+
+@pytest.mark.parametrize(
+    ("type_", "values", "condition", "cause"),
+    [
+        (SUBCLASSES, OF_SUBCLASSES, "nope=1", "no field 'nope' among id, @class, note, to"),
+        (SUBCLASSES, OF_SUBCLASSES, "to.town=1", "no field 'town': its fields are city"),
+        (SUBCLASSES, OF_SUBCLASSES, "@class=Gif", "none of Gift, Bulk"),
+        (AVRO, OF_AVRO, "state!=LOST", "none of NEW, PAID"),
+        (AVRO, OF_AVRO, "state>NEW", "has no order"),
+        (EITHER, OF_EITHER, "a=x", "among left, right"),
+    ],
+)
+def test_what_no_variant_has_is_refused(type_, values, condition, cause, tmp_path):
+    done = spill("cat", typed_checkpoint(tmp_path, type_, values), "--type", type_, "--where", condition)
+    assert (done.status, cause in done.err) == (2, True), done.err
+
+
+def test_a_subclass_that_the_type_lacks_is_passed_over_with_a_warning(tmp_path):
+    done = spill(
+        "cat", typed_checkpoint(tmp_path, SUBCLASSES, OF_SUBCLASSES), "--type", "pojo<id:long>", "--where=id<9"
+    )
+    assert [line["value"] for line in done.lines] == [{"id": 0}]
+    assert "3 of the records hold what pojo<id:long> does not describe" in done.err

@@ -298,3 +298,48 @@ def test_a_class_that_holds_itself_ends_in_json(tmp_path, out, code):
 def test_a_field_that_no_record_has_leaves_no_file(tmp_path, out, code):
     done = spill("export", checkpoint_of(tmp_path, [{"user": "ann"}]), "--out", out, "--where", "usr=ann")
     assert (done.status, os.listdir(out.parent)) == (2, [])
+
+
+def test_javas_big_numbers_are_decimals_where_all_of_them_fit(tmp_path, out):
+    type_ = "tuple<price:bigdecimal,n:biginteger,by:map<string,list<bigdecimal>>,huge:bigdecimal>"
+    values = [
+        (Decimal("0.125"), 10**20, {"a": [Decimal("-12.5"), None]}, Decimal("1E+5000")),
+        (Decimal("-100"), None, {None: []}, Decimal(1)),
+    ]
+    checkpoint, flags = typed_gates(tmp_path, (type_, values), ("bigdecimal", [Decimal("2.50")]))
+    exported(checkpoint, out, *flags)
+    assert query(out, 'price, n, "by", huge, value') == [
+        (Decimal("0.125"), Decimal(10**20), [{"key": "a", "value": [Decimal("-12.5"), None]}], "1E+5000", None),
+        (Decimal(-100), None, [{"key": None, "value": []}], "1", None),
+        (None, None, None, None, Decimal("2.50")),
+    ]
+
+
+def test_big_numbers_in_a_map_and_a_subclass_are_decimals_too(tmp_path, out):
+    value = {"@class": "Gift", "fee": Decimal("1.5"), "rates": {Decimal(1): Decimal("0.25")}}
+    type_ = "pojo<rates:map<bigdecimal,bigdecimal>,@Gift<fee:bigdecimal>>"
+    checkpoint, flags = typed_gates(tmp_path, (type_, [value]))
+    exported(checkpoint, out, *flags)
+    assert query(out, '"@class", fee, rates') == [tuple(value.values())]
+
+
+def test_a_subclass_that_the_type_lacks_has_a_row_with_the_error(tmp_path, out):
+    checkpoint, _ = typed_gates(
+        tmp_path, ("pojo<id:long,@Gift<a:int>>", [{"@class": "Gift", "id": 1, "a": 2}, {"id": 3}])
+    )
+    exported(checkpoint, out, "--type", "pojo<id:long>")
+    assert query(out, "id, _error is not null") == [(None, True), (3, False)]
+
+
+def test_avros_types_can_all_be_stored(tmp_path, out):
+    types = {
+        "empty": {"type": "record", "name": "Empty", "fields": []},
+        "nothing": "null",
+        "either": ["null", "long", "string"],
+        "four": {"type": "fixed", "name": "Four", "size": 4},
+    }
+    schema = {"type": "record", "name": "R", "fields": [{"name": name, "type": each} for name, each in types.items()]}
+    record = Gate(f"avro<{json.dumps(schema)}>").encode_batch([dict(zip(types, ({}, None, 5, b"abcd"), strict=True))])
+    checkpoint = write_checkpoint(tmp_path, [Operator("sink", input={(0, 0, 0): bytes(record)})])
+    exported(checkpoint, out, "--type", f"avro<{json.dumps(schema)}>")
+    assert query(out, '"empty", "nothing", either.long, four') == [("{}", None, 5, b"abcd")]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from spill.records.types import iso8601
 from spill.records.types.base import parsed
-from spill.records.types.iso8601 import DAY, EPOCH, SECOND
+from spill.records.types.iso8601 import DAY, EPOCH, MILLISECOND, SECOND
 
 _MICROSECOND = timedelta(microseconds=1)
 _COUNT = r"([+-]?[0-9]{1,20})"
@@ -64,12 +64,18 @@ def _span(value: timedelta | str) -> int:
     return -total if sign else total
 
 
+def _interval(value: timedelta | str) -> int:
+    """SQL's interval is printed as its milliseconds."""
+    is_count = isinstance(value, str) and re.fullmatch(_COUNT, value)
+    return int(str(value)) * MILLISECOND if is_count else _span(value)
+
+
 def _clock(value: time | str) -> int:
     return iso8601.parse_clock(str(value))
 
 
 def _clock_bound(text: str) -> int:
-    return parsed(_clock, re.sub(r"^([0-9]{2}:[0-9]{2})$", r"\1:00", text), "time of day such as 09:30:00")
+    return parsed(_clock, text, "time of day such as 09:30:00")
 
 
 def _moment(value: date | str) -> int:
@@ -82,7 +88,7 @@ def _moment(value: date | str) -> int:
 
 def _moment_bound(text: str) -> int:
     try:
-        return _moment(re.sub(r"([T ][0-9]{2}:[0-9]{2})(Z?)$", r"\1:00\2", text))
+        return _moment(text)
     except ValueError:
         raise ValueError(f"{text!r:.40} is no date, nor a time in UTC such as 2024-05-01T09:30:00") from None
 
@@ -100,5 +106,6 @@ TEXT = Order(_itself, _itself)
 MOMENT = Order(_moment, _moment_bound)
 CLOCK = Order(_clock, _clock_bound)
 SPAN = Order(_span, _span)
+INTERVAL = Order(_interval, _interval)
 # A record's own timestamp, whose bound may also be written as a time.
 MILLISECONDS = Order(_itself, _milliseconds_bound)

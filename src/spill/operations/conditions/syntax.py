@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from spill.records.decoder import Record
 from spill.records.forms._objects import ROW_KINDS
-from spill.records.names import QUOTED_NAME, split_outside_quotes
+from spill.records.names import QUOTED_NAME, split_outside_quotes, unquoted
 
 Test = Callable[[Record], bool]
+# In the place of the value of a field that a record does not have. That is not the same as null.
+ABSENT = object()
 
 ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     "<": operator.lt,
@@ -60,6 +62,10 @@ def at_first_equals(text: str) -> Comparison | None:
     """The reading for a field with `<`, `>` or `!` in its name, which needs no backticks before an `=`."""
     field = split_outside_quotes(text, "=")[0]
     return Comparison(field.strip(), "=", text[len(field) + 1 :]) if field != text and field.strip() else None
+
+
+def steps_of(name: str) -> list[str]:
+    return [unquoted(step.strip()) for step in split_outside_quotes(name, ".")]
 
 
 def unquoted_text(text: str) -> str | None:

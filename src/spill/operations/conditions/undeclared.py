@@ -9,12 +9,11 @@ from typing import Any
 from spill.errors import UsageError
 from spill.operations.conditions import order
 from spill.operations.conditions.literals import Literal
-from spill.operations.conditions.syntax import ORDERINGS, Comparison, parse_json, parse_row_kind
+from spill.operations.conditions.syntax import ABSENT, ORDERINGS, Comparison, parse_json, parse_row_kind, steps_of
 from spill.records.decoder import Record
 from spill.records.keys import WHOLE_VALUE
-from spill.records.names import quoted, split_outside_quotes, unquoted
+from spill.records.names import quoted
 
-_ABSENT = object()
 # For a suggestion: how many records are looked at, how many names are taken from each, and from how deep.
 _SAMPLED_RECORDS, _SAMPLED_NAMES, _SAMPLED_DEPTH = 100, 500, 4
 
@@ -23,7 +22,7 @@ class _Field:
     def __init__(self, name: str) -> None:
         self.name = name
         self._word = name.lower()
-        self._steps = [unquoted(step.strip()) for step in split_outside_quotes(name, ".")]
+        self._steps = steps_of(name)
         self._was_found = False
         self._misses = 0
         self._others: set[str] = set()
@@ -36,7 +35,7 @@ class _Field:
         """Whether it names that fact of the record itself, and no field."""
         if self._word != word:
             return self._word == f"@{word}"
-        return _step(value, word) is _ABSENT
+        return _step(value, word) is ABSENT
 
     def get(self, value: Any) -> Any:
         if self.name == WHOLE_VALUE or (self.name == "0" and not isinstance(value, dict | tuple)):
@@ -46,7 +45,7 @@ class _Field:
             if found is None:
                 return None
             found = _step(found, step)
-        if found is not _ABSENT:
+        if found is not ABSENT:
             self._was_found = True
         elif not self._was_found and self._misses < _SAMPLED_RECORDS:
             self._misses += 1
@@ -69,9 +68,9 @@ def _step(parent: Any, name: str) -> Any:
         if name in parent:
             return parent[name]
         alike = [each for each in parent if each.lower() == name.lower()]
-        return parent[alike[0]] if len(alike) == 1 else _ABSENT
+        return parent[alike[0]] if len(alike) == 1 else ABSENT
     number = re.fullmatch(r"[fF]?([0-9]{1,9})", name) if isinstance(parent, tuple) else None
-    return parent[int(number[1])] if number and int(number[1]) < len(parent) else _ABSENT
+    return parent[int(number[1])] if number and int(number[1]) < len(parent) else ABSENT
 
 
 def _names_in(value: Any, depth: int) -> Iterator[str]:
@@ -134,7 +133,7 @@ class UndeclaredTest:
                 f"{self._request}: the records have a field of that name: "
                 "write it in backticks, or @timestamp for the record's own"
             )
-        elif (found := field.get(record.value)) is _ABSENT:
+        elif (found := field.get(record.value)) is ABSENT:
             return None
         if found is None:
             return not holds and literal.equals(None)

@@ -6,7 +6,13 @@ import pyarrow as pa
 
 from spill.operations.export.printing import json_text
 
-_LONGEST_DECIMAL = 38
+# Few precisions, so that files of one job tend to have the same columns.
+_PRECISIONS = (18, 38)
+
+
+def decimal_type(whole_digits: int, scale: int) -> pa.DataType | None:
+    """None if the numbers are too long for the decimals that readers of Parquet take."""
+    return next((pa.decimal128(each, scale) for each in _PRECISIONS if whole_digits + scale <= each), None)
 
 
 def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
@@ -20,9 +26,7 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     if one.id != other.id:
         return None
     if pa.types.is_decimal128(one):
-        scale = max(one.scale, other.scale)
-        precision = max(one.precision - one.scale, other.precision - other.scale) + scale
-        return pa.decimal128(precision, scale) if precision <= _LONGEST_DECIMAL else None
+        return decimal_type(max(one.precision - one.scale, other.precision - other.scale), max(one.scale, other.scale))
     if pa.types.is_list(one):
         item = common_type(one.value_type, other.value_type)
         return None if item is None else pa.list_(item)

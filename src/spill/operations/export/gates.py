@@ -12,6 +12,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from spill.errors import ElementError
+from spill.operations.export.big_numbers import BigNumbers
 from spill.operations.reading.batches import Batch
 from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule
 from spill.records.forms.arrow._gathering import ArrowStream
@@ -88,6 +89,7 @@ class NativeColumns(GateColumns):
         self._formats: dict[str, str] = {}
         self._misfits: set[str] = set()
         self._layout = self._new_layout()
+        self._big_numbers = BigNumbers(spec.value_type)
 
     def _new_layout(self) -> TableLayout:
         return TableLayout(self._spec.value_type, self._own, self._formats)
@@ -95,11 +97,16 @@ class NativeColumns(GateColumns):
     @cached_property
     def _schema(self) -> pa.Schema:
         """Once it is settled."""
-        return pa.schema(SimpleNamespace(__arrow_c_schema__=partial(schema_capsule, self._layout.type)))
+        native = pa.schema(SimpleNamespace(__arrow_c_schema__=partial(schema_capsule, self._layout.type)))
+        return self._big_numbers.typed(native)
 
     def survey(self, batch: Batch) -> None:
-        _, errors = self._gather(batch, self._misfits)
+        parts, errors = self._gather(batch, self._misfits)
         self.has_errors |= bool(errors or self._misfits)
+        if self._big_numbers:
+            # Where misfits are only noted, the arrays are not valid.
+            for part in self._gather(batch, None)[0] if self._misfits else parts:
+                self._big_numbers.survey(pa.record_batch(part))
 
     def settle(self) -> bool:
         changes = {path: self._untried[path].pop(0) for path in sorted(self._misfits) if self._untried.get(path)}
@@ -116,15 +123,15 @@ class NativeColumns(GateColumns):
         return True
 
     def rows_of(self, batch: Batch) -> Rows:
-        arrays, errors = self._gather(batch, None)
-        parts = [pa.record_batch(ArrowBatch(self.gate.number, self._layout.type, array)) for array in arrays]
-        table = pa.Table.from_batches(parts, self._schema)
+        parts, errors = self._gather(batch, None)
+        tables = [pa.table(part).cast(self._schema) for part in parts]
+        table = pa.concat_tables(tables) if tables else self._schema.empty_table()
         if errors:
             places = iter(range(len(table)))
             table = table.take(pa.array([None if at in errors else next(places) for at in range(len(batch))], "int32"))
         return Rows(table.columns[: len(self.fields)], errors, table.columns[-1] if self.has_row_kind else None)
 
-    def _gather(self, batch: Batch, misfits: set[str] | None) -> tuple[list[BuiltArray], dict[int, str]]:
+    def _gather(self, batch: Batch, misfits: set[str] | None) -> tuple[list[ArrowBatch], dict[int, str]]:
         arrays: list[BuiltArray] = []
         errors = {}
         gatherer = self._layout.gatherer(self._spec.keyless_plan, BATCH_SIZE, arrays.append, misfits)
@@ -141,7 +148,7 @@ class NativeColumns(GateColumns):
                 errors[index] = report.cause
                 index += 1
         gatherer.flush()
-        return arrays, errors
+        return [ArrowBatch(self.gate.number, self._layout.type, array) for array in arrays], errors
 
     def _require_sound(self, batch: Batch, index: int) -> None:
         """A record that does not fit its type shows that the type is wrong, and so may be all other values."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from spill.operations.conditions.order import CLOCK, MOMENT, SPAN, Order
+from spill.operations.export.casting import decimal_type
 from spill.operations.export.printing import json_text, plain_text
 from spill.operations.job_values import time_class_of
 from spill.records.job_code import MapPairs
@@ -18,7 +19,6 @@ from spill.records.types.iso8601 import DAY
 _DEEPEST = 12
 _MOST_SHAPES = 5000
 _LONG, _INT = range(-(2**63), 2**63), range(-(2**31), 2**31)
-_SHORT_DECIMAL, _LONGEST_DECIMAL = 18, 38
 _PLAIN_TYPES = {bool: pa.bool_(), float: pa.float64(), str: pa.string(), bytes: pa.binary()}
 
 
@@ -127,12 +127,11 @@ class Shape:
         if kind is int:
             if self._low in _LONG and self._high in _LONG:
                 return Column(pa.int64())
-            fits = max(-self._low, self._high) < 10**_LONGEST_DECIMAL
-            return Column(pa.decimal128(_LONGEST_DECIMAL), Decimal) if fits else Column(pa.string(), _digits)
+            decimal = decimal_type(len(_digits(max(-self._low, self._high))), 0)
+            return Column(pa.string(), _digits) if decimal is None else Column(decimal, Decimal)
         if kind is Decimal:
-            digits = self._whole_digits + self._scale
-            precision = _SHORT_DECIMAL if digits <= _SHORT_DECIMAL else _LONGEST_DECIMAL
-            return Column(pa.decimal128(precision, self._scale)) if digits <= precision else _TEXT
+            decimal = decimal_type(self._whole_digits, self._scale)
+            return _TEXT if decimal is None else Column(decimal)
         return next((Column(each) for plain, each in _PLAIN_TYPES.items() if kind is plain), _JSON)
 
     def _column_of(self, name: str) -> Column:
