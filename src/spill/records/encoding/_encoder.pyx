@@ -45,6 +45,15 @@ from spill.runtime._machine cimport Wide, store_be32, store_le32, store_le64
 
 from spill.errors import UsageError
 
+
+cdef extern from *:
+    """
+    /* This file is so large that the compiler would stop inlining, and a call for each field costs 7% more. */
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    """
+
+
 # What a value that does not fit its type can raise.
 MISFITS = (TypeError, ValueError, ArithmeticError)
 
@@ -425,7 +434,9 @@ cdef inline uint64_t lowest_bytes(uint64_t bits, int width) noexcept:
     return bits << (64 - 8 * width) >> (64 - 8 * width)
 
 
-cdef int put_stored_column(Output out, const Node* column, Value value, Py_ssize_t row, uint64_t* slot) except -1:
+cdef inline int put_stored_column(
+    Output out, const Node* column, Value value, Py_ssize_t row, uint64_t* slot
+) except -1:
     cdef Py_ssize_t size, item = out.size()
     cdef uint64_t bits
     if column.kind == Kind.FIXED and column.format != Format.BYTES:

@@ -43,7 +43,13 @@ cdef class JsonForm(Form):
 
     cdef const uint8_t* java_string(self, const uint8_t* at, Py_ssize_t units) except NULL:
         cdef Text out = self.out
+        cdef Py_ssize_t plain = 0
+        while plain < units and c" " <= at[plain] <= c"~" and at[plain] != c'"' and at[plain] != c"\\":
+            plain += 1
         out.raw(b'"', 1)
+        out.raw(<const char*>at, plain)
+        at += plain
+        units -= plain
         while units:
             out.character(next_code_point(&at, &units))
         out.raw(b'"', 1)

@@ -149,13 +149,6 @@ cdef class Builder:
         return 0
 
     cdef int add_bytes(self, const uint8_t* at, Py_ssize_t size) except -1:
-        if self.storage == Storage.FIXED_SPANS:
-            if size != self.width:
-                self.refuse(f"it has {size} bytes, not {self.width}")
-            self.room(1)
-            memcpy(self.values + self.length * size, at, size)
-            self.length += 1
-            return 0
         memcpy(self.data_room(size), at, size)
         self.data_size += size
         return self.end_item(self.data_size)
