@@ -55,7 +55,9 @@ class Flink:
         if not (shutil.which("javac") and shutil.which("java")):
             raise FlinkError("real Flink needs a JDK 17, with java and javac on the PATH")
         self.jars = _install(version)
-        avro = maven.classpath(f"flink-avro-{version}", f"org.apache.flink:flink-avro:{_AVRO_VERSIONS.get(version, version)}")
+        avro = maven.classpath(
+            f"flink-avro-{version}", f"org.apache.flink:flink-avro:{_AVRO_VERSIONS.get(version, version)}"
+        )
         libraries = os.pathsep.join(str(folder / "*") for folder in (self.jars, avro))
         # The harness reads its schemas from beside its sources.
         self.classpath = os.pathsep.join(map(str, (libraries, _compile(version, libraries), HARNESS)))

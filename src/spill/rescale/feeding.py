@@ -7,7 +7,7 @@ from typing import Any
 from spill.records.spec import GateSpec
 from spill.rescale._filter import Lane
 from spill.rescale.base_handlers import RoutingHandler, run_routing
-from spill.rescale.handover import Handover
+from spill.rescale.handover import Handover, spreading
 from spill.rescale.routing import Routing
 from spill.scan.bundles import Channel, feed_bundle
 from spill.scan.table import ChannelFilter, ChannelTable
@@ -19,7 +19,7 @@ def inherited_channels(gates: Mapping[int, GateSpec], handover: Handover, subtas
 
     @cache
     def feeds(old_subtask: int, gate: int) -> bool:
-        partitioner = gates[gate].partitioner if gate in gates else "hash"
+        partitioner = spreading(gates[gate]) if gate in gates else "hash"
         return handover.is_read_for(partitioner, old_subtask, subtasks)
 
     return lambda old_subtask, channel: feeds(old_subtask, channel[0])

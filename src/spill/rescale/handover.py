@@ -8,6 +8,15 @@ from spill.records.owners import Owners, Ownership
 from spill.records.spec import GateSpec
 from spill.rescale.ownership import Rescale
 from spill.runtime.caching import cached_property
+from spill.scan.job_streams import picks_subtask
+
+# A job's own partitioner may send any record anywhere, so every new subtask takes over from every old one.
+_CUSTOM = "custom"
+
+
+def spreading(gate: GateSpec) -> str:
+    """The gate's partitioner, as a `Handover` takes it."""
+    return _CUSTOM if picks_subtask(gate) else gate.partitioner
 
 
 class Handover:
@@ -62,6 +71,8 @@ class Handover:
             return (old_subtask,)
         if partitioner == "hash":
             return self._heirs_by_key[old_subtask] if self._has_table else _overlapping(old_subtask, self.old, self.new)
+        if partitioner == _CUSTOM:
+            return range(self.new.parallelism)
         return (0,) if partitioner == "global" else (old_subtask % self.new.parallelism,)
 
     def ancestors(self, partitioner: str, subtask: int) -> Sequence[int]:
@@ -70,6 +81,8 @@ class Handover:
             return (subtask,)
         if partitioner == "hash":
             return self._ancestors_by_key[subtask] if self._has_table else _overlapping(subtask, self.new, self.old)
+        if partitioner == _CUSTOM:
+            return range(self.old.parallelism)
         if partitioner == "global":
             return range(self.old.parallelism if subtask == 0 else 0)
         return range(subtask, self.old.parallelism, self.new.parallelism)

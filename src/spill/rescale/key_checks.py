@@ -13,12 +13,14 @@ from spill.records.spec import UNTYPED, GateSpec
 from spill.rescale.handover import Handover
 from spill.rescale.key_advice import keyless_hint, rival_key_warning
 from spill.rescale.ownership import Rescale
+from spill.sources.claims import FactOrigin
 from spill.sources.inputs import AnyInput
 from spill.sources.operators import Receiver
 from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
-_GIVE_A_KEY = "give `gates=` with a key, or `job=`"
+_GIVE_A_KEY = "give `gates=` with a key, or `job=`, or the job's `jar=`"
+_PROVING = (FactOrigin.JAR, FactOrigin.PLAN)
 
 
 def rescale_of(receiver: Receiver, parallelism: int | None = None, owners: NewOwners | None = None) -> Rescale:
@@ -92,7 +94,7 @@ def _routing_spec(gate: ResolvedGate, handover: Handover) -> GateSpec | None:
 def _warn_of_unproved_keys(operator_input: AnyInput, handover: Handover) -> None:
     if not handover.moves_keys:
         return
-    in_flight = operator_input.gates_in_flight
+    in_flight = [gate for gate in operator_input.gates_in_flight if gate.origins.key not in _PROVING]
     if not handover.had_one_owner:
         for gate in in_flight:
             if warning := rival_key_warning(operator_input, gate, handover.new):

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from functools import partial
 from heapq import heappop, heappush
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spill._segment import SegmentEncoder
 from spill.arguments import as_integer
@@ -12,8 +12,9 @@ from spill.errors import UsageError
 from spill.records.gate import Gates, gates_by_number
 from spill.records.spec import GateSpec
 from spill.rescale._filter import KeyedLane, Lane, Router, WatermarkValve
-from spill.rescale.handover import Handover
+from spill.rescale.handover import Handover, spreading
 from spill.rescale.ownership import Rescale
+from spill.scan.job_streams import Answer, Lookahead, groups_by, job_key_of, picks_subtask
 from spill.store.channel import ChannelInfo
 
 
@@ -63,6 +64,21 @@ def check_subtask(name: str, subtask: object, parallelism: int) -> int:
     return number
 
 
+class _JobLane(KeyedLane):
+    """The job's own code gives the key groups."""
+
+    def __init__(self, answer: Answer, *lane: Any) -> None:
+        super().__init__(*lane, self._group_of)  # type: ignore[call-arg]
+        self._lookahead = Lookahead(answer)
+
+    def _group_of(self, value: bytes) -> int:
+        return self._lookahead.at(self.offset, value)
+
+    def feed(self, buffer: Any) -> None:
+        self._lookahead.see(buffer)
+        super().feed(buffer)
+
+
 class Routing:
     """Routes into `encoders`, one for each of `subtasks`. With none, its lanes only check types and keys."""
 
@@ -98,20 +114,23 @@ class Routing:
 
         handover.require_clear(channel.gate, gate)
         new_channel = channel
-        rescaled = handover.moves(gate.partitioner)
+        rescaled = handover.moves(spreading(gate))
         if gate.senders:
             old_senders, new_senders = gate.senders
             check_subtask(f"the channel of gate {channel.gate}, by its senders,", channel.channel, old_senders)
             new_channel = ChannelInfo(channel.gate, channel.channel % new_senders)
             rescaled = rescaled or old_senders != new_senders
         valves = partial(self._valves_of, gate, channel, old_subtask) if rescaled else None
-        output = self._output(handover.first_reader(gate.partitioner, old_subtask))
+        output = self._output(handover.first_reader(spreading(gate), old_subtask))
         if not gate.is_keyed:
             return Lane(self._router, gate.plan, new_channel, output, valves)
         first, stop = 0, handover.groups  # under a table, the router knows who held each
-        if handover.old.table is None:
+        if handover.old.table is None and not picks_subtask(gate):
             owned = handover.old.groups_of(old_subtask)
             first, stop = owned[0], owned[-1] + 1
+        if key := job_key_of(gate):
+            answer = groups_by(key, old_subtask, handover.old.parallelism, handover.new)
+            return _JobLane(answer, self._router, gate.plan, new_channel, output, valves, first, stop, old_subtask)
         by_function = gate.group_of_bytes(handover.groups)
         return KeyedLane(self._router, gate.plan, new_channel, output, valves, first, stop, old_subtask, by_function)
 
@@ -122,8 +141,8 @@ class Routing:
         old_channels = _merged_channels(gate, channel.channel)
         new_channel = old_channels.start
         found = []
-        for subtask in self.handover.heirs_among(gate.partitioner, old_subtask, self.subtasks):
-            ancestors = self.handover.ancestors(gate.partitioner, subtask)
+        for subtask in self.handover.heirs_among(spreading(gate), old_subtask, self.subtasks):
+            ancestors = self.handover.ancestors(spreading(gate), subtask)
             if (channel.gate, subtask) not in self._valves:
                 heappush(self._retirements, (ancestors[-1], (channel.gate, subtask)))
             valves = self._valves.setdefault((channel.gate, subtask), {})

@@ -29,7 +29,7 @@ class JobFacts(NamedTuple):
         return self.built or self.planned
 
     def claims(self, receiver: Receiver, channels: ChannelTable, gates: Collection[int] | None = None) -> list[Claim]:
-        """For those `gates` of the operator, or else for each that has data in flight. The jar's take a pass over it."""
+        """For those `gates` of the operator, or else for each with data in flight. The jar's take a pass over it."""
         wanted = channels.gates_in_flight() if gates is None else gates
         planned = {link.gate: link for link in _links_to(self.planned, receiver) if link.gate in wanted}
         claims = [_claim(FactOrigin.PLAN, link, link.spec) for link in planned.values()]
@@ -57,7 +57,8 @@ class JobFacts(NamedTuple):
 
 def facts_of_checkpoint(statement: Statement, metadata: Metadata) -> JobFacts:
     planned = graph_of_plans(statement.plans, metadata.operators) if statement.plans else None
-    return _agreed(JobFacts(planned, statement.jar and statement.jar.graph_of_checkpoint(metadata), statement.jar))
+    built = statement.jar.graph_of_checkpoint(metadata) if statement.jar else None
+    return _agreed(JobFacts(planned, built, statement.jar))
 
 
 def facts_of_spills(statement: Statement, receiver: Receiver) -> JobFacts:
@@ -68,7 +69,7 @@ def facts_of_spills(statement: Statement, receiver: Receiver) -> JobFacts:
     planned = graph_of_plans(statement.plans, None) if statement.plans else None
     if planned and not _links_to(planned, receiver):
         raise MismatchError(f"{planned.origin} shows no input of the spills' operator {receiver.id}")
-    built = statement.jar and statement.jar.graph_around(receiver.id, receiver.parallelism or 1)
+    built = statement.jar.graph_around(receiver.id, receiver.parallelism or 1) if statement.jar else None
     return _agreed(JobFacts(planned, built, statement.jar))
 
 

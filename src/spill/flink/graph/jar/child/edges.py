@@ -24,7 +24,7 @@ class EdgeCode:
         self._serializer = parts.serializer
         self._shape = shape_of(parts.serializer, parts.type_information)
         is_keyed = class_name(parts.partitioner) == _KEYED
-        self._selector = private(parts.partitioner, "keySelector") if is_keyed else None
+        self._selector: Java = private(parts.partitioner, "keySelector") if is_keyed else None
 
     def describe(self) -> Records:
         shape = shape_of(self._serializer, self._parts.type_information)

@@ -13,6 +13,8 @@ from spill.flink.graph.jar.messages import MARK
 from spill.quoting import is_showable
 from spill.records.types.iso8601 import DAY, MILLISECOND, SECOND, clock_text, date_text, fraction_text, moment_text
 
+_LONGEST_PLAIN_SCALE = 1000
+
 
 class Marked:
     """What JSON has no form for. `shown` is printed, and `content` makes a Python value of its `kind`."""
@@ -81,7 +83,7 @@ def _local_moment(value: Java) -> Marked:
 def _duration(value: Java) -> object:
     nanoseconds = int(value.getSeconds()) * SECOND + int(value.getNano())
     seconds, fraction = divmod(abs(nanoseconds), SECOND)
-    text = f"PT{'-' if nanoseconds < 0 else ''}{seconds}{fraction_text(fraction)}S"
+    text = f"{'-' if nanoseconds < 0 else ''}PT{seconds}{fraction_text(fraction)}S"
     return text if nanoseconds % 1000 or seconds >= 1 << 43 else Marked("span", text, nanoseconds // 1000)
 
 
@@ -97,8 +99,6 @@ def _millis(value: Java) -> Marked:
 def _own_text(value: Java) -> str:
     return text_of(value.toString())
 
-
-_LONGEST_PLAIN_SCALE = 1000
 
 # By a class or an interface. The first that a value has decides.
 SCALARS: dict[str, Callable[[Any], object]] = {

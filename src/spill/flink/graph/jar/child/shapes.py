@@ -68,8 +68,8 @@ def _fields(serializer: Java) -> list[Shape]:
 
 
 def _row(serializer: Java) -> Shape:
-    places = private(serializer, "positionByName") or {}
-    return _composite("row", _fields(serializer), [text_of(name) for name in sorted(places, key=places.get)])
+    places = dict(private(serializer, "positionByName") or {})
+    return _composite("row", _fields(serializer), [text_of(name) for name in sorted(places, key=places.__getitem__)])
 
 
 def _pojo_fields(serializer: Java) -> tuple[list[Shape], list[str]]:
