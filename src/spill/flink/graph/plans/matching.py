@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from spill.errors import MismatchError
 from spill.flink.graph.plans.compiled import CompiledPlan, Node
 from spill.flink.graph.plans.rest import RestPlan
-from spill.flink.graph.plans.steps import Step
+from spill.flink.graph.plans.steps import Step, word_of
 
 # Steps that a node puts before its own. They pass rows on with the columns that they got.
 PASSING_WORDS = ("ConstraintEnforcer", "SinkMaterializer", "StreamRecordTimestampInserter", "RowKindSetter")
@@ -66,10 +66,10 @@ def _groups(rest: RestPlan, descriptions: Iterable[str]) -> dict[Step, Group]:
         numbered: defaultdict[int, Group] = defaultdict(Group)
         group_of = {step: numbered[step.number] for step in steps if step.number is not None}
     else:
-        known = set(descriptions)
+        words = set(map(word_of, descriptions)) - {""}
         group_of = {}
         for step in reversed(steps):
-            if _plain(step.text) in known:
+            if step.word in words:
                 group_of[step] = Group()
             elif step.word in PASSING_WORDS and step.children and step.children[0] in group_of:
                 group_of[step] = group_of[step.children[0]]
