@@ -27,10 +27,14 @@ def test_senders_whose_bytes_join_only_one_gate_are_paired(version, tmp_path):
 @pytest.mark.parametrize("cuts", [(45, 45), (26, 52), (30, 0)], ids=["equal", "at boundaries", "no input"])
 def test_an_open_pairing_is_never_guessed(cuts, tmp_path):
     checkpoint = write_checkpoint(tmp_path / "job", union(cuts)[0])
-    for done in (spill("cat", checkpoint), spill("rescale", checkpoint, *AS_TYPED, "-p", 3, "-o", tmp_path / "out")):
-        assert (done.status, done.out) == (1, "")
-        assert "partition 0 of app may feed" in done.err
+    done = spill("rescale", checkpoint, *AS_TYPED, "-p", 3, "-o", tmp_path / "out")
+    assert (done.status, done.out) == (1, "")
+    assert "partition 0 of app may feed" in done.err
     assert not (tmp_path / "out").exists()
+
+
+def refusal(checkpoint, *options):
+    return spill("rescale", checkpoint, *options, "-p", 3, "-o", checkpoint.parents[1] / "out").err
 
 
 def filled_in(message, places):
@@ -47,7 +51,7 @@ def filled_in(message, places):
 def test_the_printed_job_file_works_once_it_is_filled_in(cuts, version, tmp_path):
     operators, values = union(cuts)
     checkpoint = write_checkpoint(tmp_path / "job", operators, version=version)
-    message, job = spill("cat", checkpoint).err, tmp_path / "job.toml"
+    message, job = refusal(checkpoint), tmp_path / "job.toml"
     job.write_text(filled_in(message, {}))
     assert "to is empty: fill it in" in spill("cat", checkpoint, "--job", job).err
 
@@ -63,7 +67,7 @@ def test_the_printed_job_file_keeps_what_was_said_and_lists_gates_without_a_send
     operators[1].input = {place: data for place, data in operators[1].input.items() if data}
     checkpoint = write_checkpoint(tmp_path / "job", [*operators, third])
     job = job_file(tmp_path, SHOP | {"senders": 2})
-    text = filled_in(spill("cat", checkpoint, "--job", job).err, {"app": ("totals", 1)})
+    text = filled_in(refusal(checkpoint, "--job", job), {"app": ("totals", 1)})
     assert "senders = 2" in text
     job.write_text(text)
     assert rescaled(checkpoint, tmp_path / "out", 3, "--job", job) == at_owners(values, 3)

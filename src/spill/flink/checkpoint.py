@@ -49,7 +49,7 @@ def _read_metadata(storage: Storage, path: str, older_paths: list[str]) -> Metad
     # A foreign file may be huge, so its start is looked at before it is read whole.
     data = files.read(path, 0, min(size, STEP))
     if size > len(data) and data.startswith(HEADER_MAGIC_NUMBER):
-        data += files.read(path, len(data), size - len(data))
+        data = files.read(path, 0, size)
     try:
         return parse_metadata(data, path)
     except CorruptionError as error:
@@ -91,22 +91,31 @@ class Checkpoint(Closing):
 
     def operator(self, text: str) -> Operator:
         """By uid, name, id, or the start of an id."""
+        if len(found := self.operators_called(text)) != 1:
+            raise self.naming_error(text)
+        return found[0]
+
+    def operators_called(self, text: str, *, by_id: bool = True) -> list[Operator]:
         hashed = id_of_uid(text)
         for operator in self.operators:
             if text and (operator.uid == text or operator.id == hashed):
-                return operator
+                return [operator]
         found = [operator for operator in self.operators if text and operator.name in (text, f"Source: {text}")]
-        if not found and re.fullmatch(r"[0-9a-fA-F]+", text):
+        if not found and by_id and re.fullmatch(r"[0-9a-fA-F]+", text):
             found = [operator for operator in self.operators if operator.id.startswith(text.lower())]
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise UsageError(f"{text!r} names several operators; give one of the ids {', '.join(o.id for o in found)}")
+        return found
+
+    def naming_error(self, text: str) -> UsageError:
+        """For a text that names no operator, or several."""
+        if found := self.operators_called(text):
+            return UsageError(f"{text!r} names several operators; give one of the ids {', '.join(o.id for o in found)}")
         known = [word for operator in self.operators for word in (operator.uid, operator.name) if word]
         same_but_for_case = [word for word in known if word.lower() == text.lower()]
         close = same_but_for_case or difflib.get_close_matches(text, known, n=1)
         hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(map(str, self.operators[:20]))}"
-        raise UsageError(f"{self.path} has no operator {text!r}; {hint}")
+        if not close and not any(operator.name for operator in self.operators):
+            hint += ". It stores no names, so a name needs the job's `plan=` or `jar=`"
+        return UsageError(f"{self.path} has no operator {text!r}; {hint}")
 
     def file_of(self, stream: StreamHandle) -> str:
         return self.path if stream.kind == StreamKind.INLINE else self.locator.find(stream)

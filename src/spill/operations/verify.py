@@ -74,8 +74,10 @@ def _verify_source(path: str, description: Description, progress: Progress | Non
     could_open = False
     with collect_problem(result.problems), open_source(path, description) as source:
         could_open = True
-        result.doubts += doubts_of(source, source.inputs)
-        verify_channels(source.inputs, progress, result)
+        inputs = [*source.inputs, *source.lone_outputs]
+        source.warn_of_unpaired()
+        result.doubts += doubts_of(source, inputs)
+        verify_channels(inputs, progress, result)
         findings = source.check_files(damage_found=bool(result.problems))
         result.bytes += findings.bytes_read
         result.problems += findings.problems

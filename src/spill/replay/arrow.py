@@ -13,6 +13,7 @@ from spill.errors import SpillError, UsageError
 from spill.files.locations import Location
 from spill.files.storage import Storage
 from spill.flink.graph.edges import Edge
+from spill.flink.graph.jar.jar import Jar
 from spill.flink.paths import PathMap
 from spill.records.forms.arrow._exporting import BuiltArray, schema_capsule
 from spill.records.forms.arrow._gathering import ArrowStream, Gatherer
@@ -116,6 +117,8 @@ def read_arrow(
     batch_size: int = BATCH_SIZE,
     operator: str | None = None,
     job: Location | Sequence[Edge] | None = None,
+    plan: Location | Sequence[Location] | None = None,
+    jar: Location | Jar | None = None,
     path_map: PathMap | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> ArrowReader:
@@ -131,6 +134,8 @@ def read_arrow(
         batch_size: The most records in a batch. A batch also ends at about 8 MiB.
         operator: For a path: the receiving operator's uid, name or id. It is needed if several have input in flight.
         job: For a path: the job's edges, as the path of a `job.toml` or a list of `Edge`.
+        plan: For a path: the job's REST plan or compiled SQL plan, or a list of both.
+        jar: For a path: the job's jar. This runs its `main`.
         path_map: For files of a checkpoint that have moved: by the start of a path, where that is now.
         storage_options: Options for the fsspec file system of each URL, such as credentials.
     """
@@ -142,12 +147,16 @@ def read_arrow(
             "operator": operator,
             "gates": gates,
             "job": job,
+            "plan": plan,
+            "jar": jar,
             "path_map": path_map,
             "storage_options": storage_options,
         }
         return ArrowReader(_gate_at(source, description, gate), own, batch_size)
-    if any(given is not None for given in (operator, job, path_map, storage_options)):
-        raise UsageError("`operator=`, `job=`, `path_map=` and `storage_options=` are for a path, not for a state")
+    if any(given is not None for given in (operator, job, plan, jar, path_map, storage_options)):
+        raise UsageError(
+            "`operator=`, `job=`, `plan=`, `jar=`, `path_map=` and `storage_options=` are for a path, not for a state"
+        )
     return ArrowReader(_gate_of_state(source, gates, gate), own, batch_size)
 
 
@@ -168,13 +177,16 @@ def _gate_at(location: Location, description: "Description", wanted: int | None)
 
     with open_source(location, description) as source:
         source.require_one_receiver()
-        source.require_paired()
+        source.require_readable()
         warn_of_doubts(source, source.inputs, uses_values=True)
         if not source.inputs:
             raise UsageError(f"{source.path} has nothing in flight: name an `operator=` to get a table without rows")
         (found,) = source.inputs
         specs = {number: gate.spec for number, gate in found.gates.items() if gate.spec}
         number = _chosen(wanted, [gate.number for gate in found.gates_in_flight], specs)
+        if specs[number].job_code:
+            raise UsageError(f"only the job's code can read {found.gates[number].title}: use `spill.operations.export`")
+        source.warn_of_gaps(number)
         return _StoredGate(number, specs[number], partial(_reopened, source.bookmark(), description["storage_options"]))
 
 

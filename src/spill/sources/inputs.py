@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from spill.scan._tally import KeyCounts, Tally
 from spill.scan.table import ChannelTable
-from spill.sources.operators import Receiver
+from spill.sources.operators import Receiver, Sender
 from spill.sources.resolved import ResolvedGate
 
 Table = TypeVar("Table", bound=ChannelTable, covariant=True)
@@ -19,6 +19,8 @@ class OperatorInput(Generic[Table]):
     gates: Mapping[int, ResolvedGate]
     # An engine may spill any bytes to a gate that it does not describe.
     allows_any_bytes: bool = False
+    # Only for an output that is read alone. Its receiver is not known, and its one gate has the partition's number.
+    sender: Sender | None = None
 
     @property
     def gates_in_flight(self) -> list[ResolvedGate]:
@@ -51,9 +53,10 @@ class OperatorInput(Generic[Table]):
 
     def unchecked_keys(self) -> list[str]:
         """A message for each key that was given in vain."""
+        unproved = [gate.unproved_key for gate in self.gates_in_flight if gate.unproved_key]
         if self.receiver.max_parallelism:
-            return []
-        return [
+            return unproved
+        return unproved + [
             f"{gate.title}: the key is not used, since the spill does not say its max parallelism"
             for gate in self.gates_in_flight
             if gate.is_keyed

@@ -63,3 +63,4 @@ class Sender(NamedTuple):
     title: str
     partition: int
     max_parallelism: int
+    id: str | None = None

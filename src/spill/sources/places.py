@@ -5,6 +5,7 @@ from typing import NamedTuple
 from spill.scan.addresses import address_prefix
 from spill.scan.bundles import Channel
 from spill.sources.inputs import AnyInput
+from spill.sources.operators import Receiver
 from spill.sources.source import Source
 
 
@@ -22,12 +23,20 @@ class Place(NamedTuple):
 
 def inputs_to_read(source: Source) -> list[AnyInput]:
     """All whose records can be shown."""
-    source.require_paired()
-    return list(source.inputs)
+    source.require_readable()
+    inputs = [*source.inputs, *source.lone_outputs]
+    source.warn_of_unpaired()
+    return inputs
 
 
 def place_of(source: Source, operator_input: AnyInput, subtask: int, channel: Channel) -> Place:
     gate, sender = channel
+    if origin := operator_input.sender:
+        short_id = source.short_id(Receiver(id=origin.id))
+        return Place(
+            dict(operator=None, sender=origin.label, partition=gate, subtask=subtask, gate=None, channel=sender),
+            short_id and address_prefix(short_id, subtask, gate, sender, is_output=True),
+        )
     facts: dict[str, str | int | None] = {}
     if source.has_all_operators:
         facts["operator"] = operator_input.receiver.label

@@ -1,13 +1,14 @@
 """What an operation may ask of the thing that it reads. Both kinds of checkpoint answer, and so do spills."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from spill.errors import SpillError
 from spill.files.storage import Storage
+from spill.flink.metadata.sizes import StateSizes
 from spill.scan.table import ChannelTable
 from spill.sources.findings import Findings
 from spill.sources.inputs import AnyInput
@@ -79,20 +80,36 @@ class Source(Protocol):
     def inputs(self) -> Sequence[AnyInput]:
         """That of the chosen operator, or else of each that has input in flight. They are resolved only once."""
 
+    @property
+    def lone_outputs(self) -> Sequence[AnyInput]:
+        """The unpaired outputs that may belong to `inputs`, and that can be read alone."""
+
     def doubts(self) -> list[str]:
         """What is taken on trust of the source as a whole."""
 
-    def require_paired(self) -> None:
-        """Raise if `inputs` may lack some bytes, because it is not known where an output leads."""
+    def require_readable(self) -> None:
+        """Raise if an output that may belong to `inputs` can be neither paired nor read alone."""
+
+    def warn_of_unpaired(self) -> None:
+        """Say what a reading of `inputs` and `lone_outputs` may lack, and what it may have too much."""
+
+    def warn_of_gaps(self, gate: int) -> None:
+        """Say what a reading of only this gate of the only one of `inputs` may lack."""
 
     def require_one_receiver(self) -> None:
         """Raise, and ask for a choice, if there are several `inputs`."""
 
     def unpaired(self) -> Unpaired:
-        """The outputs that `require_paired` raises for."""
+        """The outputs that may belong to `inputs`."""
 
     def idle_operators(self) -> list[Receiver]:
         """Those with no input in flight, unless an operator was chosen."""
+
+    def state_sizes(self) -> Mapping[str, StateSizes]:
+        """By operator id. Only Flink's checkpoint has any."""
+
+    def task_names(self) -> Mapping[str, str]:
+        """By operator id, where the job's graph shows the operator's task."""
 
     def short_id(self, receiver: Receiver) -> str | None:
         """What the addresses of the operator's records start with, or None if records have no addresses here."""
@@ -104,7 +121,7 @@ class Source(Protocol):
         """Raises unless there is one whole input. None means that nothing is in flight, and no operator is named."""
 
     def bookmark(self) -> Bookmark:
-        """For the channels of `input_to_rescale`."""
+        """For the channels of the only one of `inputs`."""
 
 
 def doubts_of(source: Source, inputs: Sequence[AnyInput], *, uses_values: bool = False) -> list[str]:

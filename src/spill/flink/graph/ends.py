@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from spill.flink.checkpoint import Checkpoint
-from spill.flink.metadata.model import Handles, Operator
+from spill.flink.checkpoint import CHUNK_HEAD
+from spill.flink.metadata.model import Handle, Handles, Operator
+from spill.flink.metadata.tags import STREAM_HEADER
 
 
 class End(NamedTuple):
@@ -11,6 +12,10 @@ class End(NamedTuple):
 
     operator: Operator
     number: int
+
+
+# By partition, the gates that it may feed. None stands for a gate that nothing shows.
+Candidates = dict[End, list[End | None]]
 
 
 def inputs_of(gate: End | None) -> Handles:
@@ -29,12 +34,12 @@ def highest_receiver(partition: End) -> int:
     return max((receiver for receiver, _ in outputs_of(partition)), default=0)
 
 
-def possible_receivers(checkpoint: Checkpoint, partition: End) -> list[Operator]:
-    highest = highest_receiver(partition)
-    return [
-        operator
-        for operator in checkpoint.operators
-        if operator is not partition.operator
-        and highest < operator.parallelism
-        and not (operator.finished or operator.is_source)
-    ]
+def payload_size(handle: Handle) -> int:
+    """Without the chunks' length fields. An inlined channel's size may count its stream's header too."""
+    stored = min(handle.size, handle.stream.size - len(STREAM_HEADER))
+    return max(0, stored - CHUNK_HEAD * len(handle.offsets))
+
+
+def has_bytes(partition: End | None) -> bool:
+    """A sender that has flushed all it had still stores a chunk for each channel, with nothing in it."""
+    return any(map(payload_size, outputs_of(partition).values()))

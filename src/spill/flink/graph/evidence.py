@@ -1,20 +1,22 @@
 """What a checkpoint's bytes say of a pairing: whether the two sides of each channel join into whole elements."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
 from spill.errors import CorruptionError, ElementError, PairingError, SpillError
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.ends import End, highest_receiver, highest_sender, inputs_of, outputs_of
+from spill.flink.graph.ends import End, has_bytes, highest_receiver, highest_sender, inputs_of, outputs_of, payload_size
 from spill.flink.metadata.model import Handle, Handles
 from spill.records._elements import ElementStream
+from spill.records.elements import LENGTH_SIZE
+from spill.scan._tally import Tally
 
 # How many channels of each side to try, round by round, until all is paired.
 SAMPLE_SIZES = (6, 100, 1 << 62)
-_MOST_CACHED_TAILS = 1000
-_LONGEST_CACHED_TAIL = 1 << 16
+_MOST_CACHED_BYTES = 16 << 20
 
 
 class _Seam(NamedTuple):
@@ -24,12 +26,27 @@ class _Seam(NamedTuple):
     cuts_element: bool
 
 
+class Start(NamedTuple):
+    """How to read one channel of an output alone: after `head`, and without its first `skip` bytes.
+
+    Both are empty if it starts on an element's boundary. Otherwise `head` is the start of the cut element, if that is
+    the same at every gate that the output may feed. If it is not, the rest of that element is skipped.
+    """
+
+    head: bytes = b""
+    skip: int = 0
+
+
 class Evidence:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._tails: dict[int, bytes | None] = {}
+        self._cached_bytes = 0
+        self._alone: dict[int, _Seam | None] = {}
         self._highest_sender = cache(highest_sender)
         self._highest_receiver = cache(highest_receiver)
+        # Whether some channel of a gate ends inside an element.
+        self.is_cut = cache(self._find_cut)
         self.obstacle: Exception | None = None
 
     def in_bounds(self, partition: End, gate: End) -> bool:
@@ -68,15 +85,78 @@ class Evidence:
         inputs, outputs = inputs_of(gate), outputs_of(partition)
         for channel in dict.fromkeys([*_spread(outputs, sample), *_spread(inputs, sample)]):
             tail = self._tail(inputs[channel]) if channel in inputs else b""
-            if tail is None:
-                continue
+            if tail is not None and (seam := self._seam(tail, outputs.get(channel))):
+                yield seam
+
+    def _seam(self, tail: bytes, output: Handle | None) -> _Seam | None:
+        if output is None:
+            return _Seam(joins=not tail, cuts_element=bool(tail))
+        if not tail and output.at in self._alone:
+            return self._alone[output.at]
+        seam: _Seam | None
+        try:
+            rest = self._remainder(tail, output)
+            seam = None if rest is None else _Seam(joins=not rest, cuts_element=bool(tail))
+        except ElementError:
+            seam = _Seam(joins=False, cuts_element=bool(tail))
+        if not tail:
+            self._alone[output.at] = seam
+        return seam
+
+    def rejoins(self, partition: End, gate: End) -> bool:
+        """Whether the output fits the gate, and completes an element that is cut there."""
+        seams = list(self.seams(partition, gate, SAMPLE_SIZES[-1])) if self.in_bounds(partition, gate) else []
+        return all(seam.joins for seam in seams) and any(seam.cuts_element for seam in seams)
+
+    def _find_cut(self, gate: End) -> bool:
+        return any(map(self._tail, inputs_of(gate).values()))
+
+    def is_empty(self, partition: End) -> bool:
+        """Damage may make an output look so by its sizes, and so its chunks are read."""
+        handles = outputs_of(partition).values()
+        return not has_bytes(partition) and all(self._seam(b"", handle) for handle in handles)
+
+    def has_records(self, partition: End) -> bool:
+        """For an output that starts on a boundary. What cannot be read may hold some."""
+        for handle in outputs_of(partition).values():
+            tally = Tally()
             try:
-                rest = self._remainder(tail, outputs[channel]) if channel in outputs else tail
-            except ElementError:
-                yield _Seam(joins=False, cuts_element=bool(tail))
-            else:
-                if rest is not None:
-                    yield _Seam(joins=not rest, cuts_element=bool(tail))
+                for piece in self._checkpoint.pieces(handle):
+                    tally.feed(piece.data)
+                    if tally.records:
+                        return True
+                tally.end()
+            except (ElementError, SpillError, OSError):
+                return True
+        return False
+
+    def starts(self, partition: End, gates: Sequence[End | None]) -> dict[tuple[int, int], Start] | None:
+        """For the channels that start inside an element. None unless all these gates agree on where each does."""
+        starts = {}
+        for channel, output in outputs_of(partition).items():
+            inputs = [inputs_of(gate).get(channel) for gate in gates]
+            tails = {self._tail(handle) if handle else b"" for handle in inputs}
+            if None in tails and self._seam(b"", output) != _Seam(joins=True, cuts_element=False):
+                return None
+            cut = [tail for tail in tails if tail]
+            if not cut:
+                continue
+            rests = {self._rest_of(tail, output) for tail in cut}
+            if len(cut) < len(tails) or len(rests) > 1 or not (rest := rests.pop()):
+                return None
+            starts[channel] = Start(head=cut[0]) if len(cut) == 1 else Start(skip=rest)
+        return starts
+
+    def _rest_of(self, tail: bytes, output: Handle) -> int | None:
+        """How many of the output's bytes belong to the cut element."""
+        length = tail[:LENGTH_SIZE]
+        with suppress(SpillError, OSError):
+            for piece in self._checkpoint.pieces(output):
+                length += piece.data[: LENGTH_SIZE - len(length)]
+                if len(length) == LENGTH_SIZE:
+                    rest = LENGTH_SIZE + int.from_bytes(length) - len(tail)
+                    return rest if rest <= payload_size(output) else None
+        return None
 
     def _tail(self, handle: Handle) -> bytes | None:
         """The unfinished element at the end of an input, or None if the input cannot be read."""
@@ -86,7 +166,8 @@ class Evidence:
             tail = self._remainder(b"", handle)
         except ElementError:
             tail = None
-        if len(self._tails) < _MOST_CACHED_TAILS and len(tail or b"") <= _LONGEST_CACHED_TAIL:
+        if not tail or self._cached_bytes + len(tail) <= _MOST_CACHED_BYTES:
+            self._cached_bytes += len(tail or b"")
             self._tails[handle.at] = tail
         return tail
 

@@ -2,80 +2,113 @@
 
 The metadata holds no topology, and the data can only rule a pairing out: the receiver's input followed by the
 sender's output must be whole elements. So an output is paired only when every other place for it is ruled out.
-One such place is always a gate that has no input state, and that the checkpoint therefore does not show.
+Without the job's graph, one such place is always a gate that has no input state, and that nothing therefore shows.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.ends import End, possible_receivers
+from spill.flink.graph.ends import Candidates, End
 from spill.flink.graph.evidence import SAMPLE_SIZES, Evidence
+from spill.flink.graph.wiring import Wiring
 from spill.flink.metadata.model import Operator
-
-# In a set of candidates, None stands for a gate that the checkpoint does not show.
-Candidates = dict[End, list[End | None]]
 
 
 class Pairing(NamedTuple):
     # By gate, the partition that feeds it.
     senders: Mapping[End, End]
-    unpaired: Mapping[End, list[End | None]]
+    unpaired: Candidates
+    # The unpaired partitions that hold no bytes, and so need no answer.
+    empty: Candidates
     # Why some channel gave no evidence, if a file could not be read.
     obstacle: Exception | None = None
-    # Whether an unpaired partition gives whole elements in none of its places, and so has or meets damage.
-    has_damage: bool = False
 
 
-def candidate_receivers(checkpoint: Checkpoint, pairing: Pairing, partition: End) -> list[Operator]:
-    """The operators that an unpaired partition may feed."""
-    choices = pairing.unpaired[partition]
-    operators = [gate.operator for gate in choices if gate]
-    if None in choices or not choices:
-        operators += possible_receivers(checkpoint, partition)
-    return list(dict.fromkeys(operators))
-
-
-def pair(checkpoint: Checkpoint, stated: dict[End, End]) -> Pairing:
-    """Complete the pairs that the user stated, which map a gate to a partition."""
-    evidence = Evidence(checkpoint)
-    partitions = [End(operator, number) for operator in checkpoint.operators for number in sorted(operator.outputs)]
-    gates = [End(operator, number) for operator in checkpoint.operators for number in sorted(operator.inputs)]
-    for gate, partition in stated.items():
-        evidence.check_stated(gate, partition, partitions, gates)
-    partitions = [partition for partition in partitions if partition not in stated.values()]
-    if not stated and (only_edge := _only_edge(checkpoint.operators, partitions, gates)):
-        partition, gate = only_edge
+def pair(evidence: Evidence, wiring: Wiring, stated: Mapping[End, End]) -> Pairing:
+    """Complete the pairs that are stated, which map a gate to a partition."""
+    taken = set(stated.values())
+    possible: Candidates = {
+        partition: [
+            gate
+            for gate in wiring.places(partition)
+            if gate is None or (gate not in stated and evidence.in_bounds(partition, gate))
+        ]
+        for partition in wiring.partitions
+        if partition not in taken
+    }
+    if wiring.chains.is_whole:
+        stated, possible = _settle(wiring, possible, stated)
+    elif not stated and (only := _only_edge(wiring.chains.operators, wiring.partitions, wiring.shown_gates)):
+        partition, gate = only
         if evidence.in_bounds(partition, gate):
-            return Pairing({gate: partition}, {})
+            return Pairing({gate: partition}, {}, {})
 
-    possible: Candidates = {}
-    for partition in partitions:
-        possible[partition] = [gate for gate in gates if gate not in stated and evidence.in_bounds(partition, gate)]
-        if possible_receivers(checkpoint, partition):
-            possible[partition].append(None)
+    empty = {partition: possible.pop(partition) for partition in list(possible) if evidence.is_empty(partition)}
+    senders, unpaired = _pair_by_data(evidence, wiring, possible, stated)
+    if empty and (unpaired or wiring.chains.is_whole):
+        empty = _narrowed(empty, lambda _, gate: not (gate and (gate in senders or evidence.is_cut(gate))))
+        if wiring.chains.is_whole and all(empty.values()) and all(unpaired.values()):
+            senders, left = _settle(wiring, unpaired | empty, senders)
+            unpaired, empty = ({end: left[end] for end in each if end in left} for each in (unpaired, empty))
+    return Pairing(senders, unpaired, empty, evidence.obstacle)
+
+
+def _pair_by_data(
+    evidence: Evidence, wiring: Wiring, possible: Candidates, stated: Mapping[End, End]
+) -> tuple[dict[End, End], Candidates]:
     candidates = possible
     for sample in SAMPLE_SIZES:
         candidates = _narrowed(candidates, partial(evidence.fits, sample=sample))
-        senders, unpaired = _settle(candidates, stated)
-        if not unpaired or not all(unpaired.values()):
-            break
-    if all(unpaired.values()):
-        return Pairing(senders, unpaired, evidence.obstacle)
-
-    # An output fits nowhere, so something is damaged, and one bad channel must not rule out the true pair.
-    senders, unpaired = _settle(_narrowed(possible, evidence.mostly_fits), stated)
-    fitting = _narrowed(unpaired, partial(evidence.fits, sample=SAMPLE_SIZES[-1]))
-    return Pairing(senders, unpaired, evidence.obstacle, has_damage=not all(fitting.values()))
+        senders, unpaired = _settle(wiring, candidates, stated)
+        if not unpaired:
+            return senders, unpaired
+        if not all(unpaired.values()):
+            # An output fits nowhere, so something is damaged, and one bad channel must not rule out the true pair.
+            return _settle(wiring, _narrowed(possible, evidence.mostly_fits), stated)
+    # These cost more, and most checkpoints are paired without them.
+    senders, unpaired = _settle(wiring, wiring.by_ids(unpaired), senders)
+    while (narrowed := _by_need(evidence, unpaired)) != unpaired:
+        senders, unpaired = _settle(wiring, narrowed, senders)
+    return senders, unpaired
 
 
 def _narrowed(candidates: Candidates, fits: Callable[[End, End | None], bool]) -> Candidates:
     return {partition: [gate for gate in gates if fits(partition, gate)] for partition, gates in candidates.items()}
 
 
-def _only_edge(operators: list[Operator], partitions: list[End], gates: list[End]) -> tuple[End, End] | None:
+def feeders_by_gate(candidates: Candidates) -> dict[End, list[End]]:
+    feeders = defaultdict(list)
+    for partition, gates in candidates.items():
+        for gate in filter(None, gates):
+            feeders[gate].append(partition)
+    return feeders
+
+
+def _by_need(evidence: Evidence, candidates: Candidates) -> Candidates:
+    """A gate that ends inside an element needs an output. If N such gates have only N to choose from, those are theirs.
+
+    And if N outputs have only N gates to choose from, no other output gets one of those.
+    """
+    narrowed = dict(candidates)
+    cut_gates = defaultdict(list)
+    for gate, feeders in feeders_by_gate(candidates).items():
+        if evidence.is_cut(gate):
+            cut_gates[tuple(feeders)].append(gate)
+    for feeders_of_all, gates in cut_gates.items():
+        if len(gates) == len(feeders_of_all):
+            for partition in feeders_of_all:
+                narrowed[partition] = [gate for gate in narrowed[partition] if gate in gates]
+    rivals = defaultdict(list)
+    for partition, choices in narrowed.items():
+        if None not in choices:
+            rivals[frozenset(choices)].append(partition)
+    owners = {gate: group for choices, group in rivals.items() if len(group) == len(choices) for gate in choices}
+    return _narrowed(narrowed, lambda partition, gate: gate not in owners or partition in owners[gate])
+
+
+def _only_edge(operators: Sequence[Operator], partitions: list[End], gates: list[End]) -> tuple[End, End] | None:
     """(partition, gate), in a job so small that its shape leaves no choice.
 
     That is two operators with no sign of a second edge, or those two behind one source: Flink numbers a task
@@ -91,10 +124,11 @@ def _only_edge(operators: list[Operator], partitions: list[End], gates: list[End
     return None
 
 
-def _settle(candidates: Candidates, stated: dict[End, End]) -> tuple[dict[End, End], Candidates]:
+def _settle(wiring: Wiring, candidates: Candidates, stated: Mapping[End, End]) -> tuple[dict[End, End], Candidates]:
     """Pair each partition that has one place left, if no other needs it. Return the pairs, and what stays unpaired."""
     senders, unpaired = dict(stated), candidates
     while True:
+        unpaired = wiring.by_tasks(unpaired, senders)
         forced: defaultdict[End, list[End]] = defaultdict(list)
         for partition, choices in unpaired.items():
             if len(choices) == 1 and choices[0]:
@@ -103,8 +137,9 @@ def _settle(candidates: Candidates, stated: dict[End, End]) -> tuple[dict[End, E
         if not settled:
             return senders, unpaired
         senders |= settled
+        paired = set(settled.values())
         unpaired = {
             partition: [gate for gate in choices if gate not in senders]
             for partition, choices in unpaired.items()
-            if partition not in settled.values()
+            if partition not in paired
         }

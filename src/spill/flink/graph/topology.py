@@ -1,71 +1,92 @@
-"""A checkpoint's edges: what the user stated, what the data shows, and what stays unpaired."""
+"""A checkpoint's edges: what the user stated, what the job's graph and the data show, and what stays unpaired."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 
 from spill.errors import PairingError, UsageError
 from spill.flink.checkpoint import Checkpoint
+from spill.flink.graph.chains import Chains
 from spill.flink.graph.edges import Edge
-from spill.flink.graph.ends import End, outputs_of
-from spill.flink.graph.pairing import candidate_receivers, pair
+from spill.flink.graph.ends import End, has_bytes
+from spill.flink.graph.evidence import Evidence
+from spill.flink.graph.job_graph import JobGraph, Link
+from spill.flink.graph.open_outputs import OpenOutputs
+from spill.flink.graph.pairing import Pairing, feeders_by_gate, pair
+from spill.flink.graph.stated import StatedEdges
 from spill.flink.graph.template import explain_unpaired, job_template
+from spill.flink.graph.wiring import Wiring
 from spill.flink.metadata.model import Operator
+
+log = logging.getLogger("spill")
 
 
 class Topology:
-    """`chosen` is the operator that the user named, if any, and `edges` has the stated edges by their gates."""
+    """`chosen` is the head of the task that the user named, if any, and `gate` the one input that was asked for.
 
-    def __init__(self, checkpoint: Checkpoint, operator: str | None = None, edges: Sequence[Edge] = ()) -> None:
+    `edges` has the stated edges by their gates, and `output_edges` those whose gates are not known, by their
+    partitions. `settled` has the pairs of another reading of the same job.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        operator: str | None = None,
+        edges: Sequence[Edge] = (),
+        graph: JobGraph | None = None,
+        *,
+        gate: int | None = None,
+        settled: Mapping[End, End] | None = None,
+    ) -> None:
         self.checkpoint = checkpoint
-        self.chosen = None if operator is None else checkpoint.operator(operator)
-        by_gate: dict[End, Edge] = {}
-        stated_senders: dict[End, End] = {}
-        stated_partitions: set[End] = set()
-        for edge in edges:
-            gate = End(self._receiver_of(edge), edge.gate)
-            if by_gate.setdefault(gate, edge) is not edge:
-                raise UsageError(f"two edges lead to gate {gate.number} of {gate.operator}: give each its own `gate`")
-            if edge.sender is not None:
-                partition = End(checkpoint.operator(edge.sender), edge.partition)
-                if partition in stated_partitions:
-                    raise UsageError(
-                        f"two edges leave partition {partition.number} of {partition.operator}: "
-                        "give each its own `partition`"
-                    )
-                stated_senders[gate] = partition
-                stated_partitions.add(partition)
-        self.edges = MappingProxyType(by_gate)
-        self.pairing = pair(checkpoint, stated_senders)
+        self.graph = graph
+        self.gate = gate
+        self.chains = Chains(checkpoint.operators, graph)
+        evidence = Evidence(checkpoint)
+        stated = StatedEdges(checkpoint, self.chains, evidence, operator, edges)
+        self.chosen = stated.chosen
+        wiring = Wiring(self.chains, stated.edges, stated.choices)
+        for end, partition in stated.senders.items():
+            evidence.check_stated(end, partition, wiring.partitions, wiring.shown_gates)
+        senders = stated.senders | stated.graph_senders() | self._own_pairs(settled or {})
+        self.pairing = _with_named_senders(pair(evidence, wiring, senders), stated.choices)
+        self.open_outputs = OpenOutputs(evidence, wiring, self.pairing)
+        fed = {partition: end for end, partition in self.pairing.senders.items()}
+        placed = {fed[partition]: edge for partition, edge in stated.outputs.items() if partition in fed}
+        if twice := placed.keys() & stated.edges.keys():
+            receiver, number = twice.pop()
+            raise UsageError(f"two edges lead to gate {number} of {receiver}: give each its `to` and its `gate`")
+        self.edges = MappingProxyType(stated.edges | placed)
+        self.output_edges = MappingProxyType({end: edge for end, edge in stated.outputs.items() if end not in fed})
 
-    def _receiver_of(self, edge: Edge) -> Operator:
-        if edge.receiver is not None:
-            return self.checkpoint.operator(edge.receiver)
-        if self.chosen:
-            return self.chosen
-        receivers = [operator for operator in self.checkpoint.operators if operator.inputs]
-        if len(receivers) != 1:
-            raise UsageError("an edge needs `to`, unless exactly one operator has input in flight")
-        return receivers[0]
+    def _own_pairs(self, pairs: Mapping[End, End]) -> dict[End, End]:
+        def own(end: End) -> End:
+            return End(self.chains.by_id[end.operator.id], end.number)
 
-    def paired_edges(self) -> list[Edge]:
-        """The pairs, by id and without types, for another reading that must come to the same ones."""
-        return [
-            Edge(partition.operator.id, gate.operator.id, partition=partition.number, gate=gate.number)
-            for gate, partition in self.pairing.senders.items()
-        ]
+        return {own(gate): own(partition) for gate, partition in pairs.items()}
+
+    def sender_of(self, link: Link) -> End | None:
+        """The partition of one of the graph's links, where that is settled."""
+        receiver = self.chains.by_id.get(link.receiver)
+        return self.pairing.senders.get(End(receiver, link.gate)) if receiver else None
 
     def partitions_feeding(self, operator: Operator) -> dict[int, End]:
         """By gate, as far as they are known. `require_paired` says whether that is all."""
         return {gate.number: partition for gate, partition in self.pairing.senders.items() if gate.operator is operator}
 
     def operators_with_input(self) -> list[Operator]:
-        fed = {gate.operator for gate, partition in self.pairing.senders.items() if outputs_of(partition)}
-        found = [operator for operator in self.checkpoint.operators if operator.inputs or operator in fed]
-        return sorted(found, key=lambda operator: operator.label)
+        """In any gate, whichever was asked for."""
+        return self._with_input(None)
 
     def receivers(self) -> list[Operator]:
         """The chosen operator, or else all that have input in flight."""
-        return [self.chosen] if self.chosen else self.operators_with_input()
+        return [self.chosen] if self.chosen else self._with_input(self.gate)
+
+    def _with_input(self, number: int | None) -> list[Operator]:
+        gates = [gate for gate, partition in self.pairing.senders.items() if has_bytes(partition)]
+        gates += [End(operator, each) for operator in self.checkpoint.operators for each in operator.inputs]
+        found = {gate.operator for gate in gates if number in (None, gate.number)}
+        return sorted(found, key=lambda operator: operator.label)
 
     def require_one_receiver(self) -> None:
         if len(receivers := self.receivers()) > 1:
@@ -75,30 +96,83 @@ class Topology:
     def sole_receiver(self) -> Operator | None:
         """All its input is paired. None means that nothing is in flight, and no one operator is named."""
         self.require_one_receiver()
-        self.require_paired(self.chosen)
-        if receivers := self.receivers():
-            return receivers[0]
+        receiver = next(iter(self.receivers()), None)
+        self.require_paired(receiver)
+        if receiver:
+            self.warn_of_left_out(receiver)
+            self._warn_of_other_outputs(receiver)
+            return receiver
         named = {gate.operator for gate in self.edges}
         return named.pop() if len(named) == 1 else None
 
     def unpaired_for(self, operator: Operator | None) -> list[End]:
-        """The unpaired partitions that may feed an operator, or any operator for None."""
+        """The unpaired partitions that count as an operator's possible input, or as any operator's for None."""
+        outputs = self.open_outputs
+        return [
+            partition
+            for partition in self._reaching(operator)
+            if operator is None or not outputs.belongs_elsewhere(partition, operator)
+        ]
+
+    def _reaching(self, operator: Operator | None) -> list[End]:
+        if operator is None and self.gate is None:
+            return list(self.pairing.unpaired)
+        operators = [operator] if operator else self.checkpoint.operators
         return [
             partition
             for partition in self.pairing.unpaired
-            if operator is None or operator in candidate_receivers(self.checkpoint, self.pairing, partition)
+            if any(self.open_outputs.may_feed(partition, each, self.gate) for each in operators)
         ]
 
+    def warn_of_left_out(self, operator: Operator) -> None:
+        """Of the records that `unpaired_for` takes to be another operator's, which the checkpoint cannot prove."""
+        for partition in self._reaching(operator):
+            if self.open_outputs.belongs_elsewhere(partition, operator) and self.open_outputs.matters(partition):
+                log.warning(
+                    "the unpaired partition %d of %s is left out, since it fits a free gate of another operator and no "
+                    "known gate of %s. If that has a further input, describe it in `job=`, or give `plan=`",
+                    partition.number,
+                    partition.operator,
+                    operator,
+                )
+
+    def _warn_of_other_outputs(self, receiver: Operator) -> None:
+        """Whoever names no operator may take the only one with known input for the whole checkpoint."""
+        if not self.chosen and self.gate is None:
+            own = self._reaching(receiver)
+            for sender, number in filter(self.open_outputs.matters, self.pairing.unpaired):
+                if End(sender, number) not in own:
+                    log.warning(
+                        "the unpaired partition %d of %s is left out: it does not feed %s", number, sender, receiver
+                    )
+
     def require_paired(self, operator: Operator | None) -> None:
-        if not (partitions := self.unpaired_for(operator)):
+        """Raise if some records may be the operator's, or any operator's for None, and their gate is not known."""
+        self.require_answer([each for each in self.unpaired_for(operator) if self.open_outputs.matters(each)])
+
+    def require_readable(self, operator: Operator | None) -> None:
+        """Raise if an output that may be the operator's can be neither paired nor read alone."""
+        self.require_answer([each for each in self.unpaired_for(operator) if each not in self.open_outputs.readable])
+
+    def require_answer(self, partitions: Sequence[End]) -> None:
+        """Raise unless there are none of these unpaired partitions."""
+        if not partitions:
             return
         if self.pairing.obstacle:
             raise self.pairing.obstacle
         explanations = "".join(f"  {explain_unpaired(self.pairing, partition)}\n" for partition in partitions)
+        others = "Give the job's `jar=`" if self.graph else "Give the job's `plan=` or `jar=`"
         raise PairingError(
             f"the checkpoint does not settle which sender feeds which gate:\n{explanations}"
-            f"Fill in this job.toml, and pass it with `job=`:\n\n{self.job_template()}"
+            f"{others}, or fill in this job.toml and pass it with `job=`:\n\n{self.job_template()}"
         )
 
     def job_template(self) -> str:
-        return job_template(self.checkpoint, self.pairing, self.edges)
+        return job_template(self.checkpoint, self.pairing, self.edges, self.open_outputs.receivers)
+
+
+def _with_named_senders(pairing: Pairing, choices: Mapping[End, list[End]]) -> Pairing:
+    """Where no stored output is left for a gate, the operator that the user named stands for its task."""
+    open_gates = feeders_by_gate(pairing.unpaired)
+    named = {gate: partitions[-1] for gate, partitions in choices.items() if gate not in open_gates}
+    return pairing._replace(senders={**named, **pairing.senders}) if named else pairing

@@ -7,11 +7,13 @@ from contextlib import suppress
 from spill.errors import CorruptionError, ElementError
 from spill.flink.channels import ChannelBundle, short_id_in
 from spill.flink.checkpoint import CHUNK_HEAD
+from spill.operations.reading.lines import LineStyle, job_line
 from spill.operations.repair.updates import Updates, row_kind_of
 from spill.records._plan import Plan
 from spill.records.forms._lines import LineStream, fingerprint
 from spill.records.forms._text import Text
 from spill.records.forms.readable import readable_text
+from spill.records.job_code import Thrown
 from spill.runtime.callbacks import require_started
 from spill.scan.addresses import Address
 from spill.sources.resolved import ResolvedGate
@@ -26,13 +28,18 @@ class DroppedLog:
         self.updates = Updates()
         self._writers = writers
 
-    def write_record(self, bundle: ChannelBundle, gate: ResolvedGate, offset: int, element: bytes) -> None:
-        """As the line of `spill cat --raw`."""
+    def write_record(
+        self, bundle: ChannelBundle, gate: ResolvedGate, offset: int, element: bytes, text: bytes | Thrown | None
+    ) -> None:
+        """As the line of `spill cat --raw`. `text` is what the job's code prints, for a gate that needs that."""
         address = address_of(bundle, offset, element)
         self.updates.dropped(row_kind_of(gate.typed_spec, element), address)
         head = json.dumps({**_place_of(bundle), "at": address}).removesuffix("}").encode()
+        if text is not None:
+            self.write_line(job_line(head, element, text, LineStyle(raw=True)))
+            return
         try:
-            line = _record_line(head, gate.spec.plan if gate.spec else None, element)
+            line = _record_line(head, gate.spec.keyless_plan if gate.spec else None, element)
         except ElementError:  # an address reaches even a record that does not fit its type
             line = _record_line(head, None, element)
         self.write_line(line)
@@ -65,7 +72,9 @@ class DroppedLog:
 
 def address_of(bundle: ChannelBundle, offset: int, element: bytes) -> str:
     operator = short_id_in(bundle.checkpoint, bundle.operator.id)
-    return str(Address(operator, bundle.subtask, *bundle.channel, offset, fingerprint(element)))
+    return str(
+        Address(operator, bundle.subtask, *bundle.channel, offset, fingerprint(element), bundle.start is not None)
+    )
 
 
 def _record_line(head: bytes, plan: Plan | None, element: bytes) -> bytes:
@@ -76,4 +85,7 @@ def _record_line(head: bytes, plan: Plan | None, element: bytes) -> bytes:
 
 def _place_of(bundle: ChannelBundle) -> dict[str, object]:
     gate, channel = bundle.channel
+    if bundle.start is not None:
+        sender = {"operator": None, "sender": bundle.operator.label, "partition": gate}
+        return {**sender, "subtask": bundle.subtask, "gate": None, "channel": channel}
     return {"operator": bundle.operator.label, "subtask": bundle.subtask, "gate": gate, "channel": channel}

@@ -1,16 +1,20 @@
 """Reads a channel record by record, and drops those that match."""
 
 from collections.abc import Callable, Iterator
+from itertools import compress
 
 from spill.errors import ElementError
 from spill.flink.channels import ChannelBundle
+from spill.operations.reading.batches import job_code_of
 from spill.operations.repair.dropped_log import DroppedLog
+from spill.operations.repair.matcher import ChannelMatcher
 from spill.operations.repair.removals import Removals, first_bytes
-from spill.operations.repair.selection import ChannelMatcher
 from spill.records._elements import Splitter
-from spill.records.elements import is_record
+from spill.records.elements import is_record, value_bytes
 from spill.scan.bundles import locate_error
 from spill.sources.resolved import ResolvedGate
+
+_BATCH_BYTES = 1 << 18
 
 
 def drop_matches(
@@ -21,16 +25,34 @@ def drop_matches(
     dropped_log: DroppedLog,
     advance: Callable[[int], None],
 ) -> None:
+    code = job_code_of(gate)
     try:
-        for offset, element in records_of(bundle, removals.end_of(bundle), advance):
-            if matcher.matches(offset, element):
-                removals.drop(bundle, offset, len(element))
-                dropped_log.write_record(bundle, gate, offset, element)
-            else:
-                dropped_log.updates.gap()
+        for batch in _batches(records_of(bundle, removals.end_of(bundle), advance)):
+            verdicts = matcher.verdicts(batch)
+            dropped = [value_bytes(element) for _, element in compress(batch, verdicts)] if code else []
+            texts = iter(code.texts(dropped) if code and dropped else ())
+            for (offset, element), matches in zip(batch, verdicts, strict=True):
+                if matches:
+                    removals.drop(bundle, offset, len(element))
+                    dropped_log.write_record(bundle, gate, offset, element, next(texts, None))
+                else:
+                    dropped_log.updates.gap()
     except ElementError as report:
         raise locate_error(bundle, bundle.channel, report) from None
     dropped_log.updates.gap()
+
+
+def _batches(records: Iterator[tuple[int, bytes]]) -> Iterator[list[tuple[int, bytes]]]:
+    """The job's code takes many records in one call."""
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += len(record[1])
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def records_of(

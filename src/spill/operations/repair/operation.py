@@ -10,6 +10,7 @@ from spill.errors import CorruptionError, UsageError
 from spill.files.locations import Location, absolute
 from spill.files.outputs import open_output
 from spill.files.storage import Storage
+from spill.flink.graph.ends import End
 from spill.flink.paths import METADATA
 from spill.operations.repair.dropped_log import DROPPED, DroppedLog
 from spill.operations.repair.dropping import drop_matches
@@ -21,13 +22,16 @@ from spill.operations.repair.spills.salvaging import salvage_spills
 from spill.operations.repair.state_files import plan_state_files
 from spill.operations.repair.writing import verify_written, write_checkpoint
 from spill.records.decoder import Record
+from spill.records.gate import Gate
 from spill.runtime.callbacks import require_sync
 from spill.scan.progress import Meter, Progress
+from spill.sources.checkpoint.inputs import CheckpointInput
 from spill.sources.checkpoint.source import CheckpointSource
-from spill.sources.description import Description, statement_of
+from spill.sources.description import Description, open_statement
 from spill.sources.engine.finding import find_engine_checkpoint
 from spill.sources.source import warn_of_doubts
 from spill.sources.spills.directories import holds_spills
+from spill.sources.statement import Statement
 
 log = logging.getLogger("spill")
 
@@ -74,7 +78,7 @@ def repair(
             may also be a spill, or a directory of `subtask-N` spills.
         out: The directory or URL for the result. It must be new or empty, and may be None in a dry run.
         predicate: Drop each `Record` for which this returns true. It needs the records' type.
-        drop: Drop the records that match any of these conditions, each written as "FIELD=VALUE".
+        drop: Drop the records that match any of these conditions, such as "user=zoë" or "cents>100".
         drop_at: Drop the records at these addresses, which `cat` gives as "at".
         salvage: Whether to keep a damaged channel's whole records up to the damage, and give up the rest.
         self_contained: Whether to also bring along the files of other state that absolute paths name.
@@ -99,8 +103,9 @@ def repair(
         if callback is not None:
             require_sync(name, callback)
 
-    statement, path = statement_of(description), absolute(checkpoint)
+    path = absolute(checkpoint)
     with ExitStack() as stack:
+        statement = stack.enter_context(open_statement(description))
         storage = stack.enter_context(Storage(description.get("storage_options")))
         if find_engine_checkpoint(storage, path):
             raise UsageError(f"{path} holds an engine's own checkpoint: only Flink's, and spills, can be repaired")
@@ -108,6 +113,7 @@ def repair(
             given: dict[str, object] = {"a predicate": predicate, "`drop=`": drop, "`drop_at=`": drop_at}
             given |= {"`self_contained=`": self_contained, "`path_map=`": statement.path_map}
             _refuse_for_spills(path, given | {"`senders=`": statement.senders})
+            statement = _for_all_gates(statement)
             salvaged = salvage_spills(storage, path, statement, None if dry_run else out, on_dropped, progress)
             return Repaired(0, 0, salvaged, [], None)
 
@@ -115,8 +121,11 @@ def repair(
         selection = Selection(source.topology, predicate, drop, drop_at)
         if description.get("gates") is not None:
             source.require_one_receiver()  # one type does not describe several operators
-        warn_of_doubts(source, source.inputs, uses_values=True)
-        selection.prepare(source.inputs)
+        inputs = [*source.inputs, *source.lone_outputs]
+        warn_of_doubts(source, inputs, uses_values=True)
+        if predicate or drop:
+            source.warn_of_unpaired()
+        selection.prepare(inputs)
         state_files = plan_state_files(source.checkpoint, self_contained=self_contained)
 
         writers = [on_dropped] if on_dropped else []
@@ -126,11 +135,11 @@ def repair(
             log_file = stack.enter_context(output.create(state_files.free_name(DROPPED)))
             writers.append(log_file.write)
         passes = sum([bool(predicate or drop), bool(salvage), output is not None])
-        meter = Meter(progress, lambda: passes * sum(each.channels.size() for each in source.inputs))
+        meter = Meter(progress, lambda: passes * sum(each.channels.size() for each in inputs))
 
         removals = Removals(source.checkpoint)
         with _advice_on_damage(salvage=salvage):
-            salvaged = _find_removals(source, selection, removals, DroppedLog(writers), meter, salvage=salvage)
+            salvaged = _find_removals(source, inputs, selection, removals, DroppedLog(writers), meter, salvage=salvage)
             if output:
                 write_checkpoint(source.checkpoint, removals, state_files, output, meter)
                 verify_written(source.topology, removals, output, salvage=salvage)
@@ -152,6 +161,13 @@ def _refuse_for_spills(path: str, given: dict[str, object]) -> None:
             raise UsageError(f"{path} is a spill, and {name} is only for a checkpoint: a spill takes `salvage=True`")
 
 
+def _for_all_gates(statement: Statement) -> Statement:
+    """A salvaged spill has all its channels, so there `gate=` says only which gate a type is for."""
+    if statement.gate is not None and isinstance(statement.gates, Gate):
+        return statement._replace(gates={statement.gate: statement.gates}, gate=None)
+    return statement._replace(gate=None)
+
+
 @contextmanager
 def _advice_on_damage(*, salvage: bool) -> Iterator[None]:
     try:
@@ -167,6 +183,7 @@ def _advice_on_damage(*, salvage: bool) -> Iterator[None]:
 
 def _find_removals(
     source: CheckpointSource,
+    inputs: Sequence[CheckpointInput],
     selection: Selection,
     removals: Removals,
     dropped_log: DroppedLog,
@@ -174,16 +191,19 @@ def _find_removals(
     *,
     salvage: bool,
 ) -> list[Salvaged]:
-    require_sound_where_unpaired(source.topology, salvage=salvage)
+    require_sound_where_unpaired(source.topology)
     salvager = Salvager(source.topology, removals, dropped_log)
-    for operator_input in source.inputs:
+    for operator_input in inputs:
         if salvage:
             salvager.salvage(operator_input, meter)
         for bundle in operator_input.channels.select():
             gate = operator_input.gates[bundle.channel.gate]
-            if matcher := selection.matcher_for(bundle, gate):
+            if matcher := selection.matcher_for(operator_input, bundle):
                 source.checkpoint.expect(bundle.handles)
                 drop_matches(bundle, gate, matcher, removals, dropped_log, meter)
+                if bundle.start and bundle.start.head and removals.drops_first(bundle):
+                    # That record's first bytes are at one of several gates, and must go with it.
+                    source.topology.require_answer([End(bundle.operator, gate.number)])
     selection.require_all_matched()
     dropped_log.updates.warn()
     if salvage and not salvager.found_damage:

@@ -51,6 +51,11 @@ class Removals:
         removals = self._by_handle.get(bundle.handles[0].at)
         return removals.end if removals else _NO_END
 
+    def drops_first(self, bundle: ChannelBundle) -> bool:
+        """Whether the channel's first element is left out."""
+        removals = self._by_handle.get(bundle.handles[0].at)
+        return removals is not None and 0 in removals.bounds[:1]
+
     def _of(self, bundle: ChannelBundle) -> _ChannelRemovals:
         handles = bundle.handles
         if handles[0].at not in self._by_handle:
@@ -65,7 +70,7 @@ class Removals:
         removals = self._by_handle.get(handle.at)
         if removals is None:
             return (piece.data for piece in pieces)
-        start = 0 if handle is removals.bundle.received else self._received_size(removals)
+        start = 0 if handle is removals.bundle.received else self._received_size(removals) + removals.bundle.shift
         return _without_spans(first_bytes(pieces, removals.end - start), start, removals.spans())
 
     def _received_size(self, removals: _ChannelRemovals) -> int:
@@ -83,7 +88,7 @@ def first_bytes(pieces: Iterator[Piece], size: int) -> Iterator[bytes]:
 
 def _without_spans(pieces: Iterator[bytes], offset: int, spans: Iterator[tuple[int, int]]) -> Iterator[bytes]:
     """What is left of each piece. The first starts at `offset` of the channel."""
-    span_start = span_end = 0
+    span_start = span_end = offset
     for data in pieces:
         piece_start, piece_end = offset, offset + len(data)
         kept = []

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from spill.errors import CorruptionError, ElementError, PairingError, SpillError, UnsupportedError
 from spill.flink.channels import ChannelBundle
-from spill.flink.graph.ends import outputs_of
+from spill.flink.graph.ends import End
 from spill.flink.graph.topology import Topology
 from spill.operations.repair.dropped_log import DroppedLog, address_of
 from spill.operations.repair.dropping import records_of
@@ -33,9 +33,10 @@ class Salvaged:
     """A damaged channel that a repair cut short.
 
     Attributes:
-        operator: The receiving operator's uid, or its id if the uid is not known. It is empty if a spill has neither.
+        operator: The receiving operator's uid, or its id if the uid is not known. It is empty if a spill has neither,
+            and for an unpaired output, whose sender `cause` names.
         subtask: The receiving subtask, or 0 if a spill does not say.
-        gate: The gate's number.
+        gate: The gate's number, or that of an unpaired output's partition.
         channel: The sending subtask.
         kept_bytes: The size of the whole elements before the damage.
         lost_bytes: The size of all from the damage on that is known to be this channel's.
@@ -96,11 +97,14 @@ class Salvager:
         _require_within_limit(bundle, damage.offset)
         if not bundle.complete:
             self._topology.require_paired(bundle.operator)
+        elif bundle.start is not None and any(bundle.start):
+            self._topology.require_answer([End(bundle.operator, bundle.channel.gate)])
         kept, cause = self._end_before_any_gap(bundle, damage.offset), str(damage.error)
         lost = max(0, bundle.size - kept)
         self._removals.give_up_from(bundle, kept)
         self.found_damage = True
-        self.salvaged.append(Salvaged(bundle.operator.label, bundle.subtask, *bundle.channel, kept, lost, cause))
+        label = bundle.operator.label if bundle.start is None else ""
+        self.salvaged.append(Salvaged(label, bundle.subtask, *bundle.channel, kept, lost, cause))
         self._log.write_given_up(bundle, kept, cause)
         if kept:
             self._examine_last_kept(bundle, gate.typed_spec, kept)
@@ -132,25 +136,15 @@ class Salvager:
             )
 
 
-def require_sound_where_unpaired(topology: Topology, *, salvage: bool) -> None:
-    """An output that is not paired is only copied, and no pass over a channel would find damage in it."""
-    if topology.pairing.has_damage or (salvage and not _can_read_unpaired(topology)):
-        try:
-            topology.require_paired(None)
-        except PairingError as error:
-            error.add_note("Some of these bytes are damaged. `salvage=True` needs their edges stated.")
-            raise
-
-
-def _can_read_unpaired(topology: Topology) -> bool:
+def require_sound_where_unpaired(topology: Topology) -> None:
+    """An output that can be neither paired nor read alone is only copied, and no pass would find its damage."""
     try:
-        for partition in topology.pairing.unpaired:
-            for handle in outputs_of(partition).values():
-                for _ in topology.checkpoint.pieces(handle):
-                    pass
-    except CorruptionError:
-        return False
-    return True
+        topology.require_answer(
+            [each for each in topology.pairing.unpaired if each not in topology.open_outputs.readable]
+        )
+    except PairingError as error:
+        error.add_note("Some of these bytes are damaged. `salvage=True` needs their edges stated.")
+        raise
 
 
 def _find_damage(bundle: ChannelBundle, tally: Tally, advance: Callable[[int], None] | None = None) -> list[_Damage]:

@@ -1,45 +1,27 @@
 """Which records the user asked to drop, and the proof that each request matched one."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from contextlib import suppress
 
 from spill.arguments import argument
-from spill.errors import ElementError, MismatchError, NoMatchError, UsageError
+from spill.errors import ElementError, MismatchError, NoMatchError, SpillError, UsageError
 from spill.flink.channels import ChannelBundle
-from spill.flink.graph.ends import End
+from spill.flink.graph.ends import End, payload_size
 from spill.flink.graph.topology import Topology
-from spill.flink.metadata.model import Operator
-from spill.operations.repair.conditions import Condition, Test
-from spill.records.decoder import Record
+from spill.operations.conditions.condition import Condition
+from spill.operations.conditions.syntax import Test
+from spill.operations.repair.matcher import ChannelMatcher, GateKey, Outcome, Search
+from spill.records._elements import Splitter
 from spill.records.forms._lines import fingerprint
-from spill.records.forms._objects import ValueStream
-from spill.records.spec import UNTYPED
 from spill.runtime.callbacks import sync_result
-from spill.scan._tally import Tally
 from spill.scan.addresses import Address, parse_address
 from spill.sources.checkpoint.inputs import CheckpointInput
 from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
 _PREDICATE = "the predicate"
-
-
-class _Search(NamedTuple):
-    # The request, as a message names it.
-    request: str
-    test: Test
-
-
-@dataclass(slots=True)
-class _Outcome:
-    """What the matchers of all channels have found."""
-
-    matched: set[str] = field(default_factory=set)
-    # By gate, how many records its type could not read.
-    unreadable: Counter[End] = field(default_factory=Counter)
 
 
 class Selection:
@@ -52,136 +34,105 @@ class Selection:
         self._requests = [_condition_request(condition) for condition in self._conditions]
         if predicate:
             self._requests.append(_PREDICATE)
-        # By operator, subtask, gate and channel.
-        self._addresses: defaultdict[tuple[Operator, int, int, int], list[Address]] = defaultdict(list)
+        # By gate or unpaired partition, whether it is the latter, subtask and channel.
+        self._addresses: defaultdict[tuple[End, bool, int, int], list[Address]] = defaultdict(list)
+        gates = {partition: gate for gate, partition in topology.pairing.senders.items()}
         for address in map(parse_address, drop_at):
-            operator = topology.checkpoint.operator(address.operator)
-            if topology.chosen not in (None, operator):
-                raise UsageError(f"{address} is a record of {operator}, not of {topology.chosen}")
-            self._addresses[operator, address.subtask, address.gate, address.channel].append(address)
+            end, is_output = End(topology.checkpoint.operator(address.operator), address.gate), address.is_output
+            if is_output and end in gates:  # this reading knows more than the one that gave the address
+                end, is_output = gates[end], False
+            self._require_chosen(address, end, is_output=is_output)
+            self._addresses[end, is_output, address.subtask, address.channel].append(address)
             self._requests.append(_address_request(address))
-        self._gates: dict[End, ResolvedGate] = {}
-        self._searches: defaultdict[End, list[_Search]] = defaultdict(list)
-        self._outcome = _Outcome()
+        self._gates: dict[GateKey, ResolvedGate] = {}
+        self._searches: defaultdict[GateKey, list[Search]] = defaultdict(list)
+        self._outcome = Outcome()
+
+    def _require_chosen(self, address: Address, end: End, *, is_output: bool) -> None:
+        chosen, gate = self._topology.chosen, self._topology.gate
+        if is_output:
+            if end in self._topology.pairing.unpaired and end not in self._topology.unpaired_for(chosen):
+                raise UsageError(f"{address} is a record of an unpaired output: leave out `operator=` and `gate=`")
+        elif chosen not in (None, end.operator):
+            raise UsageError(f"{address} is a record of {end.operator}, not of {chosen}")
+        elif gate not in (None, end.number):
+            raise UsageError(f"{address} is a record of gate {end.number}, not of gate {gate}")
 
     def prepare(self, inputs: Sequence[CheckpointInput]) -> None:
         """Work out the tests for each gate. A condition that suits none is wrong usage."""
-        if not (self._conditions or self._predicate):
-            return
-        for operator_input in inputs:
-            for gate in operator_input.gates_in_flight:
-                self._gates[End(operator_input.channels.operator, gate.number)] = gate
+        self._gates = {(each, gate.number): gate for each in inputs for gate in each.gates_in_flight}
         for condition in self._conditions:
-            self._add_condition(condition)
+            for key, test in condition.tests_for(self._gates).items():
+                self._add_search(key, Search(_condition_request(condition), test))
         if self._predicate:
             self._add_predicate(self._predicate)
-        # A search must see all of an operator's records.
-        for end in self._searches:
-            self._topology.require_paired(end.operator)
-        if not self._searches:
-            self._topology.require_paired(self._topology.chosen)
-        for sender, partition in self._topology.unpaired_for(self._topology.chosen):
-            log.warning("partition %d of %s is not searched: say which gate it feeds with `job=`", partition, sender)
-
-    def _add_condition(self, condition: Condition) -> None:
-        refusals = {}
-        for end, gate in self._gates.items():
-            try:
-                test = condition.test_for(gate.spec)
-            except UsageError as refusal:
-                refusals[end] = refusal
-            else:
-                self._add_search(end, _Search(_condition_request(condition), test))
-        if refusals and len(refusals) == len(self._gates):
-            raise next(iter(refusals.values()))
-        for end, why in refusals.items():
-            log.warning("gate %d of %s is not searched: %s", end.number, end.operator, why)
 
     def _add_predicate(self, predicate: Test) -> None:
         if self._gates and not any(gate.spec for gate in self._gates.values()):
             raise UsageError("a predicate needs the records' type: give `gates=` or `job=`")
-        for end, gate in self._gates.items():
+        for key, gate in self._gates.items():
             if gate.spec:
-                self._add_search(end, _Search(_PREDICATE, predicate))
+                self._add_search(key, Search(_PREDICATE, predicate))
             else:
-                log.warning("gate %d of %s is not searched: its type is not known", end.number, end.operator)
+                log.warning("%s is not searched: its type is not known", gate.title)
 
-    def _add_search(self, end: End, search: _Search) -> None:
-        gate = self._gates[end]
+    def _add_search(self, key: GateKey, search: Search) -> None:
+        gate = self._gates[key]
         if gate.doubt and gate.doubt.refuted:
             raise MismatchError(
                 f"{gate.title}: the records do not fit the type and key as they stand, so {search.request} could "
                 "take the wrong ones. Correct the type or the key, or use `drop_at=`"
             )
-        self._searches[end].append(search)
+        self._searches[key].append(search)
 
-    def matcher_for(self, bundle: ChannelBundle, gate: ResolvedGate) -> "ChannelMatcher | None":
+    def matcher_for(self, operator_input: CheckpointInput, bundle: ChannelBundle) -> ChannelMatcher | None:
         """None if nothing in this channel can match."""
-        addresses = self._addresses.get((bundle.operator, bundle.subtask, *bundle.channel), [])
-        searches = self._searches.get(End(bundle.operator, gate.number), [])
-        return ChannelMatcher(bundle, gate, addresses, searches, self._outcome) if addresses or searches else None
+        gate, channel = bundle.channel
+        is_alone = bundle.start is not None
+        requests = defaultdict(list)
+        for address in self._addresses.get((End(bundle.operator, gate), is_alone, bundle.subtask, channel), []):
+            offset = _offset_behind_input(bundle, address) if address.is_output and not is_alone else address.offset
+            requests[offset, address.fingerprint].append(_address_request(address))
+        searches = self._searches.get((operator_input, gate), [])
+        return (
+            ChannelMatcher(operator_input, bundle, requests, searches, self._outcome) if requests or searches else None
+        )
 
     def require_all_matched(self) -> None:
-        for end, count in self._outcome.unreadable.items():
-            log.warning(
-                "%s. No condition can match them, but `drop_at=` can", self._gates[end].unreadable_warning(count)
-            )
+        for warning in self._outcome.warnings():
+            log.warning("%s", warning)
+        self._outcome.thrown.warn()
+        for condition in self._conditions:
+            condition.check_fields()
         unmatched = [request for request in dict.fromkeys(self._requests) if request not in self._outcome.matched]
-        if unmatched:
-            for operator, *_ in self._addresses:
-                self._topology.require_paired(operator)
-            raise NoMatchError(f"no record matches {', or '.join(unmatched)}; nothing was written")
+        if not unmatched:
+            return
+        error = NoMatchError(f"no record matches {', or '.join(unmatched)}; nothing was written")
+        receivers = {end.operator for end, is_output, *_ in self._addresses if not is_output}
+        if any(map(self._topology.unpaired_for, receivers)):
+            error.add_note("Some output is not paired here. Describe the job as for the `cat` that gave the address.")
+        raise error
 
 
-class ChannelMatcher:
-    """Tries the requests that concern one channel on each of its records."""
+def _offset_behind_input(bundle: ChannelBundle, address: Address) -> int:
+    """Where the joined channel has a record whose address counts in the sender's half alone.
 
-    def __init__(
-        self,
-        bundle: ChannelBundle,
-        gate: ResolvedGate,
-        addresses: list[Address],
-        searches: list[_Search],
-        outcome: _Outcome,
-    ) -> None:
-        self._bundle = bundle
-        self._plan = (gate.spec or UNTYPED).plan
-        self._addresses = addresses
-        self._searches = searches
-        self._outcome = outcome
-        self._decoded: list[Record] = []
-        self._decoder = self._open_decoder()
-
-    def _open_decoder(self) -> ValueStream:
-        return ValueStream(self._plan, self._decoded, *self._bundle.channel, Record, None)
-
-    def matches(self, offset: int, element: bytes) -> bool:
-        """Takes a record's offset in the channel, and its element with the length field."""
-        matched = [
-            _address_request(address)
-            for address in self._addresses
-            if address.offset == offset and address.fingerprint == fingerprint(element)
-        ]
-        if self._searches:
-            try:
-                self._decoder.feed(element)
-            except ElementError as report:
-                if not matched:  # an address reaches even a record that does not fit its type
-                    self._pass_over(element, ElementError(report.kind, offset, report.cause))
-                self._decoder = self._open_decoder()
-            matched += [request for record in self._decoded for request, test in self._searches if test(record)]
-            self._decoded.clear()
-        if matched:
-            self._outcome.matched.update(matched)
-        return bool(matched)
-
-    def _pass_over(self, element: bytes, misfit: ElementError) -> None:
-        """Raise `misfit`, unless the record is only of a kind that the type does not describe."""
-        tally = Tally(self._plan)
-        tally.feed(element)
-        if not tally.unreadable:
-            raise misfit from None
-        self._outcome.unreadable[End(self._bundle.operator, self._bundle.channel.gate)] += 1
+    That counts from the element that is cut between the two halves, or else from the one after it.
+    """
+    received = payload_size(bundle.received) if bundle.received else 0
+    origins: list[int] = []
+    found: list[tuple[int, bytes]] = []
+    splitter = Splitter(found)
+    with suppress(ElementError, SpillError):  # damage is for the real pass to report
+        for piece in bundle.located_pieces():
+            splitter.feed(piece.data)
+            for offset, element in found:
+                if not origins and offset + len(element) > received:
+                    origins = [offset, offset + len(element)] if offset < received else [offset]
+                if offset - address.offset in origins and fingerprint(element) == address.fingerprint:
+                    return offset
+            found.clear()
+    return -1
 
 
 def _condition_request(condition: Condition) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from spill.errors import PairingError, SpillError
 from spill.files.outputs import Output
 from spill.files.storage import Storage
-from spill.flink.channels import payload_size
 from spill.flink.checkpoint import Checkpoint
+from spill.flink.graph.ends import payload_size
 from spill.flink.graph.topology import Topology
 from spill.flink.metadata.model import Handle
 from spill.flink.metadata.splicing import NewChannelState
@@ -48,8 +48,8 @@ def verify_written(original: Topology, removals: Removals, output: Output, *, sa
     """Read the result as a stranger would, but with the same pairs: a dropped record may have been the evidence."""
     channels, rest = Verification(), Findings()
     with Storage() as storage:
-        written = CheckpointSource(storage, str(output.stage), Statement(edges=original.paired_edges()))
-        verify_channels(written.inputs, None, channels)
+        written = CheckpointSource(storage, str(output.stage), Statement(), original.pairing.senders)
+        verify_channels([*written.inputs, *written.lone_outputs], None, channels)
         check_channel_state(written.topology, rest, damage_found=bool(channels.problems))
     for problem in channels.problems + rest.problems:
         if not isinstance(problem, PairingError):  # channels that were only copied need no pairing
@@ -66,4 +66,6 @@ def verify_written(original: Topology, removals: Removals, output: Output, *, sa
 def _advice(original: Topology, *, salvage: bool) -> str:
     if not salvage:
         return "; try `salvage=True`"
+    if original.gate is not None:
+        return "; leave out `gate=`"
     return "; leave out `operator=`" if original.chosen else ""

@@ -6,7 +6,7 @@ from collections import defaultdict
 
 from spill.errors import CorruptionError
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.ends import outputs_of
+from spill.flink.graph.ends import End, has_bytes, outputs_of
 from spill.flink.graph.topology import Topology
 from spill.flink.metadata.model import StreamKind
 from spill.flink.metadata.properties import check_properties
@@ -17,19 +17,33 @@ _WHOLE_FILES = (StreamKind.RELATIVE, StreamKind.ABSOLUTE)
 
 
 def check_channel_state(topology: Topology, findings: Findings, *, damage_found: bool) -> None:
-    """What no pass over a channel covers: the properties, outputs that could not be paired, and the files' sizes."""
+    """What no pass over a channel covers: the properties, empty and unreadable outputs, and the files' sizes."""
     checkpoint = topology.checkpoint
     with collect_problem(findings.problems):
         if ignored := check_properties(checkpoint.metadata, checkpoint.path):
             findings.warnings.append(f"{checkpoint.path} ends in {ignored} bytes that Flink does not read")
-    for partition in topology.unpaired_for(topology.chosen):
+    for partition in _unread_outputs(topology):
         for handle in outputs_of(partition).values():
             with collect_problem(findings.problems):
                 findings.bytes_read += sum(len(piece.data) for piece in checkpoint.pieces(handle))
+    for partition in topology.unpaired_for(topology.chosen):
+        starts = topology.open_outputs.readable.get(partition, {}).values()
+        findings.bytes_read += sum(start.skip - len(start.head) for start in starts)
     with collect_problem(findings.problems):
-        topology.require_paired(topology.chosen)
-    if not (topology.chosen or damage_found or findings.problems):
+        topology.require_readable(topology.chosen)
+    if not (topology.chosen or topology.gate is not None or damage_found or findings.problems):
         _check_file_sizes(checkpoint, findings)
+
+
+def _unread_outputs(topology: Topology) -> list[End]:
+    unreadable = [each for each in topology.unpaired_for(topology.chosen) if each not in topology.open_outputs.readable]
+    idle = [
+        partition
+        for gate, partition in topology.pairing.senders.items()
+        if topology.chosen in (None, gate.operator)
+        and not (gate.number in gate.operator.inputs or has_bytes(partition))
+    ]
+    return unreadable + idle
 
 
 def _check_file_sizes(checkpoint: Checkpoint, findings: Findings) -> None:

@@ -1,6 +1,7 @@
 """The `Source` that a checkpoint is."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -8,17 +9,23 @@ import xxhash
 
 from spill.files.locations import absolute
 from spill.files.storage import Storage
-from spill.flink.channels import CheckpointTable, payload_size, short_id_in
+from spill.flink.channels import CheckpointTable, short_id_in
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.ends import End, outputs_of
+from spill.flink.graph.ends import End, outputs_of, payload_size
 from spill.flink.graph.template import explain_unpaired
+from spill.flink.metadata.sizes import StateSizes, sizes_of
 from spill.runtime.caching import cached_property
 from spill.sources.checkpoint.checks import check_channel_state, check_other_state
-from spill.sources.checkpoint.inputs import CheckpointInput, open_topology, receiver_of, resolve_input
+from spill.sources.checkpoint.inputs import CheckpointInput, open_job, receiver_of, resolve_input, table_of
+from spill.sources.checkpoint.outputs import resolve_output
 from spill.sources.findings import Findings, collect_problem
+from spill.sources.inputs import OperatorInput
+from spill.sources.narrowing import warn_of_partial_rescale
 from spill.sources.operators import Receiver
 from spill.sources.source import Unpaired, UnpairedOutput, source_changed
 from spill.sources.statement import Statement
+
+log = logging.getLogger("spill")
 
 
 class CheckpointSource:
@@ -27,9 +34,11 @@ class CheckpointSource:
     has_all_subtasks = True
     has_all_operators = True
 
-    def __init__(self, storage: Storage, path: str, statement: Statement) -> None:
+    def __init__(
+        self, storage: Storage, path: str, statement: Statement, settled: Mapping[End, End] | None = None
+    ) -> None:
         self.storage = storage
-        self.topology = open_topology(storage, path, statement)
+        self.topology, self.facts = open_job(storage, path, statement, settled)
         self.checkpoint = self.topology.checkpoint
         self.path = self.checkpoint.locator.folder
         self.own_folders = self.checkpoint.own_folders
@@ -38,14 +47,47 @@ class CheckpointSource:
         self._statement = statement
 
     @cached_property
-    def inputs(self) -> Sequence[CheckpointInput]:
-        return tuple(resolve_input(self.topology, operator, self._statement) for operator in self.topology.receivers())
+    def inputs(self) -> Sequence[OperatorInput[CheckpointTable]]:
+        topology = self.topology
+        return tuple(resolve_input(topology, each, self._statement, self.facts) for each in topology.receivers())
+
+    @cached_property
+    def lone_outputs(self) -> Sequence[CheckpointInput]:
+        return tuple(resolve_output(self.topology, partition, self._statement) for partition in self._lone_partitions)
+
+    @cached_property
+    def _lone_partitions(self) -> list[End]:
+        topology = self.topology
+        found = [each for each in topology.unpaired_for(topology.chosen) if each in topology.open_outputs.readable]
+        return sorted(found, key=lambda partition: (partition.operator.label, partition.number))
 
     def doubts(self) -> list[str]:
         return []
 
-    def require_paired(self) -> None:
-        self.topology.require_paired(self.topology.chosen)
+    def require_readable(self) -> None:
+        self.topology.require_readable(self.topology.chosen)
+
+    def warn_of_unpaired(self) -> None:
+        topology = self.topology
+        if topology.chosen:
+            topology.warn_of_left_out(topology.chosen)
+        for partition in self._lone_partitions:
+            if (topology.chosen or topology.gate is not None) and topology.open_outputs.matters(partition):
+                log.warning("%s. Its records are taken in as well", explain_unpaired(topology.pairing, partition))
+            if skipped := sum(bool(start.skip) for start in topology.open_outputs.readable[partition].values()):
+                log.warning(
+                    "%s. So %s cut between it and its gate %s left out: give `plan=`, `jar=` or `job=`",
+                    explain_unpaired(topology.pairing, partition),
+                    f"the {skipped:,} elements that are" if skipped > 1 else "the element that is",
+                    "are" if skipped > 1 else "is",
+                )
+
+    def warn_of_gaps(self, gate: int) -> None:
+        (operator,), outputs = self.topology.receivers(), self.topology.open_outputs
+        for partition in self.topology.pairing.unpaired:
+            if outputs.may_feed(partition, operator, gate) and outputs.matters(partition):
+                why = explain_unpaired(self.topology.pairing, partition)
+                log.warning("%s. Its records are left out: give `plan=`, `jar=` or `job=`", why)
 
     def require_one_receiver(self) -> None:
         self.topology.require_one_receiver()
@@ -70,6 +112,13 @@ class CheckpointSource:
         operators = sorted(self.checkpoint.operators, key=lambda operator: operator.label)
         return [receiver_of(operator) for operator in operators if operator not in with_input]
 
+    def state_sizes(self) -> dict[str, StateSizes]:
+        return {operator.id: sizes_of(operator) for operator in self.checkpoint.operators}
+
+    def task_names(self) -> dict[str, str]:
+        found = {operator.id: self.topology.chains.tasks_of(operator) for operator in self.checkpoint.operators}
+        return {operator: tasks[0].name for operator, tasks in found.items() if len(tasks) == 1}
+
     def short_id(self, receiver: Receiver) -> str | None:
         return receiver.id and short_id_in(self.checkpoint, receiver.id)
 
@@ -81,19 +130,30 @@ class CheckpointSource:
         return findings
 
     def input_to_rescale(self) -> CheckpointInput | None:
-        operator = self.topology.sole_receiver()
-        return resolve_input(self.topology, operator, self._statement) if operator else None
+        topology = self.topology
+        if (operator := topology.sole_receiver()) is None:
+            return None
+        if topology.gate is not None:
+            outputs = topology.open_outputs
+            more = any(outputs.may_feed(each, operator) and outputs.matters(each) for each in topology.pairing.unpaired)
+            in_flight = table_of(topology, operator)._replace(gate=None).gates_in_flight()
+            warn_of_partial_rescale(receiver_of(operator), topology.gate, in_flight, may_have_more=more)
+        if topology.receivers():
+            return self.inputs[0]
+        return resolve_input(topology, operator, self._statement, self.facts)
 
     def bookmark(self) -> "CheckpointBookmark":
-        receiver = self.topology.sole_receiver()
+        receiver = next(iter(self.topology.receivers()), None) or self.topology.sole_receiver()
         assert receiver
-        partitions = self.topology.partitions_feeding(receiver)
+        table = table_of(self.topology, receiver)
         return CheckpointBookmark(
             metadata_path=self.checkpoint.path,
             fingerprint=_fingerprint(self.checkpoint),
             path_map={old: absolute(new) for old, new in (self._statement.path_map or {}).items()},
             receiver=receiver.id,
-            partitions={gate: (partition.operator.id, partition.number) for gate, partition in partitions.items()},
+            partitions={gate: (sender.id, number) for gate, (sender, number) in table.partitions.items()},
+            cut_gates=list(table.cut_gates),
+            gate=table.gate,
         )
 
 
@@ -106,6 +166,8 @@ class CheckpointBookmark(NamedTuple):
     receiver: str
     # By gate, the sender's id and the number of its partition.
     partitions: dict[int, tuple[str, int]]
+    cut_gates: list[int]
+    gate: int | None
 
     @contextmanager
     def reopen(self, storage: Storage) -> Iterator[CheckpointTable]:
@@ -114,7 +176,7 @@ class CheckpointBookmark(NamedTuple):
             raise source_changed(self.metadata_path)
         operators = {operator.id: operator for operator in checkpoint.operators}
         partitions = {gate: End(operators[sender], number) for gate, (sender, number) in self.partitions.items()}
-        yield CheckpointTable(checkpoint, operators[self.receiver], partitions)
+        yield CheckpointTable(checkpoint, operators[self.receiver], partitions, self.cut_gates, self.gate)
 
 
 def _fingerprint(checkpoint: Checkpoint) -> str:

@@ -10,7 +10,8 @@ from spill.errors import UsageError
 from spill.records.keys import MAX_PARALLELISM
 from spill.records.owners import Ownership
 from spill.sources.claims import Claim
-from spill.sources.inputs import OperatorInput
+from spill.sources.inputs import AnyInput, OperatorInput
+from spill.sources.narrowing import narrowed_claims, narrowed_table
 from spill.sources.null_flags import NullFlags
 from spill.sources.operators import Receiver, Sender
 from spill.sources.resolve import resolve_gates
@@ -34,9 +35,9 @@ def channels_of(checkpoint: StoredCheckpoint, operator: int) -> OperatorChannels
     return OperatorChannels(checkpoint, operator, range(checkpoint.manifest.operators[operator].parallelism))
 
 
-def resolve_input(checkpoint: StoredCheckpoint, number: int, statement: Statement) -> OperatorInput[OperatorChannels]:
+def resolve_input(checkpoint: StoredCheckpoint, number: int, statement: Statement) -> AnyInput:
     operator = checkpoint.manifest.operators[number]
-    receiver, channels = receiver_of(operator), channels_of(checkpoint, number)
+    receiver, channels = receiver_of(operator), narrowed_table(channels_of(checkpoint, number), statement.gate)
     edges = [edge for edge in statement.edges if edge.receiver in (None, operator.name)]
     if len({edge.gate for edge in edges}) < len(edges):
         raise UsageError("two edges lead to one gate: give each its own `gate`")
@@ -46,7 +47,7 @@ def resolve_input(checkpoint: StoredCheckpoint, number: int, statement: Statemen
     claims = [*statement.claims(edges, range(len(operator.gates))), *_stored_claims(checkpoint, operator)]
     # The checkpoint has the layout that its writer settled on.
     null_flags = NullFlags.PREFER_PLAIN if statement.gates is not None or edges else NullFlags.AS_STATED
-    gates, warnings = resolve_gates(claims, receiver, channels, null_flags)
+    gates, warnings = resolve_gates(narrowed_claims(claims, statement.gate), receiver, channels, null_flags)
     for warning in warnings:
         log.warning("%s", warning)
     return OperatorInput(receiver, channels, gates)

@@ -9,6 +9,7 @@ from spill.flink.graph.edges import Edge
 from spill.records.gate import Gate, Gates, spec_of, stated_key_as
 from spill.records.spec import GateSpec
 from spill.sources.claims import Claim, FactOrigin
+from spill.sources.narrowing import narrowed_claims, narrowed_table
 from spill.sources.null_flags import NullFlags
 from spill.sources.operators import Receiver
 from spill.sources.resolve import resolve_gates
@@ -24,14 +25,18 @@ _BLANK_ENTRY = GateEntry("rest", None, None, "hash", None)
 
 
 def resolve_set_gates(
-    channels: SpillTable, receiver: Receiver, statement: Statement, own_edges: Sequence[Edge]
+    channels: SpillTable, receiver: Receiver, statement: Statement, own_edges: Sequence[Edge], known: Sequence[Claim]
 ) -> Mapping[int, ResolvedGate]:
-    """For an operation. `own_edges` are those of the statement that lead to these spills."""
+    """For an operation. `own_edges` are those of the statement that lead to these spills.
+
+    `known` has the claims of the plans and the jar.
+    """
     if len({edge.gate for edge in own_edges}) < len(own_edges):
         raise UsageError("two edges lead to one gate: give each its own `gate`")
     known_gates = {*channels.gates_in_flight(), *_entries(channels)}
     claims = [
-        *statement.claims(own_edges, known_gates),
+        *statement.claims(own_edges, known_gates if statement.gate is None else [statement.gate]),
+        *known,
         *_description_claims(channels),
         *_key_claims(channels),
         *_spreading_claims(channels),
@@ -40,7 +45,8 @@ def resolve_set_gates(
     # A manifest has the layout that its writer settled on.
     is_stated = statement.gates is not None or bool(own_edges)
     null_flags = NullFlags.PREFER_PLAIN if is_stated else NullFlags.AS_STATED
-    gates, warnings = resolve_gates(claims, receiver, channels, null_flags)
+    claims, wanted = narrowed_claims(claims, statement.gate), narrowed_table(channels, statement.gate)
+    gates, warnings = resolve_gates(claims, receiver, wanted, null_flags)
     for number, gate in gates.items():
         if gate.origins.partitioner is FactOrigin.JOB and number not in known_gates:
             log.warning("the job describes gate %d, which these spills do not have", number)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 from spill.errors import UsageError
 from spill.flink.graph.edges import Edge
+from spill.flink.graph.job_graph import JobGraph
+from spill.flink.graph.naming import head_names_in, is_called
 from spill.flink.metadata.model import id_of_uid
 from spill.sources.operators import Receiver
 
@@ -13,11 +15,17 @@ log = logging.getLogger("spill")
 _FLINK_ID = re.compile(r"[0-9a-f]{32}")
 
 
-def own_edges(receiver: Receiver, edges: Sequence[Edge], operator: str | None) -> list[Edge]:
+def own_edges(receiver: Receiver, edges: Sequence[Edge], operator: str | None, graph: JobGraph | None) -> list[Edge]:
     """A job may describe several operators. Where the spills' name is not known, `operator` says which is theirs."""
+    tasks = graph.tasks if graph else ()
+
+    def is_named(text: str) -> bool:
+        called = {task.id for task in tasks if is_called(task, text)}
+        return called == {receiver.id} or any(_is_named(receiver, each) for each in {text, *head_names_in(text)})
+
     names = sorted({edge.receiver for edge in edges if edge.receiver})
-    own_names = {name for name in names if _is_named(receiver, name)}
-    if operator is not None and not _is_named(receiver, operator):
+    own_names = {name for name in names if is_named(name)}
+    if operator is not None and not is_named(operator):
         is_plausible = not own_names and (operator in names or _may_be_named(receiver, operator))
         if receiver.id and not is_plausible:
             title = f"{receiver.summary_name!r:.80} ({receiver.id})" if receiver.summary_name else receiver.id

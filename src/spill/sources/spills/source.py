@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 from spill.errors import UsageError
 from spill.files.storage import Storage
+from spill.flink.metadata.sizes import StateSizes
 from spill.sources.findings import Findings
-from spill.sources.inputs import OperatorInput
+from spill.sources.graphs.facts import facts_of_spills
+from spill.sources.inputs import AnyInput, OperatorInput
+from spill.sources.narrowing import narrowed_bookmark, narrowed_table, warn_of_idle_gate, warn_of_partial_rescale
 from spill.sources.operators import Receiver
-from spill.sources.source import Unpaired, source_changed
+from spill.sources.source import Bookmark, Unpaired, source_changed
 from spill.sources.spills.channels import SpillTable
 from spill.sources.spills.checks import check_each_block, check_index
 from spill.sources.spills.directories import SpillSet, open_spill_set
@@ -29,6 +32,7 @@ class SpillSource:
 
     has_all_operators = False
     metadata_version = None
+    lone_outputs = ()
 
     def __init__(self, storage: Storage, spills: SpillSet, statement: Statement) -> None:
         if statement.path_map:
@@ -40,9 +44,13 @@ class SpillSource:
         self.has_all_subtasks = spills.has_all_subtasks
         self._channels = spills.channels
         receiver = _receiver_of(storage, spills, needs_name=bool(statement.operator or statement.edges))
-        edges = own_edges(receiver, statement.edges, statement.operator)
-        gates = resolve_set_gates(spills.channels, receiver, statement, edges)
-        self.inputs = (OperatorInput(receiver, spills.channels, gates, allows_any_bytes=not spills.channels.bare),)
+        self._gate = statement.gate
+        self.facts = facts_of_spills(statement, receiver)
+        edges = own_edges(receiver, statement.edges, statement.operator, self.facts.graph)
+        channels = narrowed_table(spills.channels, statement.gate)
+        gates = resolve_set_gates(spills.channels, receiver, statement, edges, self.facts.claims(receiver, channels))
+        warn_of_idle_gate(self.path, statement.gate, spills.channels.gates_in_flight())
+        self.inputs = (OperatorInput(receiver, channels, gates, allows_any_bytes=not spills.channels.bare),)
 
     def doubts(self) -> list[str]:
         if not self._channels.bare:
@@ -52,8 +60,14 @@ class SpillSource:
             "checksums, and nothing shows that their writer had finished"
         ]
 
-    def require_paired(self) -> None:
+    def require_readable(self) -> None:
         """A spill's channels are whole."""
+
+    def warn_of_unpaired(self) -> None:
+        """Nothing is unpaired."""
+
+    def warn_of_gaps(self, gate: int) -> None:
+        """Each gate is whole."""
 
     def require_one_receiver(self) -> None:
         """The spills of a set are all of one operator."""
@@ -63,6 +77,12 @@ class SpillSource:
 
     def idle_operators(self) -> list[Receiver]:
         return []
+
+    def state_sizes(self) -> dict[str, StateSizes]:
+        return {}
+
+    def task_names(self) -> dict[str, str]:
+        return {}
 
     def short_id(self, receiver: Receiver) -> None:
         """Addresses are for a repair, which takes no spill."""
@@ -76,16 +96,17 @@ class SpillSource:
             check_index(state, findings, damage_found=damage_found)
         return findings
 
-    def input_to_rescale(self) -> OperatorInput[SpillTable]:
+    def input_to_rescale(self) -> AnyInput:
         (operator_input,) = self.inputs
         if self._channels.bare:
             raise UsageError(f"{self.path} has no manifest, so nothing says whose records it holds")
         if not self.has_all_subtasks and (operator_input.receiver.parallelism or 1) > 1:
             raise UsageError(f"{self.path} is one subtask's spill: give the directory that holds all of them")
+        warn_of_partial_rescale(operator_input.receiver, self._gate, self._channels.gates_in_flight())
         return operator_input
 
-    def bookmark(self) -> "SpillBookmark":
-        return SpillBookmark(self.path, _fingerprint(self._channels))
+    def bookmark(self) -> Bookmark:
+        return narrowed_bookmark(SpillBookmark(self.path, _fingerprint(self._channels)), self._gate)
 
 
 class SpillBookmark(NamedTuple):
