@@ -15,7 +15,7 @@ from spill.sources.claims import FactOrigin
 from spill.sources.opening import open_source
 from spill.sources.resolved import FactOrigins
 
-JOB, ARGUMENT, MANIFEST, CHECKPOINT, DATA, NOWHERE = FactOrigin
+JOB, ARGUMENT, _, _, MANIFEST, CHECKPOINT, DATA, NOWHERE = FactOrigin
 GATE = Gate(ORDER_TYPE, key=1)
 
 

@@ -105,13 +105,12 @@ class Selection:
         for condition in self._conditions:
             condition.check_fields()
         unmatched = [request for request in dict.fromkeys(self._requests) if request not in self._outcome.matched]
-        if not unmatched:
-            return
-        error = NoMatchError(f"no record matches {', or '.join(unmatched)}; nothing was written")
-        receivers = {end.operator for end, is_output, *_ in self._addresses if not is_output}
-        if any(map(self._topology.unpaired_for, receivers)):
-            error.add_note("Some output is not paired here. Describe the job as for the `cat` that gave the address.")
-        raise error
+        if unmatched:
+            # A reading that knew more may have given an address behind an output that is unpaired here.
+            for end, is_output, *_ in self._addresses:
+                if not is_output:
+                    self._topology.require_paired(end.operator)
+            raise NoMatchError(f"no record matches {', or '.join(unmatched)}; nothing was written")
 
 
 def _offset_behind_input(bundle: ChannelBundle, address: Address) -> int:
