@@ -161,19 +161,18 @@ def test_channels_that_are_only_copied_need_no_pairing(tmp_path):
     repaired(checkpoint, tmp_path / "out", "--drop-at", received)
     assert sides_of(tmp_path / "out", "join")[0] == join.input | {(0, 0, 0): join.input[0, 0, 0][26:]}
     assert [sides_of(tmp_path / "out", each.uid)[1] for each in (left, right)] == [left.output, right.output]
-    for request in (["--drop-at", spanning], ["--drop", "timestamp=1000"]):
+    for request in (["--drop-at", spanning], ["--drop", "timestamp=1001"]):
         assert "job.toml" in refused(1, checkpoint, tmp_path / "open", *request)
     assert len(repaired(checkpoint, tmp_path / "stated", "--drop-at", spanning, "--job", job)) == 1
 
 
-def test_a_search_names_the_output_that_it_could_not_place(tmp_path):
+def test_a_search_covers_an_output_that_it_could_not_place(tmp_path):
     source, middle, sink = Operator("source"), Operator("middle"), Operator("sink")
     connect(source, middle)
     connect(middle, sink, cut=0)
     checkpoint = write_checkpoint(tmp_path / "job", [source, middle, sink])
     done = spill("repair", checkpoint, "--dry-run", "--drop", "timestamp=1000")
-    assert [line["operator"] for line in done.lines] == ["middle"]
-    assert "partition 0 of middle is not searched" in done.err
+    assert [line["operator"] for line in done.lines] == ["middle", None]
 
 
 def test_a_predicate_sees_each_record_once(tmp_path):

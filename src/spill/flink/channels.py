@@ -8,7 +8,7 @@ from spill.flink.checkpoint import Checkpoint, Piece
 from spill.flink.graph.ends import End, has_bytes, inputs_of, outputs_of, payload_size
 from spill.flink.graph.evidence import Start
 from spill.flink.metadata.model import Handle, Operator
-from spill.scan.addresses import short_id
+from spill.scan.addresses import address_prefix, short_id
 from spill.scan.bundles import Channel, ChannelSize
 from spill.scan.table import ChannelFilter
 from spill.store.channel import ChannelInfo
@@ -67,6 +67,11 @@ class ChannelBundle(NamedTuple):
                 return piece.file, piece.offset + offset
             offset -= len(piece.data)
         return self.checkpoint.path, self.handles[-1].at
+
+    def address_prefix(self) -> str:
+        """What the addresses of its records start with."""
+        operator = short_id_in(self.checkpoint, self.operator.id)
+        return address_prefix(operator, self.subtask, *self.channel, is_output=self.start is not None)
 
     def describe(self, channel: Channel) -> str:
         if self.start is not None:

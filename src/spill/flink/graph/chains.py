@@ -60,9 +60,13 @@ class Chains:
     def tails_of_task(self, task: Task) -> list[Operator]:
         if task.operators:
             return [self.by_id[last] for last in task.operators[-1:] if last in self.by_id]
-        if len(task.operator_names) == 1:
+        if self.has_one_operator(task):
             return [self.by_id[task.id]]
         return self._tails_by_task.get(task.id, [])
+
+    def has_one_operator(self, task: Task) -> bool:
+        """Only a whole graph lists all of a task's operators."""
+        return self.is_whole and len(task.operator_names) == 1
 
     def share_a_task(self, one: Operator, other: Operator) -> bool:
         """Whether that is certain."""
@@ -117,7 +121,7 @@ class Chains:
         return [
             task
             for task in tasks
-            if not task.operators and len(task.operator_names) != 1 and may_be_chained(self.by_id[task.id], operator)
+            if not task.operators and not self.has_one_operator(task) and may_be_chained(self.by_id[task.id], operator)
         ]
 
     def _tasks_by_name_of(self, operator: Operator) -> list[Task]:

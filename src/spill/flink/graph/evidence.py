@@ -60,10 +60,10 @@ class Evidence:
         edge = f"partition {partition.number} of {partition.operator} cannot feed gate {gate.number} of {gate.operator}"
         if not self.in_bounds(partition, gate):
             raise PairingError(f"{edge}: they are one operator, or the channels do not fit the two parallelisms")
-        rivals = [(other, gate) for other in partitions] + [(partition, other) for other in gates]
-        rivals = [rival for rival in rivals if rival != (partition, gate) and self.in_bounds(*rival)]
-        if rivals and not self.mostly_fits(partition, gate, SAMPLE_SIZES[0], spared=0):
-            for sender, receiver in rivals:
+        if self.mostly_fits(partition, gate, SAMPLE_SIZES[0], spared=0):
+            return
+        for sender, receiver in [(other, gate) for other in partitions] + [(partition, other) for other in gates]:
+            if (sender, receiver) != (partition, gate) and self.in_bounds(sender, receiver):
                 seams = list(self.seams(sender, receiver, SAMPLE_SIZES[0]))
                 if all(seam.joins for seam in seams) and any(seam.cuts_element for seam in seams):
                     raise PairingError(

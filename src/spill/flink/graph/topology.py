@@ -46,9 +46,10 @@ class Topology:
         stated = StatedEdges(checkpoint, self.chains, evidence, operator, edges)
         self.chosen = stated.chosen
         wiring = Wiring(self.chains, stated.edges, stated.choices)
-        for end, partition in stated.senders.items():
+        senders = stated.senders | stated.graph_senders()
+        for end, partition in senders.items():
             evidence.check_stated(end, partition, wiring.partitions, wiring.shown_gates)
-        senders = stated.senders | stated.graph_senders() | self._own_pairs(settled or {})
+        senders |= self._own_pairs(settled or {})
         self.pairing = _with_named_senders(pair(evidence, wiring, senders), stated.choices)
         self.open_outputs = OpenOutputs(evidence, wiring, self.pairing)
         fed = {partition: end for end, partition in self.pairing.senders.items()}

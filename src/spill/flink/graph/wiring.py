@@ -122,7 +122,7 @@ def links_by_gate(chains: Chains) -> dict[End, Link]:
 def known_sender(chains: Chains, link: Link) -> End | None:
     """The link's partition, if the graph alone shows it."""
     task = chains.tasks.get(link.sender)
-    if task is None or not (task.operators or len(task.operator_names) == 1):
+    if task is None or not (task.operators or chains.has_one_operator(task)):
         return None
     is_only_link = chains.is_whole and len(chains.links_from[task.id]) == 1
     number = 0 if link.partition is None and is_only_link else link.partition

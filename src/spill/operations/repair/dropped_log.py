@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from spill.errors import CorruptionError, ElementError
-from spill.flink.channels import ChannelBundle, short_id_in
+from spill.flink.channels import ChannelBundle
 from spill.flink.checkpoint import CHUNK_HEAD
 from spill.operations.reading.lines import LineStyle, job_line
 from spill.operations.repair.updates import Updates, row_kind_of
@@ -15,7 +15,6 @@ from spill.records.forms._text import Text
 from spill.records.forms.readable import readable_text
 from spill.records.job_code import Thrown
 from spill.runtime.callbacks import require_started
-from spill.scan.addresses import Address
 from spill.sources.resolved import ResolvedGate
 
 DROPPED = "dropped.jsonl"
@@ -71,10 +70,7 @@ class DroppedLog:
 
 
 def address_of(bundle: ChannelBundle, offset: int, element: bytes) -> str:
-    operator = short_id_in(bundle.checkpoint, bundle.operator.id)
-    return str(
-        Address(operator, bundle.subtask, *bundle.channel, offset, fingerprint(element), bundle.start is not None)
-    )
+    return f"{bundle.address_prefix()}{offset}.{fingerprint(element):06x}"
 
 
 def _record_line(head: bytes, plan: Plan | None, element: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """What a checkpoint says of an operator's gates, resolved together with what the user stated."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from spill.errors import UsageError
 from spill.files.locations import Location
@@ -85,20 +85,27 @@ def null_flags_of(checkpoint: Checkpoint) -> NullFlags:
 
 
 def resolve_input(
-    topology: Topology, operator: Operator, statement: Statement, facts: JobFacts = _NO_FACTS
+    topology: Topology,
+    operator: Operator,
+    statement: Statement,
+    facts: JobFacts = _NO_FACTS,
+    gates: Collection[int] | None = None,
 ) -> OperatorInput[CheckpointTable]:
-    """It has the channels that are known to be the operator's. `require_paired` says whether that is all."""
+    """It has the channels that are known to be the operator's. `require_paired` says whether that is all.
+
+    `gates` are those that `facts` are to describe, if not just those with data in flight.
+    """
     receiver, channels = receiver_of(operator), table_of(topology, operator)
     edges = [edge for gate, edge in topology.edges.items() if gate.operator is operator]
     known_gates = [*channels.gates_in_flight(), *(edge.gate for edge in edges)] or [0]
     claims = [
         *statement.claims(edges, known_gates if statement.gate is None else [statement.gate]),
-        *facts.claims(receiver, channels),
+        *facts.claims(receiver, channels, gates),
         *_checkpoint_claims(topology, channels),
     ]
     claims = narrowed_claims(claims, statement.gate)
-    gates, warnings = resolve_gates(claims, receiver, channels, null_flags_of(topology.checkpoint))
-    for gate in gates.values():
+    resolved, warnings = resolve_gates(claims, receiver, channels, null_flags_of(topology.checkpoint))
+    for gate in resolved.values():
         if gate.in_flight and gate.partitioner in ("forward", "broadcast"):
             raise UsageError(
                 f"{gate.title} has data in flight, so it is no {gate.partitioner} edge: in a Flink checkpoint such an "
@@ -106,7 +113,7 @@ def resolve_input(
             )
     for warning in warnings:
         log.warning("%s", warning)
-    return OperatorInput(receiver, channels, gates)
+    return OperatorInput(receiver, channels, resolved)
 
 
 def receiver_of(operator: Operator) -> Receiver:
