@@ -65,6 +65,8 @@ def _require_routable(gate: ResolvedGate, handover: Handover) -> None:
     if gate.spec:
         handover.require_clear(gate.number, gate.spec)
     if handover.moves_keys and _needs_key(gate):
+        if gate.unproved_key:
+            raise UsageError(gate.unproved_key)
         lacking = "a key" if gate.typed_spec else "a type and a key"
         raise UsageError(
             f"gate {gate.number} has data in flight, and routing it needs {lacking}: {_GIVE_A_KEY}.{keyless_hint(gate)}"

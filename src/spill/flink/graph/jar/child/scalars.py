@@ -59,7 +59,7 @@ def day(days: int) -> Marked:
 
 
 def clock(nanoseconds: int) -> Marked:
-    return Marked("time", clock_text(nanoseconds))
+    return Marked("time", clock_text(nanoseconds).removesuffix(":00"))
 
 
 def buffer_bytes(buffer: Java) -> bytes:

@@ -1,0 +1,157 @@
+import java.io.IOException;
+import java.math.BigDecimal;
+import java.math.BigInteger;
+import java.time.*;
+import java.util.*;
+import org.apache.flink.api.common.eventtime.WatermarkStrategy;
+import org.apache.flink.api.common.serialization.SerializerConfig;
+import org.apache.flink.api.common.typeinfo.TypeInformation;
+import org.apache.flink.api.common.typeinfo.Types;
+import org.apache.flink.api.common.typeutils.TypeSerializer;
+import org.apache.flink.api.common.typeutils.TypeSerializerSnapshot;
+import org.apache.flink.api.common.typeutils.base.TypeSerializerSingleton;
+import org.apache.flink.api.java.functions.KeySelector;
+import org.apache.flink.api.java.tuple.Tuple2;
+import org.apache.flink.api.java.typeutils.GenericTypeInfo;
+import org.apache.flink.core.memory.DataInputView;
+import org.apache.flink.core.memory.DataOutputView;
+import org.apache.flink.streaming.api.datastream.DataStream;
+
+/** Edges that only the job's own code can read or route, and key selectors that only seem to read a field. */
+public final class JarJobs {
+    /** No record has this id, so the data cannot show that a selector tests for it. */
+    private static final long RARE_ID = -1;
+
+    public static class Visit {
+        public long id;
+        private String user;
+        public String other;
+
+        public String getUser() { return user; }
+        public void setUser(String user) { this.user = user; }
+    }
+
+    static final class ByUser implements KeySelector<Visit, Tuple2<String, Long>> {
+        public Tuple2<String, Long> getKey(Visit visit) { return new Tuple2<>(visit.getUser(), visit.id); }
+    }
+
+    enum Colour { RED { @Override public String toString() { return "not its name"; } } }
+
+    static class Part {
+        private final int weight = 3;
+    }
+
+    static final class Wheel extends Part {
+        private final char size = 'é';
+    }
+
+    /** Left to Kryo. Only the id differs between two of them. */
+    static final class Sundry {
+        private final long id;
+        private final String text = "a\"\u001b\u202e\u007f🙂";
+        private final float ratio = 0.1f;
+        private final double none = Double.NaN;
+        private final byte[] bytes = {1, -2};
+        private final int[] numbers = {1, 2};
+        private final BigDecimal price = new BigDecimal("1E+3");
+        private final BigInteger serial = BigInteger.TWO.pow(70);
+        private final Instant at = Instant.ofEpochSecond(1, 5);
+        private final LocalDateTime local = LocalDateTime.of(2024, 1, 31, 12, 0);
+        private final Duration gap = Duration.ofMillis(-90_250);
+        private final Date date = new Date(250);
+        private final Colour colour = Colour.RED;
+        private final Map<Integer, List<String>> lists = new TreeMap<>(Map.of(7, new ArrayList<>(List.of("x"))));
+        private final List<Part> parts = new ArrayList<>(List.of(new Part(), new Wheel()));
+        private final Sundry self = this;
+
+        Sundry(long id) { this.id = id; }
+    }
+
+    static final class FromScala {
+        private final long id;
+        private final scala.Option<String> some = scala.Option.apply("x");
+        private final scala.Option<String> none = scala.Option.empty();
+        private final scala.Tuple2<String, Integer> pair = new scala.Tuple2<>("a", 1);
+        private final scala.collection.immutable.List<String> list =
+                scala.collection.immutable.List$.MODULE$.<String>empty().$colon$colon("b");
+        private final scala.collection.immutable.Map<String, Integer> map =
+                new scala.collection.immutable.Map.Map1<>("k", 2);
+
+        FromScala(long id) { this.id = id; }
+    }
+
+    public record Ticket(long id) {}
+
+    /** The variable TICKET_FAULT, as `throws ID`, `exits ID` or `hangs ID`, makes it fail on a record. */
+    static final class TicketSerializer extends TypeSerializerSingleton<Ticket> {
+        private static final String FAULT = System.getenv().getOrDefault("TICKET_FAULT", "");
+
+        public void serialize(Ticket ticket, DataOutputView out) throws IOException {
+            out.writeUTF(Long.toString(ticket.id, 36));
+        }
+
+        public Ticket deserialize(DataInputView in) throws IOException {
+            long id = Long.parseLong(in.readUTF(), 36);
+            if (FAULT.equals("throws " + id) || FAULT.equals("throws always")) throw new IOException("bad ticket " + id);
+            if (FAULT.equals("exits " + id)) Runtime.getRuntime().halt(9);
+            while (FAULT.equals("hangs " + id)) java.util.concurrent.locks.LockSupport.park();
+            return new Ticket(id);
+        }
+
+        public boolean isImmutableType() { return true; }
+        public Ticket createInstance() { return new Ticket(0); }
+        public Ticket copy(Ticket from) { return from; }
+        public Ticket copy(Ticket from, Ticket reuse) { return from; }
+        public int getLength() { return -1; }
+        public Ticket deserialize(Ticket reuse, DataInputView in) throws IOException { return deserialize(in); }
+        public void copy(DataInputView in, DataOutputView out) throws IOException { out.writeUTF(in.readUTF()); }
+        public TypeSerializerSnapshot<Ticket> snapshotConfiguration() { return null; }
+    }
+
+    static final class TicketType extends GenericTypeInfo<Ticket> {
+        TicketType() { super(Ticket.class); }
+
+        @Override
+        public TypeSerializer<Ticket> createSerializer(SerializerConfig config) { return new TicketSerializer(); }
+    }
+
+    static void build(Jobs jobs, String job) {
+        TypeInformation<Visit> visit = Types.POJO(Visit.class);
+        switch (job) {
+            case "jar-getter" -> jobs.edge(job, visit, JarJobs::visit, Types.STRING, Visit::getUser);
+            case "jar-selector-class" ->
+                    jobs.edge(job, visit, JarJobs::visit, Types.TUPLE(Types.STRING, Types.LONG), new ByUser());
+            case "jar-trimmed" -> jobs.edge(job, visit, JarJobs::visit, Types.STRING, v -> v.getUser().trim());
+            case "jar-branch" ->
+                    jobs.edge(job, visit, JarJobs::visit, Types.STRING, v -> v.id == RARE_ID ? v.other : v.getUser());
+            case "jar-kryo" -> jobs.edge(job, new GenericTypeInfo<>(Sundry.class), Sundry::new, Types.LONG, s -> s.id % 9);
+            case "jar-scala" ->
+                    jobs.edge(job, new GenericTypeInfo<>(FromScala.class), FromScala::new, Types.LONG, s -> s.id);
+            case "jar-serializer" -> jobs.edge(job, new TicketType(), Ticket::new, Types.LONG, Ticket::id);
+            case "jar-keyless" -> jobs.probe(job, tickets(jobs, job).rebalance(), true);
+            case "jar-partitioner" -> jobs.probe(job, jobs.source(job + "-source", visit, jobs.upstream, 0, true, JarJobs::visit)
+                    .partitionCustom((Long id, int count) -> (int) (Jobs.mix(id) % count), v -> v.id), true);
+            case "jar-default-parallelism" -> {
+                // Whether the map is chained to the source, and so every id, depends on the default parallelism.
+                jobs.endless += jobs.upstream;
+                jobs.env.fromSource(new Endless<>(JarJobs::visit, 0, true, 0), WatermarkStrategy.noWatermarks(), "in", visit)
+                        .setParallelism(jobs.upstream).filter(v -> true).setParallelism(jobs.upstream)
+                        .filter(v -> true).setParallelism(jobs.upstream)
+                        .map(v -> v, visit).keyBy(Visit::getUser).transform("visits", visit, new Probe<>(null, true));
+            }
+            default -> throw new IllegalArgumentException("there is no job " + job);
+        }
+    }
+
+    private static DataStream<Ticket> tickets(Jobs jobs, String job) {
+        return jobs.source(job + "-source", new TicketType(), jobs.upstream, 0, true, Ticket::new);
+    }
+
+    private static Visit visit(long id) {
+        Visit visit = new Visit();
+        visit.id = id;
+        visit.user = Jobs.name(id);
+        visit.other = "/" + id;
+        return visit;
+    }
+}

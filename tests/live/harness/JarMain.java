@@ -1,0 +1,36 @@
+import java.nio.file.Files;
+import java.nio.file.Path;
+import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
+import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
+
+/** The harness's jobs as a jar's main: JOB UPSTREAM PARALLELISM. Or one of the ways in which a main goes wrong. */
+public final class JarMain {
+    public static void main(String[] args) throws Exception {
+        System.out.println("main speaks on stdout");
+        System.err.println("main speaks on stderr \u001b[2J");
+        switch (args[0]) {
+            case "fails" -> throw new IllegalStateException("no broker", new java.io.IOException("port closed"));
+            case "exits" -> System.exit(Integer.parseInt(args[1]));
+            case "hangs" -> {
+                Files.writeString(Path.of(args[1]), String.valueOf(ProcessHandle.current().pid()));
+                Thread.sleep(Long.MAX_VALUE);
+            }
+            case "reads-stdin" -> throw new IllegalStateException("stdin gave " + System.in.read());
+            case "links-badly" -> throw new NoSuchMethodError("StreamExecutionEnvironment.setStateBackend");
+            case "builds-nothing" -> { }
+            case "runs-locally" -> {
+                StreamExecutionEnvironment local = StreamExecutionEnvironment.createLocalEnvironment();
+                String witness = args[1];
+                local.fromSequence(1, 1).map(n -> Files.writeString(Path.of(witness), "ran").toString())
+                        .sinkTo(new DiscardingSink<>());
+                local.execute();
+            }
+            default -> {
+                StreamExecutionEnvironment env = StreamExecutionEnvironment.getExecutionEnvironment();
+                Jobs jobs = new Jobs(env, Integer.parseInt(args[1]), Integer.parseInt(args[2]));
+                for (String job : args[0].split(",")) jobs.build(job);
+                env.execute();
+            }
+        }
+    }
+}
