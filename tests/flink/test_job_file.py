@@ -1,5 +1,6 @@
 """`job.toml`, as people save and type it."""
 
+import json
 import re
 
 import pytest
@@ -112,3 +113,32 @@ def test_types_and_keys_are_read_up_to_their_limits_and_refused_one_past(tmp_pat
             loaded(tmp_path, data)
     with pytest.raises(UsageError, match="at most 256 fields"):
         loaded(tmp_path, job(300, 257))
+
+
+def schema_of(count):
+    fields = [{"name": f"f{number}", "type": ["null", "int"], "doc": "a, [b], <c>"} for number in range(count)]
+    return json.dumps({"type": "record", "name": "R", "fields": fields})
+
+
+def test_a_schemas_path_starts_at_the_jobs_folder(tmp_path):
+    (tmp_path / "schemas").mkdir()
+    (tmp_path / "schemas/r.avsc").write_text(schema_of(2))
+    (edge,) = loaded(tmp_path, b'[[edge]]\ntype = "schemas/r.avsc"\nkey = "f1"')
+    assert edge.type == Gate(f"avro<{schema_of(2)}>").type
+    with pytest.raises(UsageError, match=r"edge 1 \(line 1\): .*lost.avsc: the schema cannot be read"):
+        loaded(tmp_path, b'[[edge]]\ntype = "lost.avsc"')
+
+
+@pytest.mark.parametrize(
+    "type_of",
+    [
+        lambda count: f"avro<{schema_of(count)}>",
+        lambda count: f"tuple<enum<{','.join(f'C{number}' for number in range(3000))}>{',int' * (count - 1)}>",
+        lambda count: "ROW<" + ", ".join(f"`{number},<` RAW('a,b', '<[') 'c, d'" for number in range(count)) + ">",
+        lambda count: f"pojo<a:int,@B<{','.join(f'b{number}:int' for number in range(count - 2))}>>",
+    ],
+)
+def test_the_limit_counts_fields_and_not_the_marks_around_them(type_of, tmp_path):
+    assert loaded(tmp_path, f"[[edge]]\ntype = '''{type_of(2000)}'''".encode())
+    with pytest.raises(UsageError, match="at most 2000 fields"):
+        loaded(tmp_path, f"[[edge]]\ntype = '''{type_of(2001)}'''".encode())

@@ -29,6 +29,8 @@ from spill.recovery import ActionLog
 from spill.recovery.sqlite import SqliteActionStore
 
 MOMENT = datetime(2024, 2, 29, 12, 30, 0, 250000)
+SECOND_TWO = datetime(1970, 1, 1, 0, 0, 2, tzinfo=UTC)
+AVRO = 'avro<{"type":"record","name":"R","fields":[{"name":"n","type":"int"},{"name":"s","type":["null","string"]}]}>'
 
 # A type, a value, its bytes as Flink writes them, what `cat` prints, and Java's hash code, or None for no key.
 JAVA_SAMPLES = [
@@ -66,6 +68,28 @@ JAVA_SAMPLES = [
     ("array<byte>", [None], "0000000100", [None], None),
     ("map<byte,byte>", {1: 2}, "00000001010002", [[1, 2]], None),
     ("nullable_map<byte,byte>", {1: 2}, "000000000100010002", [[1, 2]], None),
+    ("set<byte>", [2, None], "00000002000201", [2, None], None),
+    ("nullable_set<byte>", [2], "00000000010002", [2], None),
+    ("either<byte,string>", {"left": 2}, "0102", {"left": 2}, None),
+    ("either<byte,string>", {"right": "a"}, "000261", {"right": "a"}, None),
+    ("biginteger", -256, "00000006ff00", "-256", -256),
+    ("bigdecimal", Decimal("2.50"), "0000000600fa00000002", "2.50", 31 * 250 + 2),
+    ("bigdecimal", Decimal("-2.5"), "00000005e700000001", "-2.5", 31 * -25 + 1),
+    ("date", SECOND_TWO, "00000000000007d0", "1970-01-01T00:00:02Z", 2000),
+    ("sql_date", SECOND_TWO, "00000000000007d0", "1970-01-01T00:00:02Z", 2000),
+    ("sql_time", SECOND_TWO, "00000000000007d0", "1970-01-01T00:00:02Z", 2000),
+    (
+        "sql_timestamp",
+        SECOND_TWO.replace(microsecond=1001),
+        "00000000000007d1000f4628",
+        "1970-01-01T00:00:02.001001Z",
+        2001,
+    ),
+    ("local_date", date(2024, 2, 29), "000007e8021d", "2024-02-29", (2024 << 11) + (2 << 6) + 29),
+    ("local_time", time(0, 0, 1), "00000100000000", "00:00:01", 10**9),
+    ("local_time", time(0, 0), "00000000000000", "00:00", 0),
+    ("local_datetime", datetime(2024, 2, 29), "000007e8021d00000000000000", "2024-02-29T00:00:00", 4145309),
+    (AVRO, {"n": 2, "s": "é"}, "000000020000000100000002c3a9", {"n": 2, "s": "é"}, None),
 ]
 
 # A column, a value, and what `cat` prints. `test_values.py` compares the bytes of binary rows with the twin's.
@@ -85,6 +109,13 @@ SQL_SAMPLES = [
     ("timestamp(3)", MOMENT, "2024-02-29T12:30:00.250"),
     ("timestamp_ltz(6)", MOMENT.replace(tzinfo=UTC), "2024-02-29T12:30:00.250Z"),
     ("row<int>", (1,), [1]),
+    ("array<string>", ["a", None, "longer than a slot"], ["a", None, "longer than a slot"]),
+    ("map<string,array<int>>", {"a": [1, None]}, [["a", [1, None]]]),
+    ("multiset<string>", {"a": 2}, [["a", 2]]),
+    ("interval_months", -14, -14),
+    ("interval_millis", timedelta(seconds=-1.5), -1500),
+    ("raw", b"\xff", "/w=="),
+    ("null", None, None),
     ("any", bytes(8), "AAAAAAAAAAA="),
 ]
 

@@ -119,5 +119,5 @@ def _stored_gate(pair: object, operators: Mapping[str, Operator]) -> StoredGate:
         raise UsageError(f"its sender {sender!r:.80} is no operator of the job")
     if spec.senders:
         raise UsageError("a run knows how many senders each gate has and had: leave `senders=` out of the Gate")
-    key_as = spec.stored_key_as
-    return StoredGate(sender, spec.type, spec.key, key_as, spec.is_keyed and not spec.key, spec.hash, spec.partitioner)
+    unnamed_key = spec.is_keyed and not spec.key
+    return StoredGate(sender, spec.stored_type, spec.key, spec.stored_key_as, unnamed_key, spec.hash, spec.partitioner)

@@ -55,8 +55,6 @@ def parse_key(root: LogicalType, key: KeyFields, key_as: str | None) -> tuple[Fi
         paths = tuple((column,) for column in range(len(root.fields)))
     if not paths or len(set(paths)) < len(paths):
         raise UsageError(f"a key names one or more different fields, not {key!r:.80}")
-    if key_as == "field" and len(paths) > 1:
-        raise UsageError(f'key_as = "field" takes a key of one field, not {len(paths)}: say what they are wrapped in')
     if open_key_in(root, paths, key_as) is not None:
         return paths
     for path in paths:

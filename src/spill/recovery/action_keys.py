@@ -3,10 +3,11 @@
 from typing import Any
 
 from spill.errors import UsageError
-from spill.records.gate import Gate, spec_of
+from spill.records.gate import Gate, parse_key_as, spec_of
 from spill.records.keys import WHOLE_VALUE, check_parallelism, parse_hash
 from spill.records.owners import Owners, Ownership
 from spill.records.types.parser import parse_type
+from spill.records.types.sql import SqlRow
 from spill.records.types.structs import StructType
 from spill.recovery.markers import check_owner
 from spill.scan.owned import Groups, describe_groups, owned_groups
@@ -27,10 +28,16 @@ class OwnedKeys:
     ) -> None:
         self.hash = parse_hash(hash)
         # Many keys share a group, so a key that states its group has other fields too.
-        leads_with_group = self.hash == "identity" and isinstance(parse_type(key_type), StructType)
-        self.gate = Gate(key_type, 0 if leads_with_group else WHOLE_VALUE, key_as=key_as, hash=self.hash)
+        parsed, key_as = parse_type(key_type), parse_key_as(key_as)
+        leads_with_group = self.hash == "identity" and isinstance(parsed, StructType)
+        # A key that is itself a binary row hashes as one, as it did for the entries that logs already hold.
+        wrapper = None if isinstance(parsed, SqlRow) and key_as == "row" else key_as
+        if wrapper not in (None, "row", "tuple") or (wrapper and isinstance(parsed, SqlRow)):
+            raise UsageError(f"a log's key of type {parsed!s:.200} cannot be wrapped as {key_as!r}")
+        self.gate = Gate(key_type, 0 if leads_with_group else WHOLE_VALUE, key_as=wrapper, hash=self.hash)
+        spec_of(self.gate).require_settled_key()
         # As each entry states it.
-        self.type_text = f"{self.gate.type} as {self.gate.key_as}" if key_as else self.gate.type
+        self.type_text = f"{self.gate.type} as {key_as}" if key_as else self.gate.type
         self.max_parallelism = check_parallelism("max_parallelism", max_parallelism)
         subtask, parallelism = check_owner(subtask, parallelism, owners, self.max_parallelism)
         self.groups: Groups = owned_groups(Ownership.of(parallelism, self.max_parallelism, owners), subtask)

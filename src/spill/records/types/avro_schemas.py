@@ -37,8 +37,9 @@ _LOGICAL_TYPES: dict[tuple[str, str], LogicalType] = {
     **{("long", f"local-timestamp-{unit}"): Timestamp64(parameters=digits) for unit, digits in _UNITS.items()},
 }
 _NAMED_KINDS = ("record", "error", "enum", "fixed")
-# Java takes more in a name than the specification does. This keeps out what no column's name or message can hold.
-_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,1000}")
+# Java takes more in a name than the specification does. This keeps out only what a column's name cannot hold, and the
+# marks of the type language.
+_NAME = re.compile(r"[^<`\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,255}")
 _LARGEST_FIXED = 1 << 24
 _MOST_DECIMAL_DIGITS = 1000
 

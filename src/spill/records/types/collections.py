@@ -52,6 +52,7 @@ class Set(Collection):
     """Its value is a list, since the items have an order in the bytes, and Python may not be able to hash them."""
 
     name = "set"
+    aliases = ("java_set",)
 
     def layout(self) -> Layout:
         return Repeated(Flagged(self.item.layout()))
