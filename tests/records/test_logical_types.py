@@ -74,7 +74,7 @@ JAVA_SAMPLES = [
     ("either<byte,string>", {"right": "a"}, "000261", {"right": "a"}, None),
     ("biginteger", -256, "00000006ff00", "-256", -256),
     ("bigdecimal", Decimal("2.50"), "0000000600fa00000002", "2.50", 31 * 250 + 2),
-    ("bigdecimal", Decimal("-2.5"), "00000005e700000001", "-2.5", 31 * -25 + 1),
+    ("bigdecimal", Decimal("-25E+1"), "00000005e7ffffffff", "-250", 31 * -25 - 1),
     ("date", SECOND_TWO, "00000000000007d0", "1970-01-01T00:00:02Z", 2000),
     ("sql_date", SECOND_TWO, "00000000000007d0", "1970-01-01T00:00:02Z", 2000),
     ("sql_time", SECOND_TWO, "00000000000007d0", "1970-01-01T00:00:02Z", 2000),

@@ -112,7 +112,11 @@ class ConvertedType(LogicalType):
 
     @abstractmethod
     def text(self, stored: Any) -> str:
+        """Text that `stored` reads back exactly. It must not raise."""
+
+    def printed(self, stored: Any) -> str | int:
         """What `spill cat` prints. It must not raise."""
+        return self.text(stored)
 
     @abstractmethod
     def stored(self, value: Any) -> object:

@@ -54,7 +54,11 @@ class BigDecimal(ConvertedType):
         return exact_decimal(int.from_bytes(digits, signed=True), scale)
 
     def text(self, stored: tuple[bytes, int]) -> str:
-        return format(self.value(stored), "f" if abs(stored[1]) <= _MOST_PLAIN_SCALE else "E")
+        """A negative scale keeps its exponent, or the value would come back from Arrow as another key."""
+        return format(self.value(stored), "f" if 0 <= stored[1] <= _MOST_PLAIN_SCALE else "E")
+
+    def printed(self, stored: tuple[bytes, int]) -> str:
+        return f"{self.value(stored):f}" if -_MOST_PLAIN_SCALE <= stored[1] < 0 else self.text(stored)
 
     def stored(self, value: Any) -> tuple[bytes, int]:
         sign, digits, exponent = parsed(decimal.Decimal, str(value), "decimal").as_tuple()

@@ -24,8 +24,8 @@ class DayTimeInterval(Duration64):
             raise ValueError(f"{cls.name} does not take those parameters")
         return cls(parameters=(3,))
 
-    def text(self, stored: int) -> str:
-        return str(stored)
+    def printed(self, stored: int) -> int:
+        return stored
 
     def stored(self, value: Any) -> int:
         return int(value) if re.fullmatch(r"-?[0-9]{1,19}", str(value)) else super().stored(value)
