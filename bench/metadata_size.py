@@ -4,6 +4,9 @@
 
 Every channel has a record that spans its receiver's input and its sender's output, and no job file is given, so the
 pairing is inferred. The channels' count grows with the size; at 100 MB nearly all of the million have data.
+
+Before that it runs `inspect` on a `_metadata` of each size that is nearly all inlined keyed state. The last column is
+the growth of peak memory over that of an empty checkpoint, as a multiple of that state's size.
 """
 
 import json
@@ -11,11 +14,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+from support import handles
 from support.checkpoints import Operator, write_checkpoint
 
 from spill import Gate
@@ -24,6 +29,7 @@ PARALLELISM, NEW_PARALLELISM, MAX_PARALLELISM = 1000, 800, 4096
 GATE = Gate("tuple<long,long>", key=0)
 RECORDS_PER_CHANNEL = 3
 CHUNK_SIZE = 10
+INLINED_PER_SUBTASK = 20_000  # Flink inlines up to 20 kB by default
 METADATA_PER_CHANNEL = 104  # two table rows, with eight chunks between them
 
 
@@ -46,6 +52,12 @@ def write(job: Path, megabytes: float) -> int:
     return PARALLELISM * senders * RECORDS_PER_CHANNEL
 
 
+def write_inlined(job: Path, megabytes: float) -> None:
+    state = handles.key_groups(handles.inline("state", bytes(INLINED_PER_SUBTASK)))
+    subtasks = max(1, round(megabytes * 1e6 / INLINED_PER_SUBTASK))
+    write_checkpoint(job, [Operator("keyed", subtasks, 32768, managed_keyed=state)])
+
+
 def measure(*arguments: object) -> tuple[str, float, float]:
     """The command's output, its processor seconds, and its peak memory in MB."""
     with tempfile.TemporaryFile("w+") as log:
@@ -58,9 +70,24 @@ def measure(*arguments: object) -> tuple[str, float, float]:
         return log.read(), usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def main() -> None:
+def measure_inlined(sizes: list[float]) -> None:
+    print("command  inlined MB  CPU s  peak MB  copies")
+    least = None
+    for megabytes in (0, *sizes):
+        with tempfile.TemporaryDirectory() as scratch:
+            # A child starts with its parent's peak, so another process writes.
+            with ProcessPoolExecutor(1) as writer:
+                writer.submit(write_inlined, Path(scratch), megabytes).result()
+            text, seconds, memory = measure("inspect", scratch, "--json")
+        inlined = json.loads(text)["other_operators"][0]["sizes"]["inlined"] / 1e6
+        least = least or memory
+        if megabytes:
+            print(f"inspect  {inlined:10.1f}  {seconds:5.1f}  {memory:7.0f}  {(memory - least) / inlined:6.2f}")
+
+
+def measure_channels(sizes: list[float]) -> None:
     print("command  metadata MB  channels  CPU s  ns/byte  peak MB")
-    for megabytes in map(float, sys.argv[1:] or (25, 100)):
+    for megabytes in sizes:
         with tempfile.TemporaryDirectory() as scratch:
             job, out = Path(scratch, "job"), Path(scratch, "out")
             records = write(job, megabytes)
@@ -74,6 +101,12 @@ def main() -> None:
                 print(f"{command}  {size / 1e6:11.1f}  {figures}  {memory:7.0f}", flush=True)
             shares = json.loads((out / "rescale.json").read_text())["subtasks"]
             assert sum(share["records"] for share in shares) == records
+
+
+def main() -> None:
+    sizes = list(map(float, sys.argv[1:] or (25, 100)))
+    measure_inlined(sizes)
+    measure_channels(sizes)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,10 @@ if TYPE_CHECKING:
 
 _SHORT_ID = 8
 _LONGEST_TITLE = 200
+_SHORTEST_TITLE = 20
 _LONGEST_SENDER = 40
 _LONGEST_KEY = 56
+_PARTS = ("input", "output", "keyed", "operator", "coordinator")
 
 # Of a moment such as "2023-11-14 22:13:20.624".
 _YEAR = slice(0, 4)
@@ -28,16 +30,19 @@ def show_inspection(found: Inspection) -> None:
     screen.print(_headline(found), style="bold")
     if not any(operator.channels for operator in found.operators) and not found.unpaired:
         screen.print("Nothing is in flight.")
+    tasks = {each.id: each.task for each in (*found.operators, *found.other_operators) if each.id and each.task}
     for operator in found.operators:
-        _show_operator(screen, operator, has_all_subtasks=found.metadata_version is not None)
+        _show_operator(screen, operator, tasks, has_all_subtasks=found.metadata_version is not None)
     for output in found.unpaired:
         _show_unpaired(screen, output)
     if found.job_template:
-        screen.print("\nTo settle that, fill in this job.toml and pass it with --job:\n")
+        screen.print("\nA checkpoint does not store its edges, so a sound one may leave this open.")
+        screen.print("To settle it, give --plan or --jar, or fill in this job.toml for --job:\n")
         screen.print(found.job_template.rstrip(), soft_wrap=True)
     if found.other_operators:
         screen.print("\nNo input in flight" if not found.unpaired else "\nOther operators", style="bold")
         _show_other_operators(screen, found.other_operators)
+    _show_sizes(screen, [*found.operators, *found.other_operators])
 
 
 def _headline(found: Inspection) -> str:
@@ -49,13 +54,21 @@ def _headline(found: Inspection) -> str:
 def _title(operator: OperatorReport) -> str:
     uid = operator.operator if operator.operator != operator.id else None
     name = operator.name if operator.name != uid else None
+    if operator.task and not operator.name:
+        name = f"in {operator.task}"
     return safe(f"{uid} ({name})" if uid and name else uid or name or "")
 
 
-def _show_operator(screen: "Console", operator: OperatorReport, *, has_all_subtasks: bool) -> None:
+def _show_operator(
+    screen: "Console", operator: OperatorReport, tasks: dict[str, str], *, has_all_subtasks: bool
+) -> None:
+    """`tasks` has the names of operators' tasks, by the operator's id."""
     screen.print()
     if operator.id:
-        screen.print(f"Operator {clipped(_title(operator) or safe(operator.id), _LONGEST_TITLE)}", style="bold cyan")
+        title = _title(operator) or safe(operator.id)
+        is_nameless = operator.operator == operator.id and not operator.name
+        heading = f"Task {safe(operator.task)}" if is_nameless and operator.task else f"Operator {title}"
+        screen.print(clipped(heading, len("Operator ") + _LONGEST_TITLE), style="bold cyan")
     facts = [f"id {safe(operator.id)[:_SHORT_ID]}"] if operator.id and _title(operator) else []
     if operator.parallelism:
         facts.append(f"parallelism {operator.parallelism}, max {operator.max_parallelism or 'not known'}")
@@ -78,14 +91,14 @@ def _show_operator(screen: "Console", operator: OperatorReport, *, has_all_subta
         subtasks = range(operator.parallelism or max(sizes) + 1)
         show_loads(screen, [(subtask, records[subtask], sizes[subtask]) for subtask in subtasks])
     for gate in operator.gates:
-        _show_gate(screen, operator, gate)
+        _show_gate(screen, operator, gate, tasks)
     if operator.after_rescale:
         screen.print(f"\nAfter a rescale to {len(operator.after_rescale)}", style="bold")
         show_loads(screen, [(load.subtask, load.records, load.bytes) for load in operator.after_rescale])
 
 
-def _show_gate(screen: "Console", operator: OperatorReport, gate: GateReport) -> None:
-    sender = f", from {clipped(safe(gate.sender), _LONGEST_SENDER)}" if gate.sender else ""
+def _show_gate(screen: "Console", operator: OperatorReport, gate: GateReport, tasks: dict[str, str]) -> None:
+    sender = f", from {clipped(safe(tasks.get(gate.sender, gate.sender)), _LONGEST_SENDER)}" if gate.sender else ""
     partition = f", partition {gate.partition}" if gate.partition else ""
     hash = f", hash {safe(gate.hash)}" if gate.hash not in (None, "flink") else ""
     partitioner = f", {gate.partitioner}" if gate.partitioner in ("forward", "broadcast") else ""
@@ -124,12 +137,43 @@ def _show_unpaired(screen: "Console", output: UnpairedOutput) -> None:
 
 
 def _show_other_operators(screen: "Console", operators: list[OperatorReport]) -> None:
-    title_width = max(20, screen.width - 24)
+    title_width = max(_SHORTEST_TITLE, screen.width - 24)
     rows = [((op.id or "")[:_SHORT_ID], str(op.parallelism), clipped(_title(op), title_width)) for op in operators]
     heading, *lines = aligned(("id", "parallelism", "operator"), rows, left=["id", "operator"])
     screen.print(heading.rstrip(), style="bold", soft_wrap=True)
     for line in lines:
         screen.print(line.rstrip(), soft_wrap=True)
+
+
+def _show_sizes(screen: "Console", operators: list[OperatorReport]) -> None:
+    shares = [(operator, sizes) for operator in operators if (sizes := operator.sizes) and sizes.total]
+    if not shares:
+        return
+    shares.sort(key=lambda share: share[1].total, reverse=True)
+    total, shared, inlined = (
+        sum(getattr(sizes, part) for _, sizes in shares) for part in ("total", "shared", "inlined")
+    )
+    screen.print(f"\nState by operator: {size_text(total)}", style="bold")
+    shown = largest(shares, lambda share: share[1].total)
+    rows = [[_size(getattr(sizes, part)) for part in _PARTS] for _, sizes in shown]
+    heading, *lines = aligned(_PARTS, rows, left=())
+    screen.print(f"{heading}  of", style="bold", soft_wrap=True)
+    room = max(_SHORTEST_TITLE, screen.width - len(heading) - 2)
+    for line, (operator, _) in zip(lines, shown, strict=True):
+        title = _title(operator)
+        if operator.operator == operator.id:  # a name need not be unique
+            title = f"{(operator.id or '')[:_SHORT_ID]} {title}".rstrip()
+        screen.print(f"{line}  {clipped(title, room)}", soft_wrap=True)
+    if len(shown) < len(shares):
+        screen.print(f"These are the {len(shown)} largest of {len(shares):,} operators.")
+    if shared:
+        screen.print(f"Incremental checkpoints share {size_text(shared)} of the keyed state.")
+    if inlined:
+        screen.print(f"{size_text(inlined)} of all state is inlined in _metadata.")
+
+
+def _size(size: int) -> str:
+    return size_text(size) if size else "-"
 
 
 def _count(count: int | None) -> str:

@@ -1,15 +1,16 @@
 """`spill inspect`: what is in flight, and where."""
 
+from dataclasses import replace
 from typing import Unpack
 
 from spill.files.locations import Location
 from spill.operations.inspect.counting import InputCounter, empty_report
-from spill.operations.inspect.report import Inspection
+from spill.operations.inspect.report import Inspection, OperatorReport
 from spill.records.owners import NewOwners
 from spill.scan.progress import Meter, Progress
 from spill.sources.description import Description
 from spill.sources.opening import open_source
-from spill.sources.source import warn_of_doubts
+from spill.sources.source import Source, warn_of_doubts
 
 
 def inspect(
@@ -20,7 +21,7 @@ def inspect(
     progress: Progress | None = None,
     **description: Unpack[Description],
 ) -> Inspection:
-    """Count what is in flight, by operator and channel.
+    """Count what is in flight, by operator and channel, and add up the rest of each operator's state.
 
     It needs no type. With types and keys it adds the hottest keys. The keywords from `operator` on say what the
     stored data does not, and `cat`, `verify`, `rescale` and `repair` take them too.
@@ -37,6 +38,9 @@ def inspect(
         gates: The records' types and keys: one `Gate` for all gates, or a list or dict of them by gate number.
             They win over what a spill's manifest says.
         job: The job's edges, as the path of a `job.toml` or a list of `Edge`. They win over `gates` and `senders`.
+        plan: The job's REST plan, its compiled SQL plan, or both, as paths on this machine. `job` wins over them.
+        jar: The job's `Jar`, whose `main` is then run. `job` wins over it.
+        gate: Only this input of the operator.
         senders: The senders' parallelism after a rescale, if that changes too.
         path_map: For files that have moved: by the start of a path in the checkpoint, where that is now.
         storage_options: Options for the fsspec file system of each URL, such as credentials.
@@ -57,6 +61,7 @@ def inspect(
             reports.append(counter.count(meter))
             problems += counter.problems
         meter.finish()
+        reports = _with_shares([*reports, *map(empty_report, opened.idle_operators())], opened)
         unpaired = opened.unpaired()
         if unpaired.obstacle:
             problems.append(str(unpaired.obstacle))
@@ -64,9 +69,14 @@ def inspect(
             path=opened.path,
             checkpoint_id=opened.checkpoint_id,
             metadata_version=opened.metadata_version,
-            operators=reports,
-            other_operators=[empty_report(operator) for operator in opened.idle_operators()],
+            operators=reports[: len(inputs)],
+            other_operators=reports[len(inputs) :],
             unpaired=list(unpaired.outputs),
             job_template=unpaired.job_template,
             problems=list(dict.fromkeys(problems)),
         )
+
+
+def _with_shares(reports: list[OperatorReport], source: Source) -> list[OperatorReport]:
+    sizes, tasks = source.state_sizes(), source.task_names()
+    return [replace(report, sizes=sizes.get(report.id or ""), task=tasks.get(report.id or "")) for report in reports]

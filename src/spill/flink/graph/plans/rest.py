@@ -78,7 +78,7 @@ class RestPlan:
         """
         place = {task: index for index, task in enumerate(self.vertices)}
         is_as_built = all(place[task] < place[sender] for sender, gates in self.outputs.items() for task, _ in gates)
-        partitions = {}
+        partitions: dict[GateOfTask, int] = {}
         for gates in self.outputs.values():
             receivers = {task for task, _ in gates}
             if len(receivers) == 1 or (is_as_built and all(len(self.inputs[task]) == 1 for task in receivers)):

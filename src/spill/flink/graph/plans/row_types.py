@@ -71,7 +71,7 @@ def _backticked(name: object) -> str:
 
 def _columns(row_type: str) -> list[tuple[str, str]]:
     """The name and the type of each."""
-    tokens = _plain_tokens(row_type)
+    tokens = _TOKEN.findall(row_type)
     if tokens[:2] != ["ROW", "<"]:
         return []
     columns: list[list[str]] = [[]]
@@ -89,19 +89,6 @@ def _columns(row_type: str) -> list[tuple[str, str]]:
     return [
         (quoted(unquoted(name)) if QUOTED_NAME.fullmatch(name) else name, " ".join(rest)) for name, *rest in columns
     ]
-
-
-def _plain_tokens(text: str) -> list[str]:
-    """Without what stands in single quotes: comments, and the classes of a RAW or of a structured type, a row."""
-    tokens: list[str] = []
-    for token in _TOKEN.findall(text):
-        if token == "," and tokens[-2:] == ["STRUCTURED", "<"]:
-            tokens[-2] = "ROW"
-        elif token == ")" and tokens[-3:] == ["RAW", "(", ","]:
-            del tokens[-2:]
-        elif not token.startswith("'"):
-            tokens.append(token)
-    return tokens
 
 
 def _readable(column: str) -> str:
