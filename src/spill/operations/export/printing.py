@@ -9,8 +9,10 @@ from typing import Any
 
 from spill.operations.conditions.order import CLOCK, MOMENT, SPAN
 from spill.records.types import iso8601
+from spill.records.types.big_numbers import BigDecimal
 from spill.records.types.counts import Duration64
 
+_DECIMAL = BigDecimal()
 _NANOSECONDS = Duration64(parameters=(9,))
 
 
@@ -35,14 +37,13 @@ def _as_json(value: Any) -> object:
         case bytes():
             return base64.b64encode(value).decode()
         case Decimal():
-            # In full, a huge exponent would take as many digits.
-            return f"{value:f}" if abs(value.adjusted()) < 100 else str(value)
+            return _DECIMAL.text(_DECIMAL.stored(value))
         case datetime():
             return iso8601.moment_text(MOMENT.of_value(value), utc=value.tzinfo is not None)
         case date():
             return value.isoformat()
         case time():
-            return iso8601.clock_text(CLOCK.of_value(value))
+            return iso8601.short_clock_text(CLOCK.of_value(value))
         case timedelta():
             return _NANOSECONDS.text(SPAN.of_value(value))
     return value
