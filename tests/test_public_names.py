@@ -17,7 +17,8 @@ PUBLIC = {
     "spill.checkpoints": "Checkpoint Operator Part Run Subtask latest",
     "spill.flink": "Edge UploadState",
     "spill.operations": """ChannelReport GateReport HotKey Inspection Load OperatorReport Repaired Rescaled Salvaged
-        Share UnpairedOutput Upload Uploads Verification cat export inspect load_job repair rescale uploads verify""",
+        Share StateSizes UnpairedOutput Upload Uploads Verification
+        cat describe export inspect load_job repair rescale uploads verify""",
     "spill.recovery": "ActionLog ActionStore Bucket Change HandOff SnapshotStore TableStore Undo",
     "spill.recovery.fluss": "FlussActionStore FlussTableStore",
     "spill.recovery.kafka": "KafkaActionStore KafkaHandOff",

@@ -9,6 +9,7 @@ import click
 from spill import operations
 from spill.cli import display
 from spill.cli.advice import advise_salvage
+from spill.cli.describe import describe_command
 from spill.cli.flags import with_flags
 from spill.cli.options import PARALLELISM, described
 from spill.cli.owners import owners_option
@@ -218,6 +219,7 @@ def repair(
         display.repaired(done, None if dry_run else out)
 
 
+spill.add_command(describe_command)
 spill.add_command(uploads)
 
 

@@ -1,7 +1,9 @@
 """Whole jobs as library calls: what each of the `spill` commands does."""
 
 from spill.flink.graph.job_file import load_job
+from spill.flink.metadata.sizes import StateSizes
 from spill.operations.cat import cat
+from spill.operations.describe import describe
 from spill.operations.export.operation import export
 from spill.operations.inspect.operation import inspect
 from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Inspection, Load, OperatorReport
@@ -24,11 +26,13 @@ __all__ = [
     "Rescaled",
     "Salvaged",
     "Share",
+    "StateSizes",
     "UnpairedOutput",
     "Upload",
     "Uploads",
     "Verification",
     "cat",
+    "describe",
     "export",
     "inspect",
     "load_job",
