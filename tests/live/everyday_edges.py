@@ -4,7 +4,12 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flink import Flink
+
 from spill import Gate
+
+# (upstream, parallelism): of the capture, and of a restore besides that at the same widths.
+WIDTHS = (2, 3), (2, 5)
 
 
 class Stated(NamedTuple):
@@ -101,10 +106,15 @@ def edges_of(version):
     return [name for name in EDGES if not (version.startswith("1.") and name.endswith("-sets"))]
 
 
-def job_toml(names):
+def capture(version, storage):
+    """All the edges as one job: its checkpoint, and what Flink delivered from that at each of `WIDTHS`."""
+    return Flink(version).capture_and_restore(",".join(edges_of(version)), WIDTHS, storage, "probe.flushes=true")
+
+
+def job_toml(edges):
     tables = []
-    for name in names:
-        facts = {"from": f"{name}-source", "to": name, **EDGES[name]._asdict()}
+    for name, stated in edges.items():
+        facts = {"from": f"{name}-source", "to": name, **stated._asdict()}
         lines = (f"{fact} = {json.dumps(value)}\n" for fact, value in facts.items() if value is not None)
         tables.append("[[edge]]\n" + "".join(lines))
     return "\n".join(tables)

@@ -2,9 +2,9 @@
 
 import logging
 from dataclasses import FrozenInstanceError
-from typing import NamedTuple
 
 import pytest
+from support.tables import MemoryTable
 
 from spill import Gate, UnsupportedError, UsageError
 from spill.records.gate import spec_of
@@ -17,32 +17,6 @@ from spill.sources.resolved import FactOrigins
 JOB, ARGUMENT, JAR, PLAN, MANIFEST, CHECKPOINT, DATA, NOWHERE = FactOrigin
 TOTALS = Receiver("totals", parallelism=2, max_parallelism=128)
 ORDERS = Sender("orders", "orders", partition=0, max_parallelism=16)
-
-
-class MemoryBundle(NamedTuple):
-    subtask: int
-    channel: tuple
-    data: bytes
-    complete: bool = True
-
-    def pieces(self):
-        yield self.channel, self.data
-
-
-class MemoryTable:
-    """`held` has the bytes by (subtask, gate). `reads` counts the passes."""
-
-    def __init__(self, held):
-        self.held = held
-        self.reads = 0
-
-    def gates_in_flight(self):
-        return sorted({gate for _, gate in self.held})
-
-    def bundles(self, wanted):
-        self.reads += 1
-        every = [MemoryBundle(subtask, (gate, 0), data) for (subtask, gate), data in sorted(self.held.items())]
-        return (bundle for bundle in every if wanted(bundle.subtask, bundle.channel))
 
 
 def describing(origin, *arguments, gate=0, **options):
@@ -102,6 +76,19 @@ def test_a_stated_type_keeps_the_partitioner_or_the_routing_code_of_the_job():
     assert only_gate(stated, describing(PLAN, "rest", partitioner="broadcast")).partitioner == "broadcast"
     gate = only_gate(stated, describing(JAR, "rest", key_group=lambda value: value[-1]))
     assert (gate.spec.type, gate.origins.key) == ("long", JAR)
+    assert gate.spec.group_of_bytes(128)((0x0105).to_bytes(8)) == 5
+
+
+@pytest.mark.parametrize("true_type", ["row<id:long,name:string>", "sql<id:bigint,name:string>"])
+def test_the_records_choose_between_the_two_rows_that_one_text_spells(true_type):
+    held = at_owners(Gate(true_type, "id"), [(number, "a") for number in range(9)])
+    pasted = describing(JOB, "ROW<`id` BIGINT, `name` STRING>", "id")
+    assert only_gate(pasted, held=held, null_flags=NullFlags.PREFER_PLAIN).spec.type == true_type
+
+
+def test_a_pasted_row_type_keeps_the_key_of_the_plan():
+    planned = describing(PLAN, "sql<id:bigint,name:string>", "name")
+    assert only_gate(describing(JOB, "ROW<`id` BIGINT, `name` STRING>"), planned).spec == planned.spec
 
 
 @pytest.mark.parametrize("stated", [{"key": 1}, {"partitioner": "rebalance"}])

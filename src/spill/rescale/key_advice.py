@@ -1,29 +1,37 @@
 """Looks for the keys by which a sample of the records lies, to warn of a doubtful key and to explain a wrong one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import islice, permutations
+from itertools import chain, islice, permutations
 
 from spill.arguments import argument
 from spill.errors import MismatchError
 from spill.records.elements import value_bytes
 from spill.records.forms._objects import decode
 from spill.records.gate import Gate, spec_of
-from spill.records.keys import HASHES, WHOLE_VALUE, KeyFields, hashable_fields, path_text
+from spill.records.keys import HASHES, WHOLE_VALUE, FieldPath, KeyFields, field_at, hashable_fields, path_text
 from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
+from spill.records.types.base import LogicalType
+from spill.records.types.pojos import Pojo
+from spill.records.types.structs import StructType
 from spill.scan.bundles import WrongKeyError
 from spill.scan.sampling import sample_records, thinned
 from spill.sources.inputs import AnyInput
 from spill.sources.layouts import is_convincing
+from spill.sources.pojo_keys import prove_pojo_key
 from spill.sources.resolved import ResolvedGate
 
 _MOST_COMBINATIONS = 2000
 _MOST_RIVALS = 100
+_MOST_POJOS = 8
 _MOST_SAMPLED = 4000
 _MOST_SUGGESTIONS = 8
 # So many records do not all lie with their key's owner by chance.
 _CONVINCING_RECORDS = 30
+# On an SQL row, "field" and "tuple" differ from no form at all: they hash the columns as Java's objects.
+_FORMS = (None, "row", "field", "tuple")
+_CLASS_FORMS = ("objects", "lombok")
 
 
 class _KeySearch:
@@ -34,7 +42,9 @@ class _KeySearch:
         self.subtasks = [subtask for subtask, _ in sample]
         self.values = [value_bytes(record) for _, record in sample]
         self._spec = spec
+        self._gate = gate
         self._receiver = operator_input.receiver
+        self._channels = operator_input.channels
 
     def _key_groups(self, spec: GateSpec) -> Iterator[int]:
         """Raises `ValueError` at a value that does not fit the type, or whose key has no group."""
@@ -67,28 +77,55 @@ class _KeySearch:
         fields = self._fields()
         columns = [name for name in fields if name != WHOLE_VALUE and "." not in name]
         hash = self._spec.hash
+        single = self._fitting(fields, hash)
+        if any(map(self.is_convincing, single)):
+            return single
         return (
-            self._fitting(fields, hash)
+            self._pojo_keys()
+            or single
             or self.under_other_hashes()
             or self._fitting(permutations(columns, 2), hash)
             or self._fitting(permutations(columns, 3), hash)
+            or self._in_a_class(chain(fields, permutations(columns, 2)))
         )
+
+    def _pojo_keys(self) -> list[GateSpec]:
+        """The nested POJOs whose hash the records prove."""
+        if self._spec.hash != "flink":
+            return []
+        keyless = self._spec.with_key((), None)
+        pojos = islice(filter(None, _pojos_in(keyless.value_type)), _MOST_POJOS)
+        proofs = (prove_pojo_key(keyless, pojo, self._gate, self._receiver, self._channels) for pojo in pojos)
+        return [proof.spec for proof in proofs if not proof.why_unproved]
+
+    def _in_a_class(self, keys: Iterable[KeyFields]) -> list[GateSpec]:
+        """As where `keyBy` puts some fields into an object of its own."""
+        return list(filter(self.is_convincing, self._fitting(keys, self._spec.hash, _CLASS_FORMS)))
 
     def _fields(self) -> list[str]:
         root = self._spec.value_type
         return [path_text(root, path) for path in hashable_fields(root)]
 
-    def _fitting(self, keys: Iterable[KeyFields], hash: str) -> list[GateSpec]:
+    def _fitting(self, keys: Iterable[KeyFields], hash: str, forms: Sequence[str | None] = _FORMS) -> list[GateSpec]:
         """Each of the keys that fits, in the first form in which it does."""
         found = []
         for key in islice(keys, _MOST_COMBINATIONS):
-            for key_as in (None, "row", "tuple"):
+            for key_as in forms:
                 with suppress(ValueError):
                     candidate = spec_of(Gate(self._spec.type, key, key_as=key_as, hash=hash))
                     if self.fits(candidate):
                         found.append(candidate)
                         break
         return found
+
+
+def _pojos_in(root: LogicalType, path: FieldPath = ()) -> Iterator[FieldPath]:
+    field = field_at(root, path)
+    if isinstance(field, Pojo):
+        yield path
+    if isinstance(field, StructType):
+        for index in range(len(field.fields)):
+            yield from _pojos_in(root, (*path, index))
 
 
 def rival_key_warning(operator_input: AnyInput, gate: ResolvedGate, new: Ownership) -> str | None:

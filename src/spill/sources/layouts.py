@@ -31,9 +31,9 @@ _MOST_MISFITS = 2
 _CONVINCING_BITS = 24
 
 
-def is_convincing(different_keys: int, receiver: Receiver) -> bool:
-    """Whether so many keys cannot all lie with their owners by chance."""
-    return different_keys * math.log2(receiver.odds_against_owning()) >= _CONVINCING_BITS
+def is_convincing(different_keys: int, receiver: Receiver, tried: int = 1) -> bool:
+    """Whether so many keys cannot all lie with their owners by chance, under any of the hashes that were tried."""
+    return different_keys * math.log2(receiver.odds_against_owning()) >= _CONVINCING_BITS + math.log2(tried)
 
 
 def prove_layout(

@@ -3,15 +3,18 @@
 Flink 2 adds null flags where it finds a collection by reflection, as in a POJO. The layout under which the most
 sampled records are consumed exactly wins, and every record is checked against it when it is read. If the sample
 cannot tell, as when its collections are all null, the first layout that fits the whole gate wins.
+
+A row type as SQL writes it may also spell Java's `Row`. The records choose between those two in the same way.
 """
 
 from contextlib import suppress
 from enum import Enum, auto
 
-from spill.errors import ElementError, SpillError
+from spill.errors import ElementError, SpillError, UsageError
 from spill.records.elements import value_bytes
 from spill.records.forms._objects import decode
 from spill.records.spec import GateSpec
+from spill.records.types.structs import Row
 from spill.scan._tally import Tally
 from spill.scan.bundles import Bundle, Channel, feed_bundle
 from spill.scan.sampling import sample_records
@@ -31,11 +34,16 @@ def choose_null_flags(spec: GateSpec, gate: int, channels: ChannelTable, rule: N
         return spec
     plain = spec.value_type
     all_flagged = plain.with_null_flags(everywhere=True)
-    if all_flagged == plain:
-        return spec
     flagged = plain.with_null_flags(everywhere=False)
     layouts = [flagged, plain] if rule is NullFlags.PREFER_FLAGGED else [plain, flagged]
     candidates = [spec.with_type(layout) for layout in dict.fromkeys([*layouts, all_flagged])]
+    if isinstance(plain, Row) and plain.as_sql:
+        with suppress(UsageError):  # its key may be one that no binary row can have
+            as_sql = spec.with_type(plain.as_sql)
+            as_sql.plan  # noqa: B018
+            candidates.append(as_sql)
+    if len(candidates) == 1:
+        return spec
 
     values = [value_bytes(record) for _, record in sample_records(channels, gate)]
     scores = [sum(_fits_value(candidate, value) for value in values) for candidate in candidates]

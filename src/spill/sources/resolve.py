@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from spill.errors import UnsupportedError, UsageError
 from spill.records.spec import UNTYPED, GateSpec
+from spill.records.types.structs import Row
 from spill.scan.table import ChannelTable
 from spill.sources.claims import Claim, FactOrigin
 from spill.sources.layouts import prove_layout
 from spill.sources.null_flags import NullFlags, choose_null_flags
 from spill.sources.operators import Receiver, Sender
+from spill.sources.pojo_keys import prove_pojo_key
 from spill.sources.resolved import FactOrigins, ResolvedGate
 
 _NO_CLAIM = Claim(FactOrigin.NOWHERE, None)
@@ -34,7 +36,7 @@ class Resolution(NamedTuple):
 def resolve_gates(
     claims: Iterable[Claim], receiver: Receiver, channels: ChannelTable, null_flags: NullFlags = NullFlags.AS_STATED
 ) -> Resolution:
-    """For each fact the claim of the best origin wins, and of those the first. The records then settle the layout."""
+    """For each fact the claim of the best origin wins, and of those the first. The records then settle the rest."""
     by_gate: defaultdict[int | None, list[Claim]] = defaultdict(list)
     for claim in claims:
         by_gate[claim.gate].append(claim)
@@ -48,7 +50,7 @@ def resolve_gates(
         gate = _described_gate(number, receiver, ranked, in_flight=number in in_flight)
         gates[number] = _with_senders(gate, ranked)
     # Only now are records read, so that a mistake in the claims is told at once.
-    gates = {number: _with_layout(gate, receiver, channels, null_flags) for number, gate in gates.items()}
+    gates = {number: _as_records_show(gate, receiver, channels, null_flags) for number, gate in gates.items()}
     return Resolution(MappingProxyType(gates), tuple(_warnings(gates.values())))
 
 
@@ -104,9 +106,11 @@ def _routed_as(spec: GateSpec, known: GateSpec) -> GateSpec | None:
     if known.group_function:
         # The function takes values of its own type, and not of the stated one.
         return replace(spec, group_function=known.group_function, key_spec=known)
+    if isinstance(spec.value_type, Row) and spec.value_type.as_sql == known.value_type:
+        spec = spec.with_type(known.value_type)
     ours, theirs = (each.value_type.with_null_flags(everywhere=True) for each in (spec, known))
-    if known.key_paths and ours == theirs:
-        return replace(spec, key_paths=known.key_paths, key_as=known.key_as, hash=known.hash)
+    if known.key and ours == theirs:
+        return replace(spec, key_paths=known.key_paths, open_key=known.open_key, key_as=known.key_as, hash=known.hash)
     return None
 
 
@@ -152,15 +156,33 @@ def _old_senders(claims: list[Claim], *, may_guess: bool) -> Claim:
     return usable[0] if usable else _NO_CLAIM
 
 
-def _with_layout(gate: ResolvedGate, receiver: Receiver, channels: ChannelTable, null_flags: NullFlags) -> ResolvedGate:
-    if gate.spec is None or not gate.in_flight:
+def _as_records_show(gate: ResolvedGate, receiver: Receiver, channels: ChannelTable, null_flags: NullFlags) -> ResolvedGate:
+    if gate.spec is None:
         return gate
+    if not gate.in_flight:
+        return gate if gate.spec.open_key is None else _without_key(gate, gate.spec, None)
     if gate.origins.type is FactOrigin.JAR:  # its serializers have told which collections have flags
         null_flags = NullFlags.AS_STATED
     spec = choose_null_flags(gate.spec, gate.number, channels, null_flags)
+    stated_type = gate.spec.value_type
+    if spec.open_key is not None:
+        spec, why_unproved = prove_pojo_key(spec, spec.open_key, gate.number, receiver, channels)
+        if why_unproved:
+            gate = _without_key(gate, spec, why_unproved)
     spec, doubt = prove_layout(spec, gate.number, receiver, channels)
-    origin = gate.origins.layout if spec.value_type == gate.spec.value_type else FactOrigin.DATA
+    origin = gate.origins.layout if spec.value_type == stated_type else FactOrigin.DATA
     return replace(gate, spec=spec, doubt=doubt, origins=gate.origins._replace(layout=origin))
+
+
+def _without_key(gate: ResolvedGate, spec: GateSpec, why_unproved: str | None) -> ResolvedGate:
+    """For a key whose hash is not known. Whatever needs no key can go on."""
+    return replace(
+        gate,
+        spec=spec.with_key((), None),
+        unproved_key=why_unproved,
+        why_keyed=gate.why_keyed or "a key is stated for it",
+        origins=gate.origins._replace(key=FactOrigin.NOWHERE),
+    )
 
 
 def _warnings(gates: Iterable[ResolvedGate]) -> Iterable[str]:

@@ -1,6 +1,7 @@
 import java.lang.reflect.Array;
 import java.lang.reflect.Field;
 import java.math.BigDecimal;
+import java.math.BigInteger;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
 import java.sql.Timestamp;
@@ -61,12 +62,14 @@ final class Plain {
     /** Jackson does the rest: byte arrays become base64, and NaN and the infinities strings. */
     static Object of(Object value) throws Exception {
         if (value instanceof BigDecimal decimal) return decimal.toPlainString();
+        if (value instanceof BigInteger) return value.toString();
         if (value == null || value instanceof Number || value instanceof Boolean || value instanceof Character
                 || value instanceof String || value instanceof byte[]) {
             return value;
         }
-        if (value instanceof Instant || value instanceof LocalDate) return value.toString();
-        if (value instanceof LocalTime time) return clock(time);
+        if (value instanceof Instant || value instanceof LocalDate || value instanceof LocalTime) {
+            return value.toString();
+        }
         if (value instanceof LocalDateTime time) return time.toLocalDate() + "T" + clock(time.toLocalTime());
         if (value instanceof Timestamp time) return of(time.toInstant());
         if (value instanceof Date date) return of(Instant.ofEpochMilli(date.getTime()));
@@ -108,12 +111,6 @@ final class Plain {
         return time.atDate(LocalDate.EPOCH).toInstant(ZoneOffset.UTC).toString().replaceAll(".*T|Z", "");
     }
 
-    /** In seconds alone, where `Duration` would name hours and minutes. */
-    private static String seconds(long millis) {
-        String digits = BigDecimal.valueOf(Math.abs(millis), 3).toPlainString().replace(".000", "");
-        return (millis < 0 ? "-PT" : "PT") + digits + "S";
-    }
-
     /** A last column that is an array stays its slot, as under the type `any`. */
     private static List<Object> wholeRow(RowData row, TypeSerializer<?> serializer) throws Exception {
         List<LogicalType> types = Arrays.asList((LogicalType[]) Probe.field(serializer, "types"));
@@ -137,7 +134,8 @@ final class Plain {
     private static List<Object> items(ArrayData array, LogicalType type) throws Exception {
         List<Object> items = new ArrayList<>();
         for (int i = 0; i < array.size(); i++) {
-            items.add(array.isNullAt(i) ? null : column(ArrayData.createElementGetter(type).getElementOrNull(array, i), type));
+            Object item = ArrayData.createElementGetter(type.copy(true)).getElementOrNull(array, i);
+            items.add(item == null ? null : column(item, type));
         }
         return items;
     }
@@ -155,10 +153,10 @@ final class Plain {
             case CHAR, VARCHAR -> value.toString();
             case DECIMAL -> of(((DecimalData) value).toBigDecimal());
             case DATE -> of(LocalDate.ofEpochDay((Integer) value));
-            case TIME_WITHOUT_TIME_ZONE -> of(LocalTime.ofNanoOfDay((Integer) value * 1_000_000L));
+            case TIME_WITHOUT_TIME_ZONE -> clock(LocalTime.ofNanoOfDay((Integer) value * 1_000_000L));
             case TIMESTAMP_WITHOUT_TIME_ZONE -> of(((TimestampData) value).toLocalDateTime());
             case TIMESTAMP_WITH_LOCAL_TIME_ZONE -> of(((TimestampData) value).toInstant());
-            case INTERVAL_DAY_TIME -> seconds((Long) value);
+            case INTERVAL_DAY_TIME -> value.toString();
             case ROW -> columns((RowData) value, inner);
             case ARRAY -> items((ArrayData) value, inner.get(0));
             case MAP -> pairs((MapData) value, inner.get(0), inner.get(1));
