@@ -54,7 +54,7 @@ _MIXED = (
     "ROW<`f0` INTERVAL YEAR(4) TO MONTH, `f1` INTERVAL DAY(6) TO SECOND(3), `f2` MAP<VARCHAR(2147483647), INT>, "
     "`f3` MAP<INT, ARRAY<STRING>>, `f4` MULTISET<STRING>, `f5` ARRAY<ARRAY<INT>>, "
     "`f6` ARRAY<ROW<`f0` STRING, `f1` MAP<BIGINT, DOUBLE>>>, `f7` RAW('TypeJobs$Note', '...'), "
-    "`f8` ARRAY<INTERVAL DAY(6) TO SECOND(3)>, `f9` ARRAY<BIGINT>, `f10` BIGINT>"
+    "`f8` ARRAY<INTERVAL DAY(6) TO SECOND(3)>, `f9` ROW<`f0` STRING, `f1` DECIMAL(5, 2)>, `f10` BIGINT>"
 )
 _COLUMNS = (
     "sql<bigint,string,boolean,tinyint,smallint,int,float,double,bytes,decimal(18,2),decimal(38,10),date,time(3),"
@@ -95,6 +95,9 @@ EDGES = {
     "avro-in-tuple": Stated(f"tuple<{_avro('refund')},list<{_avro('refund')}>,string>", 2),
     "table-arrays": Stated(_ARRAYS, 15),
     "table-intervals": Stated(_MIXED, ["f0", "f1"]),
+    "table-array-keys": Stated(_ARRAYS, [1, 3, 7, 10, 14]),
+    "table-map-keys": Stated(_MIXED, ["f2", "f4", "f5", "f6", "f7"]),
+    "table-to-objects": Stated(_MIXED, ["f1", "f9"], "objects"),
     "table-to-string": Stated(_COLUMNS, 1, "field"),
     "table-to-tuple": Stated(_COLUMNS, [1, 0], "tuple"),
     "table-to-row": Stated(_COLUMNS, [*range(1, 8), *range(9, 17)], "row"),

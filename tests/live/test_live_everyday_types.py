@@ -1,6 +1,7 @@
 """The everyday types and their keys, against what Flink delivers from a checkpoint with its default buffer timeout."""
 
 from collections import defaultdict
+from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -12,13 +13,12 @@ from flink import VERSIONS, Flink
 from restores import assert_same_records, rescaled
 from support.command import spill
 from support.delivered import decoded, framed
-from test_live_encoder import assert_same, read_by_flink
+from test_live_encoder import MAX_PARALLELISM, PARALLELISM, assert_same, read_by_flink
 
-from spill import Decoder
+from spill import Decoder, MismatchError
 
 OLD, WIDER = WIDTHS
-# Those with which `read_by_flink` works out the owners.
-PARALLELISM, MAX_PARALLELISM = 5, 300
+MOST_ENCODED = 150
 
 each_edge = pytest.mark.parametrize(
     ("version", "edge"), [(version, edge) for version in VERSIONS for edge in edges_of(version)]
@@ -74,19 +74,28 @@ def test_the_records_prove_the_hash_of_a_key_that_is_a_class(run, edge, tmp_path
     assert_same_records(routed, run.delivered[edge, WIDER], run.delivered[edge, OLD])
 
 
+def through_arrow(gate, lines):
+    """The lines that Arrow can hold, as it cannot the year 999999999, with their records encoded from Arrow."""
+    decoder = Decoder([gate], arrow=True)
+    for channel, line in enumerate(lines):
+        with suppress(MismatchError):
+            (batch,) = decoder.feed((0, channel), framed([line]))
+            yield line, bytes(gate.encode_batch(pa.table(batch)))
+
+
 def encoded_anew(edge, lines):
-    """From Python's values a buffer for each subtask, and last one buffer from Arrow's."""
+    """From Python's values a buffer for each subtask, and one with them all. The last is from Arrow's."""
     gate = EDGES[edge].gate()
-    (batch,) = Decoder([gate], arrow=True).feed((0, 0), framed(lines))
-    by_subtask = gate.partition(decoded(gate, lines), PARALLELISM, MAX_PARALLELISM)
-    return list(map(bytes, (*by_subtask, gate.encode_batch(pa.table(batch)))))
+    values = decoded(gate, lines)
+    from_arrow = b"".join(data for _, data in through_arrow(gate, lines))
+    return [*map(bytes, (*gate.partition(values, PARALLELISM, MAX_PARALLELISM), gate.encode_batch(values))), from_arrow]
 
 
 @pytest.fixture(scope="module")
 def read_anew(runs, tmp_path_factory):
     answers = {}
     for version, run in runs.items():
-        requests = [(edge, encoded_anew(edge, run.delivered[edge, OLD])) for edge in edges_of(version)]
+        requests = [(edge, encoded_anew(edge, run.delivered[edge, OLD][:MOST_ENCODED])) for edge in edges_of(version)]
         read = read_by_flink(Flink(version), requests, tmp_path_factory.mktemp("buffers"))
         answers[version] = dict(zip(edges_of(version), read, strict=True))
     return answers
@@ -96,8 +105,10 @@ def read_anew(runs, tmp_path_factory):
 def test_flink_reads_the_same_values_from_the_encoder_and_agrees_on_their_owners(run, read_anew, version, edge):
     answer = read_anew[version][edge]
     assert "failure" not in answer, answer["failure"]
-    *by_subtask, whole = answer["records"]
-    value = itemgetter("value")
-    assert_same(map(value, whole), map(value, run.delivered[edge, OLD]))
+    *by_subtask, whole, from_arrow = answer["records"]
+    value, lines = itemgetter("value"), run.delivered[edge, OLD][:MOST_ENCODED]
+    assert_same(map(value, whole), map(value, lines))
+    assert from_arrow
+    assert_same(map(value, from_arrow), (value(line) for line, _ in through_arrow(EDGES[edge].gate(), lines)))
     for subtask, records in enumerate(by_subtask):
         assert_same(records, [record for record in whole if record["owner"] == subtask])

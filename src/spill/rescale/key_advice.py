@@ -13,8 +13,7 @@ from spill.records.keys import HASHES, WHOLE_VALUE, FieldPath, KeyFields, field_
 from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType
-from spill.records.types.pojos import Pojo
-from spill.records.types.structs import StructType
+from spill.records.types.structs import ObjectType, StructType
 from spill.scan.bundles import WrongKeyError
 from spill.scan.sampling import sample_records, thinned
 from spill.sources.inputs import AnyInput
@@ -121,7 +120,7 @@ class _KeySearch:
 
 def _pojos_in(root: LogicalType, path: FieldPath = ()) -> Iterator[FieldPath]:
     field = field_at(root, path)
-    if isinstance(field, Pojo):
+    if isinstance(field, ObjectType):
         yield path
     if isinstance(field, StructType):
         for index in range(len(field.fields)):

@@ -156,7 +156,9 @@ def _old_senders(claims: list[Claim], *, may_guess: bool) -> Claim:
     return usable[0] if usable else _NO_CLAIM
 
 
-def _as_records_show(gate: ResolvedGate, receiver: Receiver, channels: ChannelTable, null_flags: NullFlags) -> ResolvedGate:
+def _as_records_show(
+    gate: ResolvedGate, receiver: Receiver, channels: ChannelTable, null_flags: NullFlags
+) -> ResolvedGate:
     if gate.spec is None:
         return gate
     if not gate.in_flight:

@@ -26,7 +26,7 @@ public final class TableJobs {
     private static final TypeInformation<Row> MIXED = ExternalTypeInfo.of(ROW(
             INTERVAL(YEAR(4), MONTH()), INTERVAL(DAY(6), SECOND(3)), MAP(STRING(), INT()), MAP(INT(), ARRAY(STRING())),
             MULTISET(STRING()), ARRAY(ARRAY(INT())), ARRAY(ROW(STRING(), MAP(BIGINT(), DOUBLE()))), NOTE,
-            ARRAY(INTERVAL(DAY(6), SECOND(3))), ARRAY(BIGINT()), BIGINT()));
+            ARRAY(INTERVAL(DAY(6), SECOND(3))), ROW(STRING(), DECIMAL(5, 2)), BIGINT()));
     private static final TypeInformation<Row> SCALARS = ExternalTypeInfo.of(ROW(
             BIGINT(), STRING(), BOOLEAN(), TINYINT(), SMALLINT(), INT(), FLOAT(), DOUBLE(), BYTES(), DECIMAL(18, 2),
             DECIMAL(38, 10), DATE(), TIME(3), TIMESTAMP(3), TIMESTAMP(9), TIMESTAMP_LTZ(3), TIMESTAMP_LTZ(9)));
@@ -47,6 +47,12 @@ public final class TableJobs {
         switch (job) {
             case "table-arrays" -> sql.probeExchange(job, sql.ranked(job, ARRAYS, TableJobs::arrays, "f15", "f15"));
             case "table-intervals" -> sql.probeExchange(job, sql.ranked(job, MIXED, TableJobs::mixed, "f0, f1", "f10"));
+            case "table-array-keys" -> sql.probeExchange(
+                    job, sql.ranked(job, ARRAYS, TableJobs::arrays, "f1, f3, f7, f10, f14", "f15"));
+            case "table-map-keys" -> sql.probeExchange(
+                    job, sql.ranked(job, MIXED, TableJobs::mixed, "f2, f4, f5, f6, f7", "f10"));
+            case "table-to-objects" -> toStream(job, MIXED, TableJobs::mixed, "f10",
+                    Types.INT, r -> Objects.hash(r.getField(1), r.getField(9)));
             case "table-to-string" -> toStream(job, Types.STRING, r -> (String) r.getField(1));
             case "table-to-tuple" -> toStream(job, Types.TUPLE(Types.STRING, Types.LONG),
                     r -> Tuple2.of((String) r.getField(1), (Long) r.getField(0)));
@@ -57,10 +63,14 @@ public final class TableJobs {
     }
 
     private <K> void toStream(String job, TypeInformation<K> keyType, KeySelector<Row, K> key) {
-        var table = sql.tables.fromDataStream(
-                jobs.source(job + "-rows", SCALARS, jobs.upstream, 0, false, TableJobs::scalars));
-        // With nothing selected, the planner would hand the source's own stream back.
-        var rows = sql.tables.toDataStream(table.where($("f0").isNotNull()));
+        toStream(job, SCALARS, TableJobs::scalars, "f0", keyType, key);
+    }
+
+    private <K> void toStream(String job, TypeInformation<Row> columns, Endless.Maker<Row> maker, String id,
+            TypeInformation<K> keyType, KeySelector<Row, K> key) {
+        var table = sql.tables.fromDataStream(jobs.source(job + "-rows", columns, jobs.upstream, 0, false, maker));
+        // Without a step of its own, the planner would hand the source's own stream back.
+        var rows = sql.tables.toDataStream(table.where($(id).isNotNull()));
         rows.getTransformation().setUid(job + "-source");
         jobs.probe(job, rows.keyBy(key, keyType), true);
     }
@@ -116,6 +126,6 @@ public final class TableJobs {
                 TypeJobs.map(names, List.of(2, 1)),
                 Arrays.copyOf(new Integer[][] {column(id, 5, Integer.class)}, size),
                 Arrays.copyOf(new Row[] {inner}, size), TypeJobs.note(id), Arrays.copyOf(new Duration[] {span}, size),
-                column(id, 0, Long.class), id), id, 0, 10);
+                Row.of(Jobs.sometimesNull(id, 11, Jobs.name(id)), BigDecimal.valueOf(signed % 1000, 2)), id), id, 0, 10);
     }
 }
