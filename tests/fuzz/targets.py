@@ -54,6 +54,21 @@ logging.disable()
 ORDER = (7, "zoë", 2.5)
 SQL_TIMES = "sql<date,time,timestamp(3),timestamp(9),timestamp_ltz(6),decimal(10,2),decimal(38,10)>"
 COUNTS = "row<date32,time64(3),timestamp64(9),duration64,decimal128(38,10),instant>"
+JAVA_TIMES = "tuple<local_date,local_time,local_datetime,sql_timestamp,date,biginteger,bigdecimal>"
+PARCEL = "pojo<id:long,to:string,@Gift<fee:int,note:either<int,string>>,@Bulk(0)<fee:int,size:enum<S,L>>>"
+GIFT = {"@class": "Gift", "id": 1, "to": "a", "fee": 2, "note": {"left": 3}}
+SQL_ARRAYS = "sql<array<smallint>,map<string,array<decimal(20,2)>>,array<row<timestamp(9),raw>>,multiset<boolean>>"
+# Avro's fields, each with a value.
+AVRO_FIELDS = [
+    (["null", "string"], "zoë"),
+    (["int", "null", {"type": "map", "values": ["double", "null"]}], {"k": 0.5}),
+    ({"type": "array", "items": {"type": "array", "items": "null"}}, [[None]]),
+    ({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}, "-1.25"),
+    ({"type": "fixed", "name": "F", "size": 20, "logicalType": "decimal", "precision": 38}, "7"),
+    ({"type": "enum", "name": "E", "symbols": ["A", "B"]}, "B"),
+]
+AVRO = {"type": "record", "name": "R", "fields": [{"name": f"f{n}", "type": f[0]} for n, f in enumerate(AVRO_FIELDS)]}
+MOMENT = "2024-02-29T12:30:00.123"
 # A type, its key, `key_as`, and a value to start from.
 SAMPLES = [
     (ORDER_TYPE, "1", None, ORDER),
@@ -79,6 +94,13 @@ SAMPLES = [
     ("sql<row<string,int>,int>", "0", None, (("abcdefghij", 1), 1)),
     (COUNTS, "0", None, ("2024-02-29", "12:30:00", "2024-02-29T12:30:00", "PT1S", "1.25", "1970-01-01T00:00:00Z")),
     (SQL_TIMES, "*", None, ("2024-02-29", "12:30:00", *["2024-02-29T12:30:00.123"] * 3, "1.25", "-12345.5")),
+    (SQL_TIMES, "*", "row", ("2024-02-29", "12:30:00", *[MOMENT] * 3, "1.25", "-12345.5")),
+    ("sql<row<string,boolean>,bytes,interval_millis>", "0,1,2", "lombok", (("zoë and more", True), b"a", "-5")),
+    (JAVA_TIMES, "*", None, ("2024-02-29", "12:30:00", *[MOMENT] * 3, -(2**70), "1.25")),
+    (PARCEL, "to,id", "objects", GIFT),
+    (f"tuple<int,set<{PARCEL}>>", "0", None, (1, [GIFT, {"@class": "Bulk", "id": 1, "to": "", "fee": 0, "size": "L"}])),
+    (SQL_ARRAYS, "*", None, ([1, None], {"k": ["1.25", None]}, [(MOMENT, b"raw")], {True: 2})),
+    (f"avro<{json.dumps(AVRO)}>", "f0,f5", None, {f"f{n}": value for n, (_, value) in enumerate(AVRO_FIELDS)}),
 ]
 
 
@@ -96,7 +118,7 @@ def through_kernels(gate, data, cut):
         Tally(),
         Tally(plan, groups, range(groups), None, KeyCounts(groups)) if gate.key else Tally(plan),
         LineStream(Text(), plan, b"{", b"at", True, True, (), readable_text),
-        LineStream(Text(), plan, b"{", None, False, False, (b"a",), readable_text),
+        LineStream(Text(), plan, b"{", None, False, False, (b"a",), readable_text, named=True),
         LineStream(Text(), None, b"{", None, False, True, (), readable_text),
         ColumnStream(batch_builder(0, spec.value_type, plan, 3, len), 0),
     ):

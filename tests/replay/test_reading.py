@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import strategies, twin
+from support import arrow, strategies, twin
 from support.spills import write
 
 from spill import CorruptionError, Gate, MismatchError, Record, UsageError, Watermark, read_batches, read_records
@@ -132,7 +132,7 @@ def test_columns_hold_what_the_twin_decodes(scratch, data):
     rows = [row for batch in batches for row in zip(*(c.tolist() for c in batch.columns.values()), strict=True)]
     expected = [twin.decode_element(type_, element)["value"] for element in elements]
     if type_.name == "pojo":
-        expected = [tuple(value.values()) if value else (None,) * len(rows[0]) for value in expected]
+        expected = [tuple(arrow.member_values(type_, value)) if value else (None,) * len(rows[0]) for value in expected]
     elif type_.name not in ("tuple", "row", "sql"):
         expected = [(value,) for value in expected]
     assert repr(rows) == repr(expected)

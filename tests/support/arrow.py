@@ -7,18 +7,19 @@ from itertools import pairwise
 import pyarrow as pa
 from hypothesis import strategies as st
 
-from support.twin import counts
+from support.twin import Type, counts, java
 from support.twin.times import EPOCH, timestamp_nanos
 from support.twin.values import pairs
 
 PLAIN = {
     **dict.fromkeys(["byte", "tinyint"], pa.int8()),
     **dict.fromkeys(["short", "smallint"], pa.int16()),
-    **dict.fromkeys(["int", "enum"], pa.int32()),
+    **dict.fromkeys(["int", "enum", "interval_months"], pa.int32()),
     **dict.fromkeys(["long", "bigint"], pa.int64()),
-    **dict.fromkeys(["char", "string"], pa.string()),
-    **dict.fromkeys(["bytes", "rest", "any"], pa.binary()),
+    **dict.fromkeys(["char", "string", "biginteger", "bigdecimal"], pa.string()),
+    **dict.fromkeys(["bytes", "rest", "any", "raw"], pa.binary()),
     **dict.fromkeys(["date", "date32"], pa.date32()),
+    "interval_millis": pa.duration("ms"),
     "boolean": pa.bool_(),
     "float": pa.float32(),
     "double": pa.float64(),
@@ -27,24 +28,57 @@ PLAIN = {
 }
 UNITS = {0: "s", 3: "ms", 6: "us", 9: "ns"}
 STRUCTS = ("tuple", "row", "sql", "pojo")
+SIDES = ("left", "right")
+MAPS = ("map", "nullable_map", "multiset")
 
 
 class NotInArrow(Exception):
     """A value that its column cannot hold."""
 
 
+def class_columns(type_):
+    """The name, the field's name and type, and the classes of each column of a POJO with subclasses, but the first."""
+    columns = {}
+    for class_name in (None, *(each.name for each in type_.subclasses)):
+        whole = type_.of_class(class_name)
+        for name, child in zip(whole.names, whole.children, strict=True):
+            is_taken = any(name == other for other, _ in columns)
+            column = columns.setdefault((name, child), (f"{name}@{class_name}" if is_taken else name, name, child, []))
+            column[-1].append(class_name)
+    return sorted(columns.values(), key=lambda column: column[1])
+
+
+def members_of(type_):
+    """The names and types of a struct's members."""
+    if type_.subclasses:
+        return [("@class", Type("string")), *((column, child) for column, _, child, _ in class_columns(type_))]
+    names = SIDES if type_.name == "either" else type_.names or [f"f{n}" for n in range(len(type_.children))]
+    return list(zip(names, type_.children, strict=True))
+
+
+def member_values(type_, value):
+    if type_.subclasses:
+        its_class = value.get("@class")
+        return [its_class, *(value[name] if its_class in each else None for _, name, _, each in class_columns(type_))]
+    return [value.get(name) for name in names_of(type_)] if isinstance(value, dict) else value
+
+
 def names_of(type_):
-    return type_.names or [f"f{index}" for index in range(len(type_.children))]
+    return [name for name, _ in members_of(type_)]
 
 
 def arrow_type(type_):
     name, children = type_.name, [arrow_type(child) for child in type_.children]
+    if name == "enum" and type_.names:
+        return pa.string()
+    if name in java.COUNTED_AS:
+        return arrow_type(java.COUNTED_AS[name])
     if name in PLAIN:
         return PLAIN[name]
-    if name in STRUCTS:
-        return pa.struct(zip(names_of(type_), children, strict=True))
+    if name in (*STRUCTS, "either"):
+        return pa.struct((member, arrow_type(child)) for member, child in members_of(type_))
     if children:
-        return pa.map_(*children) if name.endswith("map") else pa.list_(*children)
+        return pa.map_(*children) if name in MAPS else pa.list_(*children)
     if name.startswith("decimal"):
         return pa.decimal128(*type_.numbers)
     digits = type_.numbers[0] if "64" in name else max(3, -(-type_.numbers[0] // 3) * 3)
@@ -57,12 +91,21 @@ def arrow_type(type_):
 
 def _for_pyarrow(type_, value):
     name, children = type_.name, type_.children
-    if value is None or isinstance(value, Decimal):
+    if value is None:
+        return None
+    if name in java.COUNTED_AS:
+        count, bits = counts.count_of(java.COUNTED_AS[name], value), arrow_type(type_).bit_width
+        if not -(2 ** (bits - 1)) <= count < 2 ** (bits - 1):
+            raise NotInArrow
+        return count
+    if name in java.NULLS:
+        return java.text_of(name, value)
+    if isinstance(value, Decimal):
         return value
-    if name in STRUCTS:
-        fields = [value[each] for each in type_.names] if name == "pojo" else value
-        return dict(zip(names_of(type_), map(_for_pyarrow, children, fields), strict=True))
-    if name.endswith("map"):
+    if name in (*STRUCTS, "either"):
+        members = zip(members_of(type_), member_values(type_, value), strict=True)
+        return {member: _for_pyarrow(child, field) for (member, child), field in members}
+    if name in MAPS:
         if any(key is None for key, _ in pairs(value)):
             raise NotInArrow
         return [tuple(map(_for_pyarrow, children, pair)) for pair in pairs(value)]

@@ -4,7 +4,7 @@ Types are `twin.Type`s, and `str()` gives their text. NaN is not equal to itself
 """
 
 import math
-from datetime import datetime
+from datetime import datetime, timedelta
 from decimal import Decimal
 from functools import cache, lru_cache
 from itertools import pairwise
@@ -12,8 +12,9 @@ from itertools import pairwise
 from hypothesis import strategies as st
 
 from support import twin
-from support.twin import Type, counts
+from support.twin import Type, counts, java
 from support.twin.times import instant_value, timestamp_nanos, timestamp_value
+from support.twin.types import pojo
 from support.twin.values import utf16_text
 
 HASHABLE = ("long", "int", "short", "byte", "boolean", "char", "float", "double", "string", "bytes", "instant")
@@ -32,6 +33,11 @@ PLAIN_COLUMNS = (
 )
 INTEGER_BITS = {"long": 64, "bigint": 64, "int": 32, "short": 16, "smallint": 16, "byte": 8, "tinyint": 8}
 FIELD_NAMES = ("id", "url", "user", "Zone", "a", "a1", "aB", "ab", "_x")
+# Some sort between those of a POJO, and so does a subclass store them.
+ADDED_NAMES = ("Aa", "b", "c", "v")
+KEY_FORMS = ("row", "tuple", "record", "objects", "lombok")
+# They can be part of a binary row's hash, but not of a Java object's.
+NO_OBJECTS = ("array", "map", "multiset", "raw", "interval_months")
 REST_NAME = "zz"  # sorts after the others, since `rest` must come last on the wire
 
 
@@ -45,20 +51,38 @@ def _named(names):
     return st.sampled_from([Type(name) for name in names])
 
 
-def _pojo(names, children):
-    return twin.parse(str(Type("pojo", children, tuple(names[: len(children)]))))
+def _pojo(names, children, subclasses=()):
+    return pojo(zip(names, children, strict=False), subclasses)
+
+
+def _subclasses(children):
+    """Two may add a field of one name, with the same type or another."""
+    added = st.dictionaries(st.sampled_from(ADDED_NAMES), _named(["int", "string"]) | children, max_size=3)
+    classes = st.tuples(added, st.booleans())
+
+    def numbered(drawn):
+        return [
+            pojo(fields.items())._replace(name=f"com.acme.Kind{number}", numbers=(number,) * is_registered)
+            for number, (fields, is_registered) in enumerate(drawn)
+        ]
+
+    return st.lists(classes, min_size=1, max_size=3).map(numbered)
 
 
 @cache
-def _columns(depth):
+def _columns(depth, unread=("any",)):
     options = [
-        _named([*PLAIN_COLUMNS, "any"]),
+        _named([*PLAIN_COLUMNS, "raw", "interval_months", "interval_millis", *unread]),
         _named(["string", "bigint", "bytes"]),
         _decimals("decimal"),
         st.builds(Type, st.sampled_from(["timestamp", "timestamp_ltz"]), numbers=st.tuples(st.integers(0, 9))),
     ]
     if depth:
         options.append(st.builds(Type, st.just("row"), _fields(_columns(depth - 1))))
+        items = _columns(depth - 1, unread=())
+        options.append(st.builds(Type, st.just("array"), st.tuples(items)))
+        maps = st.builds(Type, st.just("map"), st.tuples(items, items))
+        options.append(maps | st.builds(Type, st.just("multiset"), st.tuples(items, _named(["int"]))))
     return st.one_of(options)
 
 
@@ -75,7 +99,9 @@ def _decimals(name):
 def _scalars():
     timed = [Type(name, numbers=(digits,)) for name in counts.NAMES if "64" in name for digits in (0, 3, 6, 9)]
     counted = st.sampled_from([Type("date32")] * 4 + timed) | _decimals("decimal128")
-    return st.integers(0, 3).flatmap(lambda roll: counted if roll == 3 else _named([*HASHABLE, "enum"]))
+    of_java = _named(java.NULLS) | st.sampled_from([Type("enum", names=("NEW", "PAID", "x"))])
+    plain = _named([*HASHABLE, "enum"])
+    return st.integers(0, 4).flatmap([plain, plain, plain, counted, of_java].__getitem__)
 
 
 @cache
@@ -89,7 +115,9 @@ def _nested_types(depth):
         st.builds(Type, st.sampled_from(["tuple", "row"]), _fields(inner)),
         st.builds(Type, st.just("row"), _fields(scalars, wide=(6, 7, 14, 15))),
         st.builds(_pojo, st.permutations(FIELD_NAMES), _fields(inner)),
-        st.builds(Type, st.sampled_from(["list", "nullable_list", "array"]), st.tuples(inner)),
+        st.builds(_pojo, st.permutations(FIELD_NAMES), _fields(inner), _subclasses(inner)),
+        st.builds(Type, st.just("either"), st.tuples(inner, inner)),
+        st.builds(Type, st.sampled_from(["list", "nullable_list", "array", "set", "nullable_set"]), st.tuples(inner)),
         st.builds(Type, st.sampled_from(["map", "nullable_map"]), st.tuples(inner, inner)),
         sql_types(),
     )
@@ -101,7 +129,7 @@ def types(draw, depth=3, rest=True):
     type_ = draw(_nested_types(depth))
     if rest and type_.name in ("tuple", "row", "pojo") and draw(st.integers(0, 5)) == 5:
         names = (*type_.names, REST_NAME) if type_.names else ()
-        return Type(type_.name, (*type_.children, Type("rest")), names)
+        return type_._replace(children=(*type_.children, Type("rest")), names=names)
     return type_
 
 
@@ -149,7 +177,7 @@ def values(type_, present=()):
 
 @lru_cache(maxsize=1024)  # building a strategy costs more than drawing from it
 def _values(type_, present=(), flagged=False, in_sql=False):
-    nullable = flagged or type_.name in ("string", "instant", "pojo", "nullable_list", "nullable_map")
+    nullable = flagged or type_.name in ("string", "instant", "pojo", *java.NULLS) or "nullable" in type_.name
     non_null = _non_null(type_, present, in_sql)
     if present or not nullable or type_.name == "rest":
         return non_null
@@ -169,13 +197,53 @@ def _moments():
     return _integers(timestamp_nanos(datetime.min), timestamp_nanos(datetime.max) + 999) | _signed(63)
 
 
+def _java_counts(name):
+    """Any that the class has, and often those that Arrow's column holds."""
+    if name == "local_time":
+        return _integers(0, java.DAY - 1) | st.integers(0, 1439).map(lambda minutes: minutes * 60 * 10**9)
+    if name in java.MILLISECONDS:
+        return _integers(1 - 2**63, 2**63 - 1) | _signed(42)
+    first, last = -365_243_219_162, 365_241_780_471
+    if name == "local_date":
+        return _integers(first, last) | st.integers(-(10**6), 10**6)
+    return _signed(63) | _signed(64 + 16 if name == "sql_timestamp" else 64 + 20)
+
+
+@cache
+def _big_integers():
+    edges = [sign * 2**bits + step for sign in (1, -1) for bits in (7, 8, 31, 32, 63, 64) for step in (-1, 0)]
+    return st.integers(-11, 11) | st.sampled_from(edges) | _signed(200)
+
+
+def _of_class(type_, subclass, present):
+    name = subclass and subclass.name
+    return _non_null(type_.of_class(name), present, False).map(({"@class": name} if name else {}).__or__)
+
+
 def _non_null(type_, present, in_sql):
     name, children = type_.name, type_.children
     if name in INTEGER_BITS:
         return _signed(INTEGER_BITS[name])
     if name in counts.NAMES:
         return _counts(type_).map(lambda count: counts.value_of(type_, count))
+    if name in java.COUNTED_AS:
+        return _java_counts(name).map(lambda count: counts.value_of(java.COUNTED_AS[name], count))
     match name:
+        case "biginteger":
+            return _big_integers()
+        case "bigdecimal":
+            return st.builds(lambda digits, scale: Decimal(f"{digits}E-{scale}"), _big_integers(), st.integers(0, 45))
+        case "interval_months":
+            return _signed(32)
+        case "interval_millis":
+            return _signed(50).map(lambda count: timedelta(milliseconds=count))
+        case "enum" if type_.names:
+            return st.sampled_from(type_.names)
+        case "either":  # Flink's has no null on either side
+            left, right = (_non_null(child, (), in_sql) for child in children)
+            return st.fixed_dictionaries({"left": left}) | st.fixed_dictionaries({"right": right})
+        case "pojo" if type_.subclasses:
+            return st.one_of([_of_class(type_, each, present) for each in (None, *type_.subclasses)])
         case "boolean":
             return st.booleans()
         case "enum":
@@ -186,7 +254,7 @@ def _non_null(type_, present, in_sql):
             return _floats(32 if name == "float" else 64)
         case "string":
             return _ascii() | st.text(max_size=20) if in_sql else strings()
-        case "bytes" | "rest":
+        case "bytes" | "rest" | "raw":
             return st.binary(max_size=40)
         case "any":
             return st.binary(min_size=8, max_size=8)
@@ -203,10 +271,13 @@ def _non_null(type_, present, in_sql):
         case "instant":
             seconds = _moments().map(lambda nanos: nanos // 10**9)
             return st.builds(instant_value, seconds, _integers(0, 10**9 - 1) | st.sampled_from([10**6, 999_999_000]))
-        case "list" | "nullable_list" | "array":
-            return st.lists(_values(children[0], flagged=name != "list"), max_size=3)
-        case "map" | "nullable_map":
-            keys, items = _values(children[0], flagged=name != "map"), _values(children[1], flagged=True)
+        case "list" | "nullable_list" | "array" | "set" | "nullable_set":
+            items = st.lists(_values(children[0], flagged=name != "list", in_sql=in_sql), max_size=3)
+            # The null bits of a binary array grow after 32 items.
+            return items | items.map(lambda items: (items * 33)[:33]) if in_sql and not children[0].children else items
+        case "map" | "nullable_map" | "multiset":
+            keys = _values(children[0], flagged=name != "map" or in_sql, in_sql=in_sql)
+            items = _values(children[1], flagged=True, in_sql=in_sql)
             if not children[0].children:
                 return st.dictionaries(keys.filter(lambda key: key == key), items, max_size=3)
             return st.lists(st.tuples(keys, items), max_size=3)
@@ -223,15 +294,25 @@ def _steps(type_):
     return zip(type_.names or range(len(type_.children)), type_.children, strict=True)
 
 
-def _hashable(type_):
-    if type_.name in ("tuple", "row", "sql"):
+def _has_any(type_, names):
+    return type_.name in names or any(_has_any(child, names) for child in type_.children)
+
+
+def _hashable(type_, in_sql=False):
+    if in_sql or type_.name == "sql":
+        return not _has_any(type_, ["any"])
+    if type_.name in ("tuple", "row"):
         return all(map(_hashable, type_.children))
     return not type_.children and type_.name not in ("enum", "rest", "any", *counts.NAMES)
 
 
+def _type_at(type_, path):
+    return _type_at(dict(_steps(type_))[path[0]], path[1:]) if path else type_
+
+
 def _paths(type_, path=(), sql_at=None):
     """Yield each path that can be part of a key, with the path of the SQL row that it is a column of, if any."""
-    if _hashable(type_):
+    if _hashable(type_, sql_at is not None):
         yield path, sql_at
     if type_.name in ("tuple", "row", "pojo", "sql"):
         for step, child in _steps(type_):
@@ -251,8 +332,10 @@ def keys(draw, type_):
     others = [path for path, sql_at in paths.items() if sql_at == paths[first] and path not in (first, ())]
     more = draw(st.lists(st.sampled_from(others), max_size=2, unique=True)) if first and others else []
     in_sql = paths[first] is not None or type_.name == "sql"
-    key_as = None if in_sql else draw(st.sampled_from([None, None, "row", "tuple"]))
-    return [first, *more], key_as
+    key = [first, *more]
+    if in_sql and (not first or any(_has_any(_type_at(type_, path), NO_OBJECTS) for path in key)):
+        return key, None
+    return key, draw(st.none() | st.sampled_from(KEY_FORMS))
 
 
 def keyed_values(type_, key):

@@ -1,20 +1,7 @@
 from libc.stdint cimport uint8_t, uint32_t
 
-from spill.records._nodes cimport Node, Program
-
-
-cdef enum:
-    KEY_SLOTS = 64
-
-
-cdef struct Walk:
-    uint32_t hash
-    uint32_t empty_values
-    # Where the binary row with the key starts, or else each key field. NULL stands for null.
-    const uint8_t* key_row
-    const uint8_t* found[KEY_SLOTS]
-    const Node* failed
-    const char* why
+from spill.records._nodes cimport Program
+from spill.records._walk cimport Walk
 
 
 cdef class Plan:

@@ -7,11 +7,10 @@ from spill.errors import UsageError
 from spill.records._nodes import Hashing, Kind
 from spill.records._plan import MAX_KEY_FIELDS, Plan
 from spill.records.key_hashes import weigh_fields
-from spill.records.keys import HASHES, FieldPath, field_at, path_text
+from spill.records.keys import HASHES, FieldPath, field_at
 from spill.records.layouts import HashRule, lombok_hash, objects_hash, row_hash, tuple_hash
 from spill.records.nodes import Node, cannot, is_integer, node_of, unguarded
 from spill.records.types.base import LogicalType
-from spill.records.types.intervals import MonthInterval
 from spill.records.types.sql import SqlRow
 from spill.records.types.structs import Row
 
@@ -64,7 +63,6 @@ def _compile(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None, 
     hash_start = None
     if key and hashing == Hashing.FLINK and (key_as or not key_rows):
         rule = _key_rule(root, len(key), key_as)
-        _refuse_periods(root, key)
         hash_start = rule.start
         for nodes, weight in zip(copies, rule.weights, strict=True):
             weigh_fields(nodes, rule._replace(weights=(weight,) * len(nodes)), are_columns=bool(key_rows))
@@ -135,13 +133,6 @@ def _is_sql_key(root: LogicalType, key: tuple[FieldPath, ...]) -> bool:
     if len({path[:-1] for path in key}) > 1 or () in key:
         raise UsageError("the columns of an SQL key must all come from one row")
     return True
-
-
-def _refuse_periods(root: LogicalType, key: tuple[FieldPath, ...]) -> None:
-    """Such an int becomes a `Period`, whose hash code depends on the units that the table declares."""
-    for path in key:
-        if any(isinstance(field, MonthInterval) for field in field_at(root, path).walk()):
-            raise cannot("hash an interval of months as a Java object", path_text(root, path))
 
 
 def _key_rule(root: LogicalType, count: int, key_as: str | None) -> HashRule:

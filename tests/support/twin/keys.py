@@ -5,18 +5,32 @@ A key is a list of paths. A path is a tuple of field indexes or POJO field names
 
 import math
 import struct
+from datetime import timedelta
 
-from . import sql
+from . import java, sql
 from .murmur import int32, murmur2, murmur32
-from .times import timestamp_nanos
-from .types import parse
+from .times import timestamp_nanos, timestamp_text
+from .types import Type, parse
 from .values import utf16_units
+
+OBJECT_TYPES = {
+    "tinyint": "byte",
+    "smallint": "short",
+    "bigint": "long",
+    "decimal": "bigdecimal",
+    "date": "local_date",
+    "time": "local_time",
+    "timestamp": "local_datetime",
+    "timestamp_ltz": "instant",
+}
 
 
 def hash_code(type_, value, row_kind=0):
     type_ = parse(type_)
     if value is None:
         raise ValueError("a null key has no hash code")
+    if type_.name in java.NULLS:
+        return java.hash_code(type_.name, value)
     match type_.name:
         case "byte" | "short" | "int":
             return value
@@ -50,6 +64,8 @@ def key_hash(type_, value, key, key_as=None, row_kind=0):
     """Return the hash code of a record's key. The row kind counts only where the key is a whole Row."""
     type_ = parse(type_)
     types, fields, in_sql = zip(*(_follow(type_, value, path) for path in key), strict=True)
+    if all(in_sql) and key_as:
+        return _combine_fields(key_as, *zip(*map(_as_object, types, fields), strict=True), [0] * len(key))
     if all(in_sql):
         return murmur32(sql.encode_row(types, fields), 42)
     if any(in_sql):
@@ -57,7 +73,27 @@ def key_hash(type_, value, key, key_as=None, row_kind=0):
     kinds = [0 if path else row_kind for path in key]
     if len(key) == 1 and key_as is None:
         return hash_code(types[0], fields[0], kinds[0])
-    return _combine(key_as or ("row" if type_.name == "row" else "tuple"), map(_field_hash, types, fields, kinds))
+    return _combine_fields(key_as or ("row" if type_.name == "row" else "tuple"), types, fields, kinds)
+
+
+def _combine_fields(form, types, fields, kinds):
+    hashes = list(map(_field_hash, types, fields, kinds))
+    if form != "lombok":
+        return _combine(form, hashes)
+    code = 1
+    for type_, field, its_hash in zip(types, fields, hashes, strict=True):
+        code = int32(59 * code + (43 if field is None else (97, 79)[field] if type_.name == "boolean" else its_hash))
+    return code
+
+
+def _as_object(column, value):
+    """Return the type and the value that a column has outside SQL."""
+    if column.name == "row" and value is not None:
+        children, fields = zip(*map(_as_object, column.children, value), strict=True)
+        return Type("row", children), fields
+    if column.name == "interval_millis" and value is not None:  # a Duration hashes as an Instant does
+        return Type("instant"), timestamp_text(Type("instant"), value // timedelta(microseconds=1) * 1000)
+    return Type(OBJECT_TYPES.get(column.name, column.name)), value
 
 
 def key_group(code, max_parallelism):
@@ -111,8 +147,8 @@ def _field_hash(type_, value, row_kind=0):
 
 
 def _combine(container, hashes, row_kind=0):
-    if container == "tuple":
-        return _fold(0, [code or 0 for code in hashes])
+    if container != "row":
+        return _fold(int(container == "objects"), [code or 0 for code in hashes])
     return int32(31 * row_kind + _fold(1, [0 if code is None else 31 + code for code in hashes]))
 
 

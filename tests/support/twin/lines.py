@@ -5,9 +5,10 @@ import json
 import math
 import struct
 from contextlib import suppress
+from datetime import timedelta
 from decimal import ROUND_HALF_EVEN, ROUND_UP, Context
 
-from . import counts
+from . import counts, java
 from .elements import decode_element, split
 from .times import timestamp_nanos, timestamp_text
 from .types import parse
@@ -42,12 +43,14 @@ def json_value(type_, value):
         return None
     if type_.name in counts.NAMES:
         return counts.text_of(type_, counts.count_of(type_, value))
+    if type_.name in java.NULLS:
+        return java.text_of(type_.name, value)
     match type_.name:
         case "float" | "double" if not math.isfinite(value):
             return json.dumps(value)  # NaN, Infinity or -Infinity
         case "float":
             return _shortest_float32(value)
-        case "bytes" | "rest" | "any":
+        case "bytes" | "rest" | "any" | "raw":
             return base64.b64encode(value).decode()
         case "decimal":
             return f"{value:.{type_.numbers[1]}f}"
@@ -59,11 +62,18 @@ def json_value(type_, value):
             return timestamp_text(type_, timestamp_nanos(value))
         case "tuple" | "row" | "sql":
             return [json_value(child, field) for child, field in zip(children, value, strict=True)]
+        case "interval_millis":
+            return str(value // timedelta(milliseconds=1))
+        case "either":
+            return {side: json_value(children[side == "right"], inner) for side, inner in value.items()}
+        case "pojo" if "@class" in value:
+            fields = {name: field for name, field in value.items() if name != "@class"}
+            return {"@class": value["@class"], **json_value(type_.of_class(value["@class"]), fields)}
         case "pojo":
             return {name: json_value(child, value[name]) for name, child in zip(type_.names, children, strict=True)}
-        case "list" | "nullable_list" | "array":
+        case "list" | "nullable_list" | "array" | "set" | "nullable_set":
             return [json_value(children[0], item) for item in value]
-        case "map" | "nullable_map":
+        case "map" | "nullable_map" | "multiset":
             return [[json_value(children[0], key), json_value(children[1], item)] for key, item in pairs(value)]
     return value
 

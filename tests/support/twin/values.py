@@ -3,7 +3,7 @@
 import io
 import struct
 
-from . import counts, sql
+from . import counts, java, sql
 from .times import instant_value, timestamp_nanos
 from .types import parse
 
@@ -36,6 +36,10 @@ def blob(data):
 def encode(type_, value, row_kind=0):
     type_ = parse(type_)
     name, children = type_.name, type_.children
+    if name == "enum" and type_.names:
+        return struct.pack(">i", type_.names.index(value))
+    if name in java.NULLS:
+        return java.encode(name, value)
     if name in FIXED:
         return struct.pack(FIXED[name], value)
     if name in counts.NAMES:
@@ -47,7 +51,7 @@ def encode(type_, value, row_kind=0):
             return b"\0"
         case "string":
             units = utf16_units(value)
-            return b"".join(map(_varint, (len(units) + 1, *units)))
+            return b"".join(map(varint, (len(units) + 1, *units)))
         case "instant":
             return struct.pack(">qi", *(NULL_INSTANT if value is None else divmod(timestamp_nanos(value), 10**9)))
         case "bytes":
@@ -65,6 +69,17 @@ def encode(type_, value, row_kind=0):
             return bytes(mask) + b"".join(encode(child, field) for child, field in fields if field is not None)
         case "pojo" if value is None:
             return b"\1"
+        case "pojo" if "@class" in value:
+            (subclass,) = (each for each in type_.subclasses if each.name == value["@class"])
+            fields = {field: each for field, each in value.items() if field != "@class"}
+            written = subclass.name.encode()
+            tag = bytes([8, *subclass.numbers]) if subclass.numbers else b"\4" + len(written).to_bytes(2) + written
+            return tag + encode(type_.of_class(subclass.name), fields)
+        case "either":
+            ((side, inner),) = value.items()
+            return bytes([side == "left"]) + encode(children[side == "right"], inner)
+        case "set":
+            return _counted([_flagged(children[0], item) for item in value])
         case "pojo":
             fields = zip(children, (value[field] for field in type_.names), strict=True)
             return b"\2" + b"".join(
@@ -72,11 +87,11 @@ def encode(type_, value, row_kind=0):
             )
         case "sql":
             return blob(sql.encode_row(children, value, row_kind))
-        case "nullable_list" | "nullable_map" if value is None:
+        case "nullable_list" | "nullable_set" | "nullable_map" if value is None:
             return b"\1"
         case "list":
             return _counted([encode(children[0], item) for item in value])
-        case "nullable_list":
+        case "nullable_list" | "nullable_set":
             return b"\0" + _counted([_flagged(children[0], item) for item in value])
         case "array":
             return _counted([b"\0" if item is None else b"\1" + encode(children[0], item) for item in value])
@@ -100,8 +115,8 @@ def _counted(items):
     return struct.pack(">i", len(items)) + b"".join(items)
 
 
-def _varint(number):
-    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
+def varint(number):
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + varint(number >> 7)
 
 
 def decode(type_, data):
@@ -124,6 +139,10 @@ def row_kind_of(type_, data):
 
 def _read(type_, stream):
     name, children = type_.name, type_.children
+    if name == "enum" and type_.names:
+        return type_.names[_unpack(">I", stream)]
+    if name in java.NULLS:
+        return java.read(name, lambda size: _take(size, stream))
     if name in FIXED:
         return _unpack(FIXED[name], stream)
     if name in counts.NAMES:
@@ -153,7 +172,10 @@ def _read(type_, stream):
             return _read_pojo(type_, stream)
         case "sql":
             return sql.decode_row(children, _take(_count(stream), stream))
-        case "list" | "nullable_list" | "map" | "nullable_map":
+        case "either":
+            side = _unpack("B", stream)
+            return {("right", "left")[side]: _read(children[1 - side], stream)}
+        case "list" | "nullable_list" | "set" | "nullable_set" | "map" | "nullable_map":
             return _read_collection(type_, stream)
         case "array":
             return [_read(children[0], stream) if _unpack("?", stream) else None for _ in range(_count(stream))]
@@ -164,6 +186,10 @@ def _read_pojo(type_, stream):
     flag = _unpack("B", stream)
     if flag == 1:
         return None
+    if flag in (4, 8):
+        tag = (_unpack("B", stream),) if flag == 8 else _take(_unpack(">H", stream), stream).decode()
+        (name,) = (each.name for each in type_.subclasses if tag == (each.numbers or each.name))
+        return {"@class": name, **_read_pojo(type_.of_class(name), stream)}
     if flag != 2:
         raise ValueError(f"POJO flag {flag} is neither null nor the declared class")
     return {
@@ -176,9 +202,9 @@ def _read_collection(type_, stream):
     nullable = type_.name.startswith("nullable_")
     if nullable and _unpack("?", stream):
         return None
-    read = _read_flagged if nullable else _read
+    read = _read_flagged if nullable or type_.name == "set" else _read
     first = type_.children[0]
-    if type_.name.endswith("list"):
+    if not type_.name.endswith("map"):
         return [read(first, stream) for _ in range(_count(stream))]
     entries = [(read(first, stream), _read_flagged(type_.children[1], stream)) for _ in range(_count(stream))]
     return entries if first.children or len(dict(entries)) < len(entries) else dict(entries)

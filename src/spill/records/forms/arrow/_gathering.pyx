@@ -149,6 +149,8 @@ cdef class ArrowForm(Form):
         self.current = <Builder>self.opened[self.depth]
         if self.current.storage == Storage.LISTS:
             return self.current.end_item((<Builder>self.current.children[0]).length)
+        if not count:
+            (<Builder>self.current.children[0]).add_null()  # the placeholder
         self.current.room(1)
         self.current.length += 1
         return 0

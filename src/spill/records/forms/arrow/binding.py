@@ -10,7 +10,7 @@ from spill.records.arrow_types import ArrowType
 from spill.records.forms.arrow._storage import Storage
 from spill.records.forms.arrow.fallbacks import columns_below, whole_node
 from spill.records.forms.arrow.formats import Physical, physical_of, tick_of
-from spill.records.forms.arrow.tables import ROW_KIND, TIMESTAMP, is_own
+from spill.records.forms.arrow.tables import PLACEHOLDER, ROW_KIND, TIMESTAMP, is_own
 from spill.records.names import quoted
 from spill.records.nodes import Node
 from spill.records.types.base import LogicalType
@@ -69,13 +69,19 @@ def _whole(root: LogicalType) -> _Field:
 def bind_table(root: LogicalType, given: ArrowType, time_column: str | None) -> TableBinding:
     """`time_column` has the records' timestamps. It may be a field too."""
     try:
-        if given.format == "+s":
+        if given.format == "+s" and not _is_one_union(root, given):
             return _bind_table(root, given, time_column)
         if time_column is not None:
             raise ValueError("it is one array, and has no column for `timestamps=` to name")
         return TableBinding(_bind(_whole(root), given, ""))
     except ValueError as error:
         raise UsageError(f"the Arrow data does not fit {root!s:.400}: {error}") from None
+
+
+def _is_one_union(root: LogicalType, given: ArrowType) -> bool:
+    """Whether the struct has the members of the value, and is no table with one column for it."""
+    node = whole_node(root)
+    return node.kind == Kind.UNION and sorted(each.name for each in given.children) == sorted(node.labels)
 
 
 def bind_times(given: ArrowType) -> Binding:
@@ -145,6 +151,8 @@ def _bind(field: _Field, given: ArrowType, path: str) -> Binding:
     if physical.family not in (wanted.family, _ALSO_TAKEN.get(wanted.family)):
         raise ValueError(f"{column} has {physical.family} values, which are no {field.named!s:.200}")
     if wanted.family == "struct":
+        if not field.column.children and [each.name for each in given.children] == [PLACEHOLDER.name]:
+            return binding
         return binding._replace(children=tuple(_bind_fields(field, given, list(range(len(given.children))), path)))
     if wanted.storage == Storage.LISTS:
         (item,), (given_item,) = field.members(), given.children

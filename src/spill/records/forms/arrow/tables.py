@@ -27,6 +27,8 @@ OWN_COLUMNS = {
     ROW_KIND: ArrowType("u"),
 }
 BATCH_SIZE = 65536
+# The one member of a struct that has no fields, which Parquet could not hold. It is always null.
+PLACEHOLDER = ArrowType("n", "@empty")
 
 
 class ArrowBatch:
@@ -95,6 +97,7 @@ class TableLayout:
         node = whole_node(root)
         whole = with_fallbacks(node, root.arrow_type(), formats) if formats else root.arrow_type()
         plan = _plan(node, whole, "")
+        whole = _with_placeholders(whole)
         columns, plans = (whole.children, plan.children) if self._has_fields else ((whole.named("value"),), (plan,))
         if clash := next((column.name for column in columns if column.name in own), None):
             raise UsageError(f"the type has a field {clash}, so `include=` cannot add a column of that name")
@@ -130,9 +133,16 @@ def parse_own_columns(include: Iterable[str] | str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
+def _with_placeholders(column: ArrowType) -> ArrowType:
+    children = tuple(map(_with_placeholders, column.children))
+    return column._replace(children=(PLACEHOLDER,) if column.format == STRUCT and not children else children)
+
+
 def _plan(node: Node, column: ArrowType, path: str) -> ColumnPlan:
     physical = physical_of(column.format)
     children = tuple(_plan(*each) for each in columns_below(node, column, path))
+    if column.format == STRUCT and not children:
+        children = (ColumnPlan(Storage.NULLS),)
     if column.format == MAP:
         key, value = children[0].children
         children = (children[0]._replace(children=(key._replace(key_of=path), value)),)
