@@ -17,9 +17,9 @@ from support.plans import (
 )
 
 from spill.errors import MismatchError, SpillError, UsageError
-from spill.flink.graph.plans import graph_of_plans
 from spill.flink.graph.plans.compiled import MOST_EDGES
 from spill.flink.graph.plans.files import MOST_BYTES
+from spill.flink.graph.plans.graph import graph_of_plans
 from spill.flink.graph.plans.row_types import row_spec
 from spill.flink.graph.plans.steps import parse_steps
 from spill.flink.metadata.parser import parse_metadata

@@ -60,7 +60,9 @@ def realistic_jar(flink, directory):
 
 def _avro_jars(flink):
     folders = (Path(entry).parent for entry in flink.classpath.split(os.pathsep) if entry.endswith("*"))
-    return [jar for folder in folders if folder != flink.jars for jar in folder.glob("*.jar") if "slf4j" not in jar.name]
+    return [
+        jar for folder in folders if folder != flink.jars for jar in folder.glob("*.jar") if "slf4j" not in jar.name
+    ]
 
 
 def _pack(flink, directory, main_class, folders, libraries):
@@ -70,7 +72,9 @@ def _pack(flink, directory, main_class, folders, libraries):
             names = (name for name in bundled.namelist() if not name.startswith(("META-INF", "module-info")))
             entries |= {name: bundled.read(name) for name in names}
     for folder in folders:
-        entries |= {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+        entries |= {
+            file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()
+        }
     with zipfile.ZipFile(directory / "job.jar", "w") as jar:
         jar.writestr("META-INF/MANIFEST.MF", f"Manifest-Version: 1.0\nMain-Class: {main_class}\n")
         for name, data in entries.items():

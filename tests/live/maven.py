@@ -17,17 +17,22 @@ _PROJECT = """<project>
   <dependencies>{}</dependencies>
 </project>
 """
-_DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+_COORDINATES = ("groupId", "artifactId", "version", "type", "classifier")
 
 
 class MavenError(Exception):
     """Maven is missing, or could not resolve an artifact. The message ends with its output."""
 
 
+def _dependency(artifact):
+    parts = zip(_COORDINATES, escape(artifact).split(":"), strict=False)
+    return f"<dependency>{''.join(f'<{name}>{part}</{name}>' for name, part in parts)}</dependency>"
+
+
 def classpath(name, *artifacts):
-    """The directory with each `group:artifact:version` and all that it needs to run. Java takes `directory/*`."""
+    """The directory with each `group:artifact:version[:type:classifier]` and all that it needs to run."""
     home = CACHE / name
-    project = _PROJECT.format("".join(_DEPENDENCY.format(*escape(artifact).split(":")) for artifact in artifacts))
+    project = _PROJECT.format("".join(map(_dependency, artifacts)))
     resolved = home / "pom.xml"
     if resolved.exists() and resolved.read_text() == project:
         return home

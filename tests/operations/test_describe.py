@@ -157,7 +157,7 @@ def test_names_and_types_stay_text(odd, tmp_path):
 def test_an_edge_that_only_the_jobs_code_reads_says_that_it_needs_the_jar(tmp_path, monkeypatch):
     use_job_code(monkeypatch)
     text = describe(checkpoint_of(tmp_path, [{"a": 1}]))
-    assert "\n# The values need --jar" in text
+    assert "\n# The values need the jar" in text
     assert [edge.type for edge in parse_job(text.encode())] == [None]
 
 

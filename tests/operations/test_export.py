@@ -342,4 +342,4 @@ def test_avros_types_can_all_be_stored(tmp_path, out):
     record = Gate(f"avro<{json.dumps(schema)}>").encode_batch([dict(zip(types, ({}, None, 5, b"abcd"), strict=True))])
     checkpoint = write_checkpoint(tmp_path, [Operator("sink", input={(0, 0, 0): bytes(record)})])
     exported(checkpoint, out, "--type", f"avro<{json.dumps(schema)}>")
-    assert query(out, '"empty", "nothing", either.long, four') == [("{}", None, 5, b"abcd")]
+    assert query(out, '"empty", "nothing", either.long, four') == [({"@empty": None}, None, 5, b"abcd")]

@@ -24,7 +24,7 @@ from spill.flink import Edge
 GATE = Gate(ORDER_TYPE, key=1)
 PIPELINE = CORPUS / "pipeline" / "job"
 NO_ADDRESS = "8eee.0.0.0.1.000000"
-FLAG = re.compile(r"(?<![\w-])--[a-z]{3}")
+FLAG = re.compile(r"(?<![\w-])--(?!add-opens)[a-z]{3}")  # that one is Java's
 
 
 def test_no_text_outside_the_command_holds_a_flag():
@@ -43,9 +43,9 @@ def test_no_text_outside_the_command_holds_a_flag():
     [
         (
             lambda out: operations.rescale(ORDERS, out, 5),
-            "give `gates=` with a key, or `job=`.",
+            "give `gates=` with a key, or `job=`, or the job's `jar=`.",
             ["rescale", ORDERS, "-p", 5],
-            "give --type and --key, or --job.",
+            "give --type and --key, or --job, or the job's --jar.",
         ),
         (
             lambda out: operations.rescale(CORPUS / "rebalance" / "job", out, 5),

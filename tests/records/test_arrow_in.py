@@ -280,7 +280,7 @@ def test_the_arrays_are_released_after_success_and_after_a_refusal():
 
 
 def test_no_python_code_runs_for_a_record():
-    table = pa.concat_tables([EVERYTHING] * 2000).combine_chunks()
+    table = pa.concat_tables([EVERYTHING] * 4000).combine_chunks()
     gate, calls = Gate.from_arrow(table, key="user"), []
     decoder = Decoder([gate], arrow=True)
     sys.setprofile(lambda *event: calls.append(event))
@@ -288,7 +288,7 @@ def test_no_python_code_runs_for_a_record():
         rows = sum(len(batch) for buffer in gate.partition(table, 2) for batch in decoder.feed((0, 0), buffer))
     finally:
         sys.setprofile(None)
-    assert len(calls) < rows == 6000
+    assert len(calls) < rows == 12000
 
 
 def test_a_time_that_is_a_field_too_is_rounded_down_for_the_timestamp():

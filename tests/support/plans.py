@@ -5,7 +5,7 @@ import json
 from functools import cache
 from pathlib import Path
 
-from spill.flink.graph.plans import graph_of_plans
+from spill.flink.graph.plans.graph import graph_of_plans
 from spill.flink.metadata.model import Operator
 from spill.records.types.parser import parse_type
 

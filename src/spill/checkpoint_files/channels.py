@@ -80,6 +80,9 @@ class ChannelBundle(NamedTuple):
     def __str__(self) -> str:
         return self.describe(self.channel)
 
+    def address_prefix(self) -> None:
+        return None
+
     def describe(self, channel: Channel) -> str:
         name = self.files.operators[self.chunks[0].operator].name
         return f"subtask {self.subtask} of {name}, gate {channel[0]}, channel {channel[1]}"

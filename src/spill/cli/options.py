@@ -11,6 +11,7 @@ import click
 from spill.flink.graph.jar.jar import Jar
 from spill.records.gate import Gate
 from spill.records.keys import MAX_PARALLELISM
+from spill.records.types.schema_files import type_text
 from spill.sources.description import Description
 
 PARALLELISM = click.IntRange(1, MAX_PARALLELISM)
@@ -23,9 +24,11 @@ path_map_option = click.option(
 _OPTIONS = [
     operator_option,
     click.option("--gate", "gate_number", type=click.IntRange(0), metavar="N", help="Only this input of the operator."),
-    click.option("--type", "type_", metavar="TYPE", help="The records' type, such as 'tuple<long,string>'."),
+    click.option("--type", "type_", metavar="TYPE", help="The records' type, as 'tuple<long,string>', or an .avsc."),
     click.option("--key", metavar="KEY", help="The key's field by index or name, or several: 2,1."),
-    click.option("--key-as", metavar="row|tuple", help="Hash the key as a row (PyFlink) or a tuple of its fields."),
+    click.option(
+        "--key-as", metavar="FORM", help="The key's class: row (PyFlink), tuple, record, objects, lombok, field."
+    ),
     click.option("--hash", metavar="NAME", help="How a key gives its group: flink (the default), kafka or identity."),
     click.option("--partitioner", metavar="NAME", help="hash (the default), rebalance, global, forward or broadcast."),
     click.option("--job", metavar="FILE", help="A job.toml that describes the edges, instead of --type and --key."),
@@ -73,7 +76,7 @@ def described(command: Callable[..., None]) -> Callable[..., None]:
         gate = None
         if type_ is not None or partitioner is not None:
             gate = Gate(
-                "rest" if type_ is None else type_,
+                "rest" if type_ is None else type_text(type_),
                 key,
                 key_as=key_as,
                 partitioner=partitioner or "hash",

@@ -81,13 +81,13 @@ class _Writer:
         tables += [self._output_table(*stated) for stated in topology.output_edges.items()]
         yield from tables or [self._table_of_nothing()]
         if unpaired := topology.unpaired_for(topology.chosen):
-            advice = "Give --jar" if topology.graph else "Give --plan or --jar"
+            advice = "Give the job's jar" if topology.graph else "Give the job's plan or its jar"
             lines = [f"Open: {explain_unpaired(topology.pairing, partition)}." for partition in unpaired]
             yield _comments([*lines, f"{advice}, or give each such edge its from, partition, to and gate."])
 
     def _heading(self) -> list[str]:
         checkpoint, graph = self._topology.checkpoint, self._topology.graph
-        lines = [f"The edges of the job of checkpoint {checkpoint.metadata.checkpoint_id}. Pass this file with --job."]
+        lines = [f"The edges of the job of checkpoint {checkpoint.metadata.checkpoint_id}. Use: `spill cat --job FILE`"]
         if not (graph and graph.is_whole):
             lines.append("Edges with nothing in flight may be missing. The REST plan or the jar shows them all.")
         return lines
@@ -190,7 +190,7 @@ def _record_settings(gate: ResolvedGate | None, link: Link | None, graph_origin:
     spec = gate.spec if gate else None
     origins = gate.origins if gate else FactOrigins()
     if spec and spec.job_code:
-        yield Setting("type", None, "The values need --jar: only the job's own code reads them.")
+        yield Setting("type", None, "The values need the jar: only the job's own code reads them.")
     elif spec and not spec.is_untyped:
         chosen = ", with the layout that the data shows" if origins.layout is FactOrigin.DATA else ""
         yield Setting("type", spec.type, _ORIGINS[origins.type] + chosen)
@@ -217,7 +217,7 @@ def _record_settings(gate: ResolvedGate | None, link: Link | None, graph_origin:
 
 def _key_settings(spec: GateSpec, origin: FactOrigin) -> Iterator[Setting]:
     if spec.key is None:
-        needs = "--jar: only the job's own code routes the records" if origin is FactOrigin.JAR else "its function"
+        needs = "the jar: only the job's own code routes the records" if origin is FactOrigin.JAR else "its function"
         yield Setting("key", None, f"The key needs {needs}.")
         return
     fields = [path_text(spec.value_type, path) for path in spec.key_paths]

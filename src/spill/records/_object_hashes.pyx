@@ -45,7 +45,8 @@ cdef inline uint32_t object_hash(const Node* column, const uint8_t* row, const u
             return number_hash(column, load_le64(slot))
         return count_hash(column, sign_extended(load_le64(slot), column.width))
     if column.kind == Kind.RESERVED_LONG:
-        return count_hash(column, joined_count(column.radix, <int64_t>load_le64(pointed_to(row, slot)), load_le32(slot)))
+        item = pointed_to(row, slot)
+        return count_hash(column, joined_count(column.radix, <int64_t>load_le64(item), load_le32(slot)))
     item = item_of(row, slot, &size)
     if column.kind == Kind.RESERVED_BYTES:
         return 31 * big_integer_hash(item, size) + column.scale

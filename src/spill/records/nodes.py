@@ -7,7 +7,7 @@ from typing import Any, assert_never
 from spill.errors import UnsupportedError
 from spill.records import layouts
 from spill.records._nodes import Format, Kind, TimeClass
-from spill.records.encoding.choices import branch_by_class, branch_by_label, branches_by_kind, index_by_name
+from spill.records.choices import branch_by_class, branch_by_label, branches_by_kind, index_by_name
 from spill.records.fields import FieldGetters
 from spill.records.layouts import CLASS_LABEL, Bounds, Converter, HashRule, Layout, Quantity, row_hash
 from spill.records.names import quoted
@@ -157,7 +157,7 @@ def _union(union: layouts.Union, path: str) -> Node:
     if not len(union.branches) == len(union.labels) == len(set(union.labels)) == len(set(union.tags)):
         raise cannot("read a union without a label and a tag of its own for each branch", path)
     node = Node(Kind.UNION, path, format=Format.BARE if union.is_bare else Format.DICT)
-    values = {}
+    values: dict[int, Node] = {}
     for number, (layout, label, tag) in enumerate(zip(union.branches, union.labels, union.tags, strict=True)):
         branch = Node(Kind.VOID, path)
         if not isinstance(layout, layouts.Null):

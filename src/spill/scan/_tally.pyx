@@ -9,6 +9,7 @@ from spill.records._plan cimport Plan, Walk, fits
 from spill.records.forms._text cimport Text
 from spill.records.forms._objects cimport ObjectForm
 
+import json
 from array import array
 
 from spill.errors import ElementError
@@ -49,11 +50,19 @@ cdef class KeyCounts:
         self.text.size = 0
         feed_key(self.json, &plan.program, walk, end)
         key = self.text.data[:self.text.size]
-        seen = self.keys.get(key, 0)
-        if not seen:
+        if key not in self.keys:
             feed_key(self.objects, &plan.program, walk, end)
             self.values[key] = self.objects.take()
-        self.keys[key] = seen + 1
+        return self.count_key(key)
+
+    def add_text(self, key):
+        """For a key that is known only as JSON."""
+        if key not in self.keys:
+            self.values[key] = json.loads(key)
+        self.count_key(key)
+
+    cdef int count_key(self, key) except -1:
+        self.keys[key] = self.keys.get(key, 0) + 1
         if len(self.keys) > MOST_KEYS:
             median = sorted(self.keys.values())[MOST_KEYS // 2]
             self.keys = {key: count - median for key, count in self.keys.items() if count > median}

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from spill.errors import UsageError
+from spill.records.forms._lines import fingerprint
 
 _SHORTEST_ID = 4
 _NUMBER = r"([0-9]{1,18})"
@@ -33,6 +34,10 @@ class Address(NamedTuple):
 
 def address_prefix(operator: str, subtask: int, gate: int, channel: int, *, is_output: bool = False) -> str:
     return f"{operator}.{subtask}.{'p' if is_output else ''}{gate}.{channel}."
+
+
+def record_address(prefix: str, offset: int, element: bytes) -> str:
+    return f"{prefix}{offset}.{fingerprint(element):06x}"
 
 
 def short_id(operator_id: str, all_ids: Iterable[str]) -> str:

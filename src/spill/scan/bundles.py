@@ -5,6 +5,8 @@ from typing import NamedTuple, Protocol
 
 from spill.errors import ElementError, MismatchError, SpillError
 from spill.records._elements import ElementStream
+from spill.scan.addresses import record_address
+from spill.scan.job_streams import ThrownError
 
 # A gate's number, and the channel's number in that gate.
 Channel = tuple[int, int]
@@ -40,6 +42,9 @@ class Bundle(Protocol):
     def locate(self, channel: Channel, offset: int) -> tuple[str, int]:
         """The file, and the offset in it, of one of a channel's bytes."""
 
+    def address_prefix(self) -> str | None:
+        """What the addresses of its records start with, if they have any."""
+
     def describe(self, channel: Channel) -> str:
         """The channel as a message names it."""
 
@@ -56,6 +61,9 @@ class WrongKeyError(MismatchError):
 
 
 def locate_error(bundle: Bundle, channel: Channel, report: ElementError) -> SpillError:
+    if isinstance(report, ThrownError) and report.element and (prefix := bundle.address_prefix()):
+        address = record_address(prefix, report.offset, report.element)
+        report = ElementError(report.kind, report.offset, f"{report.cause}. Its address is {address}")
     error = report.located(bundle.describe(channel), *bundle.locate(channel, report.offset))
     return WrongKeyError(str(error), channel[0]) if report.kind == ElementError.KEY else error
 

@@ -13,7 +13,7 @@ from spill.records.job_code import JobKey, Thrown
 from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
 from spill.scan._tally import KeyCounts, Tally
-from spill.scan.owned import Groups, owned_groups
+from spill.scan.owned import Groups
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -119,14 +119,12 @@ def _counting(answer: Answer, counts: KeyCounts, key: JobKey, values: Sequence[b
     return answer(values)
 
 
-def job_tally(
-    spec: GateSpec, subtask: int, old: Ownership, new: Ownership | None, counts: KeyCounts | None
-) -> Tally | None:
-    """For one channel, if the gate needs the job's code. The `counts` are by the key groups of `new`."""
+def keyed_job_tally(
+    spec: GateSpec, key: JobKey, subtask: int, owned: Groups, old: Ownership, new: Ownership, counts: KeyCounts | None
+) -> Tally:
+    """For one channel of `subtask`. The `counts` are by the key groups of `new`."""
     groups = old.max_parallelism
-    if key := job_key_of(spec):
-        answer = groups_by(key, subtask, old.parallelism, new or old)
-        if key.picks_subtask:
-            return JobTally(spec.plan, answer, groups, range(groups), counts)
-        return JobTally(spec.plan, answer, groups, owned_groups(old, subtask), counts, key)
-    return JobTally(spec.plan, spec.job_code.check) if spec.job_code else None
+    answer = groups_by(key, subtask, old.parallelism, new)
+    if key.picks_subtask:
+        return JobTally(spec.plan, answer, groups, range(groups), counts)
+    return JobTally(spec.plan, answer, groups, owned, counts, key)

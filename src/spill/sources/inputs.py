@@ -4,7 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from spill.records.owners import Ownership
 from spill.scan._tally import KeyCounts, Tally
+from spill.scan.job_streams import JobTally, job_key_of, keyed_job_tally
 from spill.scan.table import ChannelTable
 from spill.sources.operators import Receiver, Sender
 from spill.sources.resolved import ResolvedGate
@@ -30,12 +32,20 @@ class OperatorInput(Generic[Table]):
         """Whether the gate's bytes must be elements."""
         return not self.allows_any_bytes or self.gates[gate].spec is not None
 
-    def open_tally(self, gate: int, subtask: int, keys: KeyCounts | None = None) -> Tally:
-        """For one channel. It checks all that is known: the framing, the type, and that the subtask owns each key."""
+    def open_tally(self, gate: int, subtask: int, keys: KeyCounts | None = None, new: Ownership | None = None) -> Tally:
+        """For one channel. It checks all that is known: the framing, the type, and that the subtask owns each key.
+
+        `new` is the ownership that `keys` are counted for, which matters only under the job's own partitioner.
+        """
         spec, receiver = self.gates[gate].spec, self.receiver
         groups = receiver.max_parallelism
-        if spec is None or not spec.is_keyed or not groups:
-            return Tally(spec.plan if spec else None)
+        if spec is None:
+            return Tally()
+        if not spec.is_keyed or not groups:
+            return JobTally(spec.plan, spec.job_code.check) if spec.job_code else Tally(spec.plan)
+        if key := job_key_of(spec):
+            old = Ownership(receiver.parallelism or 1, groups)
+            return keyed_job_tally(spec, key, subtask, receiver.groups_of(subtask), old, new or old, keys)
         return Tally(spec.plan, groups, receiver.groups_of(subtask), spec.group_of_bytes(groups), keys)
 
     def doubts(self, *, uses_values: bool = False) -> Iterator[str]:

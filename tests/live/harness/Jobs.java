@@ -120,6 +120,7 @@ public final class Jobs {
                 else if (job.startsWith("table-")) new TableJobs(this).build(job);
                 else if (job.startsWith("avro-")) AvroJobs.build(this, job);
                 else if (job.startsWith("key-")) KeyJobs.build(this, job);
+                else if (job.startsWith("jar-")) JarJobs.build(this, job);
                 else new TypeJobs(this).build(job);
         }
     }

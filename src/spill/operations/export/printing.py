@@ -37,7 +37,7 @@ def _as_json(value: Any) -> object:
         case bytes():
             return base64.b64encode(value).decode()
         case Decimal():
-            return _DECIMAL.text(_DECIMAL.stored(value))
+            return _DECIMAL.printed(_DECIMAL.stored(value))
         case datetime():
             return iso8601.moment_text(MOMENT.of_value(value), utc=value.tzinfo is not None)
         case date():

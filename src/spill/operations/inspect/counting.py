@@ -73,7 +73,8 @@ class InputCounter:
         )
 
     def _open_tally(self, subtask: int, channel: Channel) -> Tally:
-        return self._input.open_tally(channel[0], subtask, self._keys.get(channel[0]))
+        new = self._handover.new if self._handover else None
+        return self._input.open_tally(channel[0], subtask, self._keys.get(channel[0]), new)
 
     def _count_bundle(self, bundle: Bundle, meter: Meter) -> None:
         tallies, sizes_read, problems = tally_bundle(bundle, partial(self._open_tally, bundle.subtask), meter)

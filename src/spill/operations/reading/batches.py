@@ -9,8 +9,8 @@ from spill.operations.job_values import without_row_kind
 from spill.records._elements import Splitter
 from spill.records.decoder import Record
 from spill.records.elements import LENGTH_SIZE, is_record, value_bytes
-from spill.records.forms._lines import fingerprint
 from spill.records.job_code import JobCode, Thrown
+from spill.scan.addresses import record_address
 from spill.scan.bundles import Bundle, Channel, feed_bundle, locate_error
 from spill.scan.table import ChannelFilter
 from spill.sources.inputs import AnyInput
@@ -33,7 +33,7 @@ class Origin(NamedTuple):
 
     def address(self, offset: int, element: bytes) -> str | None:
         prefix = self.place.address
-        return prefix and f"{prefix}{offset}.{fingerprint(element):06x}"
+        return prefix and record_address(prefix, offset, element)
 
     def located(self, offset: int, report: ElementError) -> SpillError:
         """For a kernel that was fed the element at `offset` by itself."""

@@ -10,11 +10,12 @@ from spill.flink.checkpoint import CHUNK_HEAD
 from spill.operations.reading.lines import LineStyle, job_line
 from spill.operations.repair.updates import Updates, row_kind_of
 from spill.records._plan import Plan
-from spill.records.forms._lines import LineStream, fingerprint
+from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
 from spill.records.forms.readable import readable_text
 from spill.records.job_code import Thrown
 from spill.runtime.callbacks import require_started
+from spill.scan.addresses import record_address
 from spill.sources.resolved import ResolvedGate
 
 DROPPED = "dropped.jsonl"
@@ -70,7 +71,7 @@ class DroppedLog:
 
 
 def address_of(bundle: ChannelBundle, offset: int, element: bytes) -> str:
-    return f"{bundle.address_prefix()}{offset}.{fingerprint(element):06x}"
+    return record_address(bundle.address_prefix(), offset, element)
 
 
 def _record_line(head: bytes, plan: Plan | None, element: bytes) -> bytes:

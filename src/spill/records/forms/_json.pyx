@@ -77,4 +77,7 @@ cdef class JsonForm(Form):
 
     cdef int convert(self, object converter) except -1:
         stored = self.stored.take()
-        return self.null() if stored is None else self.out.string(converter.text(stored))
+        if stored is None:
+            return self.null()
+        printed = converter.printed(stored)
+        return self.out.string(printed) if isinstance(printed, str) else self.out.integer(printed)

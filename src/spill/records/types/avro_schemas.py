@@ -219,7 +219,7 @@ def _decimal(schema: dict[str, Any], standard: dict[str, Any], *size: int) -> _R
 
 def _attribute(schema: dict[str, Any], name: str, kind: type) -> Any:
     if name not in schema or not isinstance(schema[name], kind):
-        wanted = {str: " as text", list: " as a list"}.get(kind, "")
+        wanted = " as text" if kind is str else " as a list" if kind is list else ""
         raise ValueError(f'an object lacks "{name}"{wanted}')
     return schema[name]
 

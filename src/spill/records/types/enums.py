@@ -1,7 +1,7 @@
 """Enums, which Flink and Avro both store as an index."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from spill.records.arrow_types import ArrowType
 from spill.records.layouts import Enumerated, Layout
@@ -30,7 +30,7 @@ class Enum(LogicalType):
 @dataclass(frozen=True)
 class NamedEnum(LogicalType):
     name = Enum.name
-    why_unhashable = Enum.why_unhashable
+    why_unhashable: ClassVar[str | None] = Enum.why_unhashable
 
     constants: tuple[str, ...] = ()
 

@@ -176,7 +176,7 @@ class _Parser(Tokens):
         if word in table:
             return table[word], None
         if token.lower().endswith(".avsc"):
-            raise ValueError("a file's name stands for its schema only as a whole type, in job.toml or for --type")
+            raise ValueError("a file's name stands for its schema only as a whole type, in job.toml or in a command")
         if not PLAIN_NAME.fullmatch(word):
             raise self.expected("a type")
         if not in_sql and (numbered := _NUMBERED_TUPLE.fullmatch(word)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from spill.errors import MismatchError, UsageError
 from spill.flink.graph.jar.running import RunningJar
 from spill.flink.graph.job_graph import JobGraph, Link
-from spill.flink.graph.plans import graph_of_plans
+from spill.flink.graph.plans.graph import graph_of_plans
 from spill.flink.metadata.model import Metadata, id_of_uid
 from spill.records.gate import Gate, spec_of
 from spill.records.spec import GateSpec

@@ -35,6 +35,9 @@ class SpillBundle(NamedTuple):
     def locate(self, channel: Channel, offset: int) -> tuple[str, int]:
         return locate_byte(self.state, channel, offset)
 
+    def address_prefix(self) -> None:
+        return None
+
     def describe(self, channel: Channel) -> str:
         return str(ChannelInfo(*channel))
 
