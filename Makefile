@@ -4,6 +4,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CYTHON := $(shell find src -name '*.pyx' -o -name '*.pxd')
 KERNELS := setup.py $(wildcard src/spill/runtime/*.h) $(CYTHON)
 BACKENDS := $(addprefix .venv/.extra-,s3 dask kafka fluss)
+DEMO := tests/data/jobs/sql-join
 WAYS ?= wheel sdist git
 
 FUZZ_SECONDS ?= 600
@@ -51,9 +52,9 @@ $(BIN)/python:
 
 demo: build
 	rm -rf build/demo
-	$(BIN)/spill rescale tests/data/corpus/orders/job --type 'tuple<long,string,double>' --key 1 \
-		--parallelism 5 --out build/demo
-	$(BIN)/spill cat build/demo/subtask-4 | head -n 3
+	$(BIN)/spill rescale $(DEMO)/job --plan $(DEMO)/rest-plan.json --plan $(DEMO)/compiled-plan.json \
+		--operator 'Join[8]' --parallelism 5 --out build/demo
+	$(BIN)/spill cat build/demo/subtask-4 --named | head -n 3
 
 test: build .venv/.group-test
 	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4

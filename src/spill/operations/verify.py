@@ -122,7 +122,7 @@ class _InputCheck:
         result.bytes += sizes.total()
         for (gate, _), tally in tallies.items():
             result.records += tally.records
-            if self._input.gates[gate].typed_spec is None:
+            if not self._input.gates[gate].has_values:
                 result.untyped_records += tally.records
             self._unreadable[gate] += tally.unreadable
         for channel, problem in problems:

@@ -58,6 +58,11 @@ class ResolvedGate:
         return None if self.origins.type is FactOrigin.NOWHERE else self.spec
 
     @property
+    def has_values(self) -> bool:
+        """Whether a type or the job's code reads its records."""
+        return bool(self.typed_spec or (self.spec and self.spec.job_code))
+
+    @property
     def is_keyed(self) -> bool:
         """Whether its key is known."""
         return self.origins.key is not FactOrigin.NOWHERE

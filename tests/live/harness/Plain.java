@@ -156,7 +156,6 @@ final class Plain {
             case TIME_WITHOUT_TIME_ZONE -> clock(LocalTime.ofNanoOfDay((Integer) value * 1_000_000L));
             case TIMESTAMP_WITHOUT_TIME_ZONE -> of(((TimestampData) value).toLocalDateTime());
             case TIMESTAMP_WITH_LOCAL_TIME_ZONE -> of(((TimestampData) value).toInstant());
-            case INTERVAL_DAY_TIME -> value.toString();
             case ROW -> columns((RowData) value, inner);
             case ARRAY -> items((ArrayData) value, inner.get(0));
             case MAP -> pairs((MapData) value, inner.get(0), inner.get(1));
