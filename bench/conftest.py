@@ -52,6 +52,14 @@ class Clock:
         self._clear()
         return _best(ours), _best(theirs) if peer else None
 
+    def apart(self, work, rounds):
+        """For a further time, since a test can have only one benchmark."""
+        timings = []
+        for _ in range(rounds):
+            self._round(work, timings)
+            self._clear()
+        return _best(timings)
+
     def _round(self, work, timings):
         wall, cpu = time.perf_counter(), time.process_time()
         work(self._directory)

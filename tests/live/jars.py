@@ -1,17 +1,21 @@
 """Jobs as a team would hand them to `flink run`: a jar, and the Flink that it runs on."""
 
-import json
 import os
 import subprocess
+import tempfile
 import zipfile
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import maven
+from flink import Flink
 
 REALISTIC = Path(__file__).with_name("realistic")
 CASES = Path(__file__).resolve().parents[1] / "data" / "jobs"
 _PROTOBUF = "3.21.12"
+# Removed when the process ends.
+_SCRATCH = tempfile.TemporaryDirectory(prefix="jars-")
 
 
 class JobJar(NamedTuple):
@@ -23,19 +27,19 @@ class JobJar(NamedTuple):
         words += [word for argument in arguments for word in ("--jar-arg", argument)]
         return words + [word for setting in settings for word in ("-D", setting)]
 
-    def options_for(self, case):
-        facts = json.loads((CASES / case / "case.json").read_bytes())
-        return self.options(facts["job"], CASES / case, settings=facts["configuration"])
 
-
-def harness_jar(flink, directory):
+@cache
+def harness_jar(version):
     """Of the harness's own jobs, whose arguments are JOB UPSTREAM PARALLELISM."""
+    flink, directory = Flink(version), _new_directory()
     folders = [Path(entry) for entry in flink.classpath.split(os.pathsep) if not entry.endswith("*")]
     return _pack(flink, directory, "JarMain", folders, _avro_jars(flink))
 
 
-def realistic_jar(flink, directory):
+@cache
+def realistic_jar(version):
     """Of the jobs that wrote tests/data/jobs."""
+    flink, directory = Flink(version), _new_directory()
     protobuf = maven.classpath(
         "protobuf",
         f"com.google.protobuf:protobuf-java:{_PROTOBUF}",
@@ -56,6 +60,10 @@ def realistic_jar(flink, directory):
     options = "-J-Xmx512m", "-J-XX:TieredStopAtLevel=1", "-encoding", "UTF-8", "-nowarn", "-proc:none"
     subprocess.run(["javac", *options, "-cp", classpath, "-d", classes, *sources], check=True)
     return _pack(flink, directory, "com.acme.App", [classes, resources, REALISTIC / "resources"], libraries)
+
+
+def _new_directory():
+    return Path(tempfile.mkdtemp(dir=_SCRATCH.name))
 
 
 def _avro_jars(flink):

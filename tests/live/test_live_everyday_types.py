@@ -1,6 +1,8 @@
 """The everyday types and their keys, against what Flink delivers from a checkpoint with its default buffer timeout."""
 
-from collections import defaultdict
+import json
+import tomllib
+from collections import Counter, defaultdict
 from contextlib import suppress
 from operator import itemgetter
 from pathlib import Path
@@ -10,15 +12,19 @@ import pyarrow as pa
 import pytest
 from everyday_edges import EDGES, WIDTHS, capture, edges_of, job_toml
 from flink import VERSIONS, Flink
+from jars import harness_jar
 from restores import assert_same_records, rescaled
 from support.command import spill
 from support.delivered import decoded, framed
 from test_live_encoder import MAX_PARALLELISM, PARALLELISM, assert_same, read_by_flink
 
 from spill import Decoder, MismatchError
+from spill.sources.graphs import jar_specs
 
 OLD, WIDER = WIDTHS
 MOST_ENCODED = 150
+# Their key selectors do more than read fields.
+BY_THE_JOBS_KEY = set()
 
 each_edge = pytest.mark.parametrize(
     ("version", "edge"), [(version, edge) for version in VERSIONS for edge in edges_of(version)]
@@ -72,6 +78,41 @@ def test_the_records_prove_the_hash_of_a_key_that_is_a_class(run, edge, tmp_path
     options = run.options(edge, tmp_path, key=pojo, key_as=None)
     routed = rescaled(run.checkpoint, edge, WIDER[1], tmp_path / "out", *options)
     assert_same_records(routed, run.delivered[edge, WIDER], run.delivered[edge, OLD])
+
+
+def jar_options(version):
+    return harness_jar(version).options(",".join(edges_of(version)), *OLD)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_the_jar_gives_a_type_and_a_key_that_run_natively(run, version, tmp_path):
+    job = tmp_path / "job.toml"
+    job.write_text(spill("describe", run.checkpoint, *jar_options(version)).out, encoding="utf-8")
+    native = [edge["to"] for edge in tomllib.loads(job.read_text(encoding="utf-8"))["edge"] if "key" in edge]
+    assert set(edges_of(version)) - set(native) == BY_THE_JOBS_KEY
+    for edge in native:
+        routed = rescaled(run.checkpoint, edge, WIDER[1], tmp_path / edge, "--job", job, "--operator", edge)
+        assert_same_records(routed, run.delivered[edge, WIDER], run.delivered[edge, OLD])
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("is_forced", [False, True], ids=["as chosen", "by the job's code"])
+def test_with_the_jar_both_paths_print_and_route_as_flink_does(run, version, is_forced, monkeypatch):
+    # SQL's rows are always read natively.
+    edges = [edge for edge in edges_of(version) if not (is_forced and edge.startswith("table-"))]
+    if is_forced:
+        parsed = jar_specs._parsed
+        monkeypatch.setattr(jar_specs, "_parsed", lambda text, *key: parsed(text, *key) if text[:4] == "sql<" else None)
+    printed = spill("cat", "--raw", run.checkpoint, *jar_options(version)).lines
+    report = json.loads(
+        spill("inspect", "--json", run.checkpoint, *jar_options(version), "--parallelism", WIDER[1]).out
+    )
+    loads = {operator["label"]: operator["after_rescale"] for operator in report["operators"]}
+    for edge in edges:
+        own = [line for line in printed if line["operator"] == edge]
+        assert_same_records(own, run.delivered[edge, OLD], run.delivered[edge, OLD])
+        counted = Counter({load["subtask"]: load["records"] for load in loads[edge]})
+        assert counted == Counter(line["subtask"] for line in run.delivered[edge, WIDER])
 
 
 def through_arrow(gate, lines):

@@ -172,3 +172,10 @@ def test_a_key_that_a_function_computes_is_not_written_as_a_field(tmp_path):
 def test_spills_are_refused():
     outcome = spill("describe", DATA / "format-1" / "zstd")
     assert (outcome.status, "is no Flink checkpoint" in outcome.err) == (2, True)
+
+
+def test_it_warns_if_it_writes_more_than_a_job_file_may_hold(tmp_path):
+    wide = f"tuple<{','.join(['long'] * 2001)}>"
+    checkpoint = write_checkpoint(tmp_path, [Operator("sink", input={(0, 0, 0): Gate(wide).encode([0] * 2001)})])
+    outcome = spill("describe", checkpoint, "--type", wide)
+    assert outcome.status == 0 and "--job will not take all this" in outcome.err

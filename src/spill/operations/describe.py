@@ -10,6 +10,7 @@ from spill.files.storage import Storage
 from spill.flink.graph.edge_tables import Setting, comment, edge_table, operator_setting
 from spill.flink.graph.edges import Edge
 from spill.flink.graph.ends import End
+from spill.flink.graph.job_file import parse_job
 from spill.flink.graph.job_graph import Link
 from spill.flink.graph.template import explain_unpaired
 from spill.flink.graph.topology import Topology
@@ -63,6 +64,10 @@ def describe(checkpoint: Location, **description: Unpack[Description]) -> str:
         if topology.pairing.unpaired and topology.pairing.obstacle:
             raise topology.pairing.obstacle
         text = "\n".join(_Writer(topology, facts, statement).sections())
+    try:
+        parse_job(text.encode())
+    except UsageError as refusal:
+        log.warning("`job=` will not take all this: %s. Describe one `operator=` at a time", refusal)
     return text
 
 

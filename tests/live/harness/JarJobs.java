@@ -3,6 +3,11 @@ import java.math.BigDecimal;
 import java.math.BigInteger;
 import java.time.*;
 import java.util.*;
+import org.apache.avro.Schema;
+import org.apache.avro.SchemaBuilder;
+import org.apache.avro.generic.GenericData;
+import org.apache.avro.generic.GenericRecord;
+import org.apache.avro.util.Utf8;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.serialization.SerializerConfig;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
@@ -15,12 +20,15 @@ import org.apache.flink.api.java.tuple.Tuple2;
 import org.apache.flink.api.java.typeutils.GenericTypeInfo;
 import org.apache.flink.core.memory.DataInputView;
 import org.apache.flink.core.memory.DataOutputView;
+import org.apache.flink.formats.avro.typeutils.GenericRecordAvroTypeInfo;
 import org.apache.flink.streaming.api.datastream.DataStream;
 
 /** Edges that only the job's own code can read or route, and key selectors that only seem to read a field. */
 public final class JarJobs {
     /** No record has this id, so the data cannot show that a selector tests for it. */
     private static final long RARE_ID = -1;
+    private static final Schema ACCOUNT =
+            SchemaBuilder.record("Account").fields().requiredLong("id").requiredString("name").endRecord();
 
     public static class Visit {
         public long id;
@@ -29,6 +37,21 @@ public final class JarJobs {
 
         public String getUser() { return user; }
         public void setUser(String user) { this.user = user; }
+    }
+
+    public static class Room {
+        public String wing;
+
+        @Override public int hashCode() { return wing == null ? -1 : wing.hashCode(); }
+        @Override public boolean equals(Object other) { return Objects.equals(wing, ((Room) other).wing); }
+    }
+
+    public static class Stay {
+        public long id;
+        public Room room = new Room();
+
+        public Stay() {}
+        Stay(long id) { this.id = id; room.wing = Jobs.name(id); }
     }
 
     static final class ByUser implements KeySelector<Visit, Tuple2<String, Long>> {
@@ -124,6 +147,9 @@ public final class JarJobs {
             case "jar-trimmed" -> jobs.edge(job, visit, JarJobs::visit, Types.STRING, v -> v.getUser().trim());
             case "jar-branch" ->
                     jobs.edge(job, visit, JarJobs::visit, Types.STRING, v -> v.id == RARE_ID ? v.other : v.getUser());
+            case "jar-utf8" -> jobs.edge(job, new GenericRecordAvroTypeInfo(ACCOUNT), JarJobs::account,
+                    new GenericTypeInfo<>(Object.class), record -> record.get("name"));
+            case "jar-odd-hash" -> jobs.edge(job, Types.POJO(Stay.class), Stay::new, Types.POJO(Room.class), s -> s.room);
             case "jar-kryo" -> jobs.edge(job, new GenericTypeInfo<>(Sundry.class), Sundry::new, Types.LONG, s -> s.id % 9);
             case "jar-scala" ->
                     jobs.edge(job, new GenericTypeInfo<>(FromScala.class), FromScala::new, Types.LONG, s -> s.id);
@@ -145,6 +171,14 @@ public final class JarJobs {
 
     private static DataStream<Ticket> tickets(Jobs jobs, String job) {
         return jobs.source(job + "-source", new TicketType(), jobs.upstream, 0, true, Ticket::new);
+    }
+
+    /** In ASCII, a Utf8 may have the hash code of its String. */
+    private static GenericRecord account(long id) {
+        GenericRecord account = new GenericData.Record(ACCOUNT);
+        account.put("id", id);
+        account.put("name", new Utf8("name" + Jobs.mix(id) % 100));
+        return account;
     }
 
     private static Visit visit(long id) {

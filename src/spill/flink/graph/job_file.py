@@ -21,7 +21,7 @@ _BARE_LIST = re.compile(r"^[ \t]*key[ \t]*=[ \t]*[0-9]+[ \t]*,", re.IGNORECASE |
 _EDGE_HEADER = re.compile(r"\s*\[\[?\s*edge", re.IGNORECASE)
 # What a chat or a wiki page puts around code.
 _FENCE = re.compile(r"^[ \t]*(```|~~~)\w*[ \t]*$", re.MULTILINE)
-MOST_BYTES = 1 << 18
+_MOST_BYTES = 1 << 18
 _MOST_FIELDS = 20_000
 _MOST_TYPE_FIELDS = 2000
 _MOST_TYPE_TEXT = 1 << 22
@@ -54,10 +54,8 @@ def load_job(path: str | os.PathLike[str]) -> list[Edge]:
         UsageError: The file is no TOML, or an edge in it is not valid.
     """
     with Path(path).open("rb") as file:
-        data = file.read(MOST_BYTES + 1)
+        data = file.read(_MOST_BYTES + 1)
     try:
-        if len(data) > MOST_BYTES:
-            raise UsageError(f"it has over {MOST_BYTES} bytes, so it is no job.toml")
         return parse_job(data, Path(path).parent)
     except UsageError as error:
         raise UsageError(f"{os.fspath(path)}: {error}") from None
@@ -65,6 +63,8 @@ def load_job(path: str | os.PathLike[str]) -> list[Edge]:
 
 def parse_job(data: bytes, folder: Path | None = None) -> list[Edge]:
     """`folder` is where the paths of schemas start. Without one, no file is read."""
+    if len(data) > _MOST_BYTES:
+        raise UsageError(f"it has over {_MOST_BYTES} bytes, which is the limit for a job.toml")
     text = _FENCE.sub("", re.sub(r"\r+\n?", "\n", _decode(data)))
     tables = _edge_tables(text)
     lines = [number for number, line in enumerate(text.split("\n"), 1) if _EDGE_HEADER.match(line)]

@@ -11,12 +11,12 @@ from jpype import JException
 
 from spill.flink.graph.jar.child.bytecode import Method, UnreadableError, asm_class, class_named, method_of
 from spill.flink.graph.jar.child.reflection import Java, call_private, class_name, instance_fields, private, text_of
-from spill.flink.graph.jar.child.shapes import Shape
+from spill.flink.graph.jar.child.shapes import AVRO_TEXT, Shape
 from spill.flink.graph.jar.messages import KeyForm
 from spill.records.names import quoted, unquoted
 
 # The JVM's opcodes.
-_ICONST_0, _ICONST_5, _BIPUSH, _SIPUSH, _LDC = 3, 8, 16, 17, 18
+_ICONST_M1, _ICONST_0, _ICONST_5, _BIPUSH, _SIPUSH, _LDC = 2, 3, 8, 16, 17, 18
 _LOADS, _STORES, _RETURNS = range(21, 26), range(54, 59), range(172, 177)
 _DUP, _GETFIELD, _NEW, _CHECKCAST = 89, 180, 187, 192
 _INVOKEVIRTUAL, _INVOKESPECIAL, _INVOKESTATIC, _INVOKEINTERFACE, _INVOKEDYNAMIC = range(182, 187)
@@ -42,6 +42,8 @@ _FIELD_GETTER = re.compile(
 _HASHING = re.compile(
     r".*\.hashCode\(.?\)I|java/util/Objects\.hash(Code)?\(.*|java/lang/(Double|Float)\.\w+Bits\(.*|" + _BOXING.pattern
 )
+# Any other number may stand for a null, or for some other case that a sample lacks.
+_HASH_CONSTANTS = (31, 32, 43, 59, 79, 97, 1231, 1237)
 
 
 class _Field(NamedTuple):
@@ -65,16 +67,25 @@ def key_forms(selector: Java, shape: Shape) -> list[KeyForm]:
         return [KeyForm([_part(_Field((), shape), int(each)).text for each in columns], None)] if columns else []
     try:
         key = _select(selector, _Field((), shape))
+        if not all(map(_hashes_as_stored, key if isinstance(key, list) else [key])):
+            return []
         if isinstance(key, list):
             return [KeyForm([field.text for field in key], "tuple")]
-        if not isinstance(key, _Field):
-            return []
+        assert isinstance(key, _Field)
         if key.shape.kind == "pojo":
             fields = [_part(key, name).text for name in _hashed_fields(key.shape)]
             return [KeyForm(fields, form) for form in ("record", "objects", "lombok")]
         return [KeyForm([key.text], "field" if shape.kind == "sql" else None)]
     except (UnreadableError, JException):
         return []
+
+
+def _hashes_as_stored(key: _Symbol) -> bool:
+    return isinstance(key, _Field) and key.shape.text is not None and key.shape.kind not in (AVRO_TEXT, "avro")
+
+
+def _as_string(field: _Field) -> _Field:
+    return field._replace(shape=Shape("string")) if field.shape.kind == AVRO_TEXT else field
 
 
 def _select(selector: Java, record: _Field) -> _Symbol:
@@ -106,7 +117,8 @@ def _run(method: Method, arguments: list[Java], depth: int) -> _Symbol:
         elif opcode == _LDC and class_name(step.cst) == "java.lang.String":
             stack.append(text_of(step.cst))
         elif opcode == _GETFIELD:
-            stack.append(_part(stack.pop(), text_of(step.name)))
+            field = _part(stack.pop(), text_of(step.name))
+            stack.append(_as_string(field) if step.desc == "Ljava/lang/String;" else field)
         elif opcode == _NEW and _TUPLE.fullmatch(str(step.desc)):
             stack.append([])
         elif opcode == _DUP:
@@ -138,7 +150,7 @@ def _call(opcode: int, owner: str, name: str, descriptor: str, given: list[Java]
         if _BOXING.fullmatch(call) or _UNBOXING.fullmatch(call):
             return first
         if _TO_TEXT.fullmatch(call) and re.match(r"string|(var)?char\(", str(first.shape.text), re.IGNORECASE):
-            return first
+            return _as_string(first)
         if _FIELD_GETTER.fullmatch(call) and isinstance(given[1], int | str):
             return _part(first, given[1])
     if re.match(r"\([^)]*[JD]", re.sub(r"L[^;]*;", "L", descriptor)):  # these take two variables each
@@ -175,6 +187,13 @@ def _part(whole: Java, which: int | str) -> _Field:
     return _Field((*whole.path, quoted(names[index]) if names else str(index)), whole.shape.parts[index])
 
 
+def _is_odd_constant(step: Java, field_count: int) -> bool:
+    """`Objects.hash` needs the numbers up to the count of its arguments."""
+    if step.getOpcode() in (_BIPUSH, _SIPUSH):
+        return step.operand not in (*_HASH_CONSTANTS, *range(field_count + 1))
+    return step.getOpcode() in (_ICONST_M1, _LDC)
+
+
 def _hashed_fields(pojo: Shape) -> list[str]:
     """In the order in which `hashCode` reads them. What it does with them is for the records to show."""
     method, whole = _dispatched(_Field((), pojo), "", "hashCode", "()I"), _Field((), pojo)
@@ -185,7 +204,7 @@ def _hashed_fields(pojo: Shape) -> list[str]:
             return [text_of(field.getName()) for field in instance_fields(pojo.java_class)]
         if opcode == _GETFIELD:
             names.append(text_of(step.name))
-        elif opcode == _INVOKEDYNAMIC:
+        elif opcode == _INVOKEDYNAMIC or _is_odd_constant(step, len(pojo.parts)):
             raise UnreadableError
         elif _INVOKEVIRTUAL <= opcode <= _INVOKEINTERFACE:
             owner, name, descriptor = str(step.owner), str(step.name), str(step.desc)

@@ -12,6 +12,9 @@ _BASE = "org.apache.flink.api.common.typeutils.base."
 _RUNTIME = "org.apache.flink.api.java.typeutils.runtime."
 _TABLE = "org.apache.flink.table.runtime.typeutils."
 _DEEPEST_AVRO_KEY = 3
+# The kind of a `Utf8` or an Avro enum. It hashes as our string only once it has been made a `String`: a `Utf8` that
+# is all ASCII may agree by chance, and so a sample proves nothing.
+AVRO_TEXT = "avro text"
 _PRIMITIVES = ("Boolean", "Byte", "Short", "Int", "Long", "Float", "Double", "Char")
 _SCALARS = {
     **{f"{_BASE}{name}Serializer": name.lower() for name in (*_PRIMITIVES, "String", "Instant", "Date")},
@@ -32,7 +35,7 @@ class Shape(NamedTuple):
     """What a serializer writes. `text` is its type in our language, or None if we have none for it or for a part."""
 
     text: str | None
-    # One of tuple, row, pojo, sql and avro for what has fields that a key can name.
+    # One of tuple, row, pojo, sql and avro for what has fields that a key can name, or `AVRO_TEXT`.
     kind: str = ""
     # The declared class, where values may be of another.
     java_class: Java = None
@@ -122,11 +125,16 @@ def _avro(serializer: Java) -> Shape:
 
 
 def _avro_part(schema: Java, java_class: Java = None, depth: int = 0) -> Shape:
-    """Only what leads to a key's field."""
+    """Only what leads to a key's field. A logical type has no text, since a conversion may give it any class."""
     kind = str(schema.getType().getName())
     if kind == "union":
         branches = [each for each in schema.getTypes() if each.getType().getName() != "null"]
         return _avro_part(branches[0], depth=depth) if len(branches) == 1 else Shape(None)
+    logical = schema.getProp("logicalType")
+    if kind == "enum" or (kind == "string" and logical is None and schema.getProp("avro.java.string") != "String"):
+        return Shape("string", AVRO_TEXT)
+    if logical is not None:
+        return Shape(None)
     if kind != "record" or depth > _DEEPEST_AVRO_KEY:
         return Shape(kind)
     parts = tuple(_avro_part(field.schema(), depth=depth + 1) for field in schema.getFields())
