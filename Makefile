@@ -88,7 +88,7 @@ test-live: build .venv/.group-test $(BACKENDS)
 test-package: .venv/.group-package
 	$(BIN)/python tests/install.py $(WAYS)
 
-# Needs a JDK 17. CHART=docs/performance.svg also draws the run.
+# Needs a JDK 17 and Maven. CHART=docs/performance.svg also draws the run.
 bench: build .venv/.group-bench
 	$(BIN)/pytest --quiet --benchmark-quiet bench $(if $(CHART),--chart $(CHART))
 

@@ -98,7 +98,12 @@ SAMPLES = [
     ("sql<row<string,boolean>,bytes,interval_millis>", "0,1,2", "lombok", (("zoë and more", True), b"a", "-5")),
     (JAVA_TIMES, "*", None, ("2024-02-29", "12:30:00", *[MOMENT] * 3, -(2**70), "1.25")),
     (PARCEL, "to,id", "objects", GIFT),
-    (f"tuple<int,set<{PARCEL}>>", "0", None, (1, [GIFT, {"@class": "Bulk", "id": 1, "to": "", "fee": 0, "size": "L"}])),
+    (
+        f"tuple<int,java_set<{PARCEL}>>",
+        "0",
+        None,
+        (1, [GIFT, {"@class": "Bulk", "id": 1, "to": "", "fee": 0, "size": "L"}]),
+    ),
     (SQL_ARRAYS, "*", None, ([1, None], {"k": ["1.25", None]}, [(MOMENT, b"raw")], {True: 2})),
     (f"avro<{json.dumps(AVRO)}>", "f0,f5", None, {f"f{n}": value for n, (_, value) in enumerate(AVRO_FIELDS)}),
 ]

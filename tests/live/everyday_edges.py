@@ -79,7 +79,7 @@ EDGES = {
         f"tuple<list<local_datetime>,map<local_date,bigdecimal>,array<sql_timestamp>,list<{_STATUS}>,long>", 4
     ),
     "java-either": Stated("tuple<either<string,bigdecimal>,list<either<tuple<int,string>,either<long,long>>>,long>", 2),
-    "java-declared-sets": Stated("tuple<set<string>,set<int>,long>", 2),
+    "java-declared-sets": Stated("tuple<java_set<string>,java_set<int>,long>", 2),
     "java-reflected-sets": Stated("pojo<id:long,tags:nullable_set<string>,sizes:nullable_set<int>>", "id"),
     "java-subclasses": Stated(_PARCEL, "to"),
     "java-nested-subclasses": Stated(

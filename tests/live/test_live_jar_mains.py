@@ -69,7 +69,7 @@ def test_a_main_that_hangs_is_ended_and_its_place_is_named(command, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_the_child_ends_with_the_command(command, stop, tmp_path):
+def test_the_child_ends_with_the_command(command, stop, tmp_path, scratch):
     pid = tmp_path / "pid"
     with subprocess.Popen([*SPILL, *map(str, command("hangs", pid))]) as process:
         while not (pid.exists() and pid.read_text()):
@@ -78,3 +78,4 @@ def test_the_child_ends_with_the_command(command, stop, tmp_path):
         process.send_signal(stop)
     while is_running(pid.read_text()):  # the test's timeout ends this if the child stays
         time.sleep(0.05)
+    assert not list(scratch.iterdir())

@@ -210,3 +210,9 @@ def test_a_table_has_the_gates_known_records_and_warns_of_others(tmp_path, caplo
     assert not caplog.text
     assert pyarrow.table(read_arrow(checkpoint, Gate(TYPE), gate=1)).num_rows == 4
     assert "partition 0 of app may feed gate 1 of totals" in caplog.text
+
+
+def test_inspect_warns_that_its_loads_leave_them_out(tmp_path):
+    checkpoint = write_checkpoint(tmp_path, union(30, 26)[0])
+    done = spill("inspect", checkpoint, "--parallelism", 1, "--partitioner", "rebalance")
+    assert done.status == 0 and "the loads after the rescale leave out the unpaired outputs" in done.err

@@ -8,6 +8,8 @@ import pyarrow
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.checkpoints import Operator, write_checkpoint
+from support.command import spill
 from support.spills import printed
 from support.twin.values import blob
 
@@ -175,4 +177,13 @@ def test_a_key_before_rest_is_found_in_a_subclass_too():
 
 def test_flink_2s_null_flags_reach_sets_and_subclasses():
     flagged = parse_type("tuple<set<int>,pojo<a:set<int>,@B<b:list<int>>>>").with_null_flags(everywhere=False)
-    assert str(flagged) == "tuple<set<int>,pojo<a:nullable_set<int>,@B<b:nullable_list<int>>>>"
+    assert str(flagged) == "tuple<java_set<int>,pojo<a:nullable_set<int>,@B<b:nullable_list<int>>>>"
+
+
+def test_a_set_is_a_list_until_a_checkpoints_records_show_flinks_flags(tmp_path):
+    stated = "tuple<set<int>,long>"
+    assert Gate(stated).type == "tuple<list<int>,long>"
+    for written, items in ("list", [7, 8]), ("java_set", [7, None]), ("nullable_set", None):
+        record = Gate(f"tuple<{written}<int>,long>").encode((items, 1))
+        checkpoint = write_checkpoint(tmp_path / written, [Operator("sink", input={(0, 0, 0): record})])
+        assert spill("cat", checkpoint, "--type", stated).lines[0]["value"] == [items, 1]

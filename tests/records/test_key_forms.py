@@ -118,10 +118,3 @@ def test_a_logs_binary_key_keeps_its_group_and_its_name():
     assert (keys.type_text, keys.identify(ROWS[0])[0]) == (f"{SQL} as row", Gate(SQL, "*").key_group(ROWS[0]))
     with pytest.raises(UsageError, match="cannot be wrapped as 'lombok'"):
         OwnedKeys("long", "lombok", "flink", None, None, 128, None)
-
-
-def test_a_set_is_stored_under_a_word_that_earlier_releases_do_not_take_for_a_list(tmp_path):
-    gate = Gate("tuple<`set<`:int,set:set<set<int>>,n:nullable_set<int>>", 0)
-    stored = spills_of(tmp_path / "in", gate, [(1, [[2]], None)])["type"]
-    assert stored == "tuple<`set<`:int,set:java_set<java_set<int>>,n:nullable_set<int>>"
-    assert Gate(stored, 0) == gate

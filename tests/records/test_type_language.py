@@ -33,7 +33,7 @@ from spill.records.types.parser import parse_type
         ("Tuple2<java.math.BigDecimal, BigInteger>", "tuple<bigdecimal,biginteger>"),
         ("tuple<java.util.Date, java.sql.Date, java.sql.Time>", "tuple<date,sql_date,sql_time>"),
         ("tuple<java.sql.Timestamp, LocalDate, LocalTime>", "tuple<sql_timestamp,local_date,local_time>"),
-        ("Either<Set<LocalDateTime>, NullableSet<Long>>", "either<set<local_datetime>,nullable_set<long>>"),
+        ("Either<Set<LocalDateTime>, NullableSet<Long>>", "either<list<local_datetime>,nullable_set<long>>"),
         ("tuple<enum<NEW, `on hold`, `PAID`>[], enum>", "tuple<array<enum<NEW,`on hold`,PAID>>,enum>"),
         (
             "pojo<id:long, @com.acme.Gift<to:string, a:int>, @`a.B$C`(0), @D<>>",
@@ -104,7 +104,7 @@ def test_java_and_sql_spellings_are_understood(written, standard):
         ("sql<*a.B*>", "does not show its fields"),
         ("ROW<`a` DECIMAL(5, 2), `b` STRNG>", "near character 28: 'STRNG' is no type; did you mean 'string'?"),
         ("ROW<`a` Instant, `b` STRNG>", "near character 22: 'STRNG' is no type"),
-        ("payment.avsc", "in job.toml or for --type"),
+        ("payment.avsc", "in job.toml or in a command"),
         (int, "a type is text"),
     ],
 )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
+from spill.operations.repair import operation, writing
 from spill.records.job_code import MapPairs, Thrown
 from spill.records.spec import UNTYPED
 from spill.sources import resolve
@@ -81,5 +82,12 @@ def use_job_code(monkeypatch):
         gate = described(*arguments, **options)
         return gate if gate.typed_spec else replace(gate, spec=replace(UNTYPED, job_code=code))
 
+    def verify_without_code(*arguments, **options):
+        """A repair reads what it wrote without the jar."""
+        with monkeypatch.context() as unpatched:
+            unpatched.setattr(resolve, "_described_gate", described)
+            writing.verify_written(*arguments, **options)
+
     monkeypatch.setattr(resolve, "_described_gate", with_code)
+    monkeypatch.setattr(operation, "verify_written", verify_without_code)
     return code

@@ -117,7 +117,9 @@ def _nested_types(depth):
         st.builds(_pojo, st.permutations(FIELD_NAMES), _fields(inner)),
         st.builds(_pojo, st.permutations(FIELD_NAMES), _fields(inner), _subclasses(inner)),
         st.builds(Type, st.just("either"), st.tuples(inner, inner)),
-        st.builds(Type, st.sampled_from(["list", "nullable_list", "array", "set", "nullable_set"]), st.tuples(inner)),
+        st.builds(
+            Type, st.sampled_from(["list", "nullable_list", "array", "java_set", "nullable_set"]), st.tuples(inner)
+        ),
         st.builds(Type, st.sampled_from(["map", "nullable_map"]), st.tuples(inner, inner)),
         sql_types(),
     )
@@ -271,7 +273,7 @@ def _non_null(type_, present, in_sql):
         case "instant":
             seconds = _moments().map(lambda nanos: nanos // 10**9)
             return st.builds(instant_value, seconds, _integers(0, 10**9 - 1) | st.sampled_from([10**6, 999_999_000]))
-        case "list" | "nullable_list" | "array" | "set" | "nullable_set":
+        case "list" | "nullable_list" | "array" | "java_set" | "nullable_set":
             items = st.lists(_values(children[0], flagged=name != "list", in_sql=in_sql), max_size=3)
             # The null bits of a binary array grow after 32 items.
             return items | items.map(lambda items: (items * 33)[:33]) if in_sql and not children[0].children else items

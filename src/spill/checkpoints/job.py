@@ -120,4 +120,4 @@ def _stored_gate(pair: object, operators: Mapping[str, Operator]) -> StoredGate:
     if spec.senders:
         raise UsageError("a run knows how many senders each gate has and had: leave `senders=` out of the Gate")
     unnamed_key = spec.is_keyed and not spec.key
-    return StoredGate(sender, spec.stored_type, spec.key, spec.stored_key_as, unnamed_key, spec.hash, spec.partitioner)
+    return StoredGate(sender, spec.type, spec.key, spec.stored_key_as, unnamed_key, spec.hash, spec.partitioner)

@@ -16,7 +16,7 @@ from spill.sources.description import Description
 
 PARALLELISM = click.IntRange(1, MAX_PARALLELISM)
 
-operator_option = click.option("--operator", metavar="OP", help="A uid, a name, or an operator id or the start of one.")
+operator_option = click.option("--operator", metavar="OP", help="A uid, a name, an id or its start, or a task's name.")
 path_map_option = click.option(
     "--path-map", metavar="OLD=NEW", multiple=True, help="Where files under OLD are now. Repeatable."
 )

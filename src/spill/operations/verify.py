@@ -55,7 +55,8 @@ def verify(source: Location, *, progress: Progress | None = None, **description:
     Args:
         source: A checkpoint, a spill, or a directory of `subtask-N` spills, as a path or a URL.
         progress: Called now and then with the bytes read so far, and their total.
-        **description: `operator`, `gates`, `job`, `senders`, `path_map` and `storage_options`: see `inspect`.
+        **description: `operator`, `gate`, `gates`, `job`, `plan`, `jar`, `senders`, `path_map` and `storage_options`:
+            see `inspect`.
 
     Returns:
         What was read, and each problem and doubt.

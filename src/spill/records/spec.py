@@ -1,6 +1,5 @@
 """A gate as the rooms hand it to each other. `Gate` is its public face."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -13,7 +12,6 @@ from spill.records.encoding._encoder import encode_record, key_group_of
 from spill.records.forms._objects import decode
 from spill.records.job_code import JobCode
 from spill.records.keys import FieldPath, field_at, is_sql_column, path_text
-from spill.records.names import QUOTED_NAME
 from spill.records.plan import compile_key_plan, compile_plan
 from spill.records.types.base import LogicalType
 from spill.records.types.java import Opaque, Rest
@@ -23,8 +21,6 @@ from spill.runtime.caching import cached_property
 
 # Earlier releases stored key_as "row" beside an SQL key, and ignored it. They refuse this word, and so cannot misroute.
 JAVA_ROW = "java_row"
-# They also took `set` for another word for `list`, whose bytes differ.
-_SET_OUTSIDE_QUOTES = re.compile(rf"({QUOTED_NAME.pattern})|\bset<")
 
 
 @dataclass(frozen=True)
@@ -69,11 +65,6 @@ class GateSpec:
     @property
     def type(self) -> str:
         return str(self.value_type)
-
-    @property
-    def stored_type(self) -> str:
-        """For a manifest: a spelling that no earlier release reads as another type."""
-        return _SET_OUTSIDE_QUOTES.sub(lambda found: found[1] or "java_set<", self.type)
 
     @property
     def key(self) -> str | None:

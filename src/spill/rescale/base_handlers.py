@@ -176,7 +176,7 @@ def gate_entries(gates: dict[int, GateSpec], *, rescaled: bool) -> dict[int, Gat
         check_channel((number, 0))
         old_senders, new_senders = gate.senders or (None, None)
         entries[number] = GateEntry(
-            type=gate.stored_type,
+            type=gate.type,
             key=gate.key,
             key_as=gate.stored_key_as,
             partitioner=gate.partitioner,

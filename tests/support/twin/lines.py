@@ -71,7 +71,7 @@ def json_value(type_, value):
             return {"@class": value["@class"], **json_value(type_.of_class(value["@class"]), fields)}
         case "pojo":
             return {name: json_value(child, value[name]) for name, child in zip(type_.names, children, strict=True)}
-        case "list" | "nullable_list" | "array" | "set" | "nullable_set":
+        case "list" | "nullable_list" | "array" | "java_set" | "nullable_set":
             return [json_value(children[0], item) for item in value]
         case "map" | "nullable_map" | "multiset":
             return [[json_value(children[0], key), json_value(children[1], item)] for key, item in pairs(value)]

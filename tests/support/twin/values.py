@@ -78,7 +78,7 @@ def encode(type_, value, row_kind=0):
         case "either":
             ((side, inner),) = value.items()
             return bytes([side == "left"]) + encode(children[side == "right"], inner)
-        case "set":
+        case "java_set":
             return _counted([_flagged(children[0], item) for item in value])
         case "pojo":
             fields = zip(children, (value[field] for field in type_.names), strict=True)
@@ -175,7 +175,7 @@ def _read(type_, stream):
         case "either":
             side = _unpack("B", stream)
             return {("right", "left")[side]: _read(children[1 - side], stream)}
-        case "list" | "nullable_list" | "set" | "nullable_set" | "map" | "nullable_map":
+        case "list" | "nullable_list" | "java_set" | "nullable_set" | "map" | "nullable_map":
             return _read_collection(type_, stream)
         case "array":
             return [_read(children[0], stream) if _unpack("?", stream) else None for _ in range(_count(stream))]
@@ -202,7 +202,7 @@ def _read_collection(type_, stream):
     nullable = type_.name.startswith("nullable_")
     if nullable and _unpack("?", stream):
         return None
-    read = _read_flagged if nullable or type_.name == "set" else _read
+    read = _read_flagged if nullable or type_.name == "java_set" else _read
     first = type_.children[0]
     if not type_.name.endswith("map"):
         return [read(first, stream) for _ in range(_count(stream))]

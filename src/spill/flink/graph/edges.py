@@ -15,11 +15,11 @@ _MOST_ENDS = 1 << 31
 class Edge:
     """One edge of the job, as an `[[edge]]` of `job.toml` describes it.
 
-    An operator is named by its uid, its name, or its id or the start of that.
+    A task is named as Flink's UI shows it, or by one of its operators: a uid, a name, or an id or the start of that.
 
     Attributes:
-        sender: The last operator of the sending chain. It may be left out where the checkpoint shows it.
-        receiver: The first operator of the receiving chain. It may be left out if only one has input in flight.
+        sender: The sending task. It may be left out where the checkpoint shows it.
+        receiver: The receiving task. It may be left out if only one has input in flight.
         partition: Which of the sender's outgoing edges this is, counted from 0.
         gate: Which of the receiver's incoming edges this is, counted from 0.
         type: The records' type, such as "tuple<long,string>".

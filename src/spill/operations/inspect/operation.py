@@ -1,5 +1,6 @@
 """`spill inspect`: what is in flight, and where."""
 
+import logging
 from dataclasses import replace
 from typing import Unpack
 
@@ -11,6 +12,8 @@ from spill.scan.progress import Meter, Progress
 from spill.sources.description import Description
 from spill.sources.opening import open_source
 from spill.sources.source import Source, warn_of_doubts
+
+log = logging.getLogger("spill")
 
 
 def inspect(
@@ -34,7 +37,8 @@ def inspect(
         owners: The new table of owners for those loads, as `rescale` takes it. Alone, it keeps the parallelism.
         progress: Called now and then with the bytes read so far, and their total.
         **description: The keywords below.
-        operator: Only the input of this operator, named by its uid, its name, or its id or the start of that.
+        operator: Only the input of this operator, named by its uid, its name, its id or the start of that, or its
+            task's name.
         gates: The records' types and keys: one `Gate` for all gates, or a list or dict of them by gate number.
             They win over what a spill's manifest says.
         job: The job's edges, as the path of a `job.toml` or a list of `Edge`. They win over `gates` and `senders`.
@@ -63,6 +67,8 @@ def inspect(
         meter.finish()
         reports = _with_shares([*reports, *map(empty_report, opened.idle_operators())], opened)
         unpaired = opened.unpaired()
+        if unpaired.outputs and (parallelism is not None or owners is not None):
+            log.warning("the loads after the rescale leave out the unpaired outputs: give `plan=`, `jar=` or `job=`")
         if unpaired.obstacle:
             problems.append(str(unpaired.obstacle))
         return Inspection(

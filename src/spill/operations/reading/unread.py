@@ -8,6 +8,7 @@ from spill.scan._tally import Tally
 from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
+_LONGEST_CAUSE = 200
 
 
 class UnreadRecords:
@@ -26,7 +27,8 @@ class UnreadRecords:
 
     def add(self, gate: ResolvedGate, address: str | None, cause: str) -> None:
         self._counts[gate.title] += 1
-        self._firsts.setdefault(gate.title, f"{f' at {address}' if address else ''} with {cause!r:.200}")
+        shown = cause if len(cause) <= _LONGEST_CAUSE else f"{cause[:_LONGEST_CAUSE]}..."
+        self._firsts.setdefault(gate.title, f"{f' at {address}' if address else ''} with {shown!r}")
 
     def warn(self) -> None:
         for title, count in self._counts.items():

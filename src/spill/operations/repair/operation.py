@@ -85,7 +85,8 @@ def repair(
         dry_run: Whether to only find what would go, and write nothing.
         on_dropped: Called with each line of `dropped.jsonl`, also in a dry run.
         progress: Called now and then with the bytes read so far, and their total.
-        **description: `operator`, `gates`, `job`, `senders`, `path_map` and `storage_options`: see `inspect`.
+        **description: `operator`, `gate`, `gates`, `job`, `plan`, `jar`, `senders`, `path_map` and `storage_options`:
+            see `inspect`.
 
     Returns:
         What went, and how to restore the new checkpoint.
@@ -207,5 +208,6 @@ def _find_removals(
     selection.require_all_matched()
     dropped_log.updates.warn()
     if salvage and not salvager.found_damage:
-        log.warning("`salvage=True` found no damage")
+        advice = ". A record on which the job's code throws needs `drop_at=`" if source.facts.jar else ""
+        log.warning("`salvage=True` found no damage%s", advice)
     return salvager.salvaged

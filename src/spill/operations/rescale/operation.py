@@ -64,7 +64,8 @@ def rescale(
         executor: Runs the units. It stays the caller's, and is not shut down.
         scheduler: The address of a Dask scheduler, whose cluster runs the units.
         progress: Called now and then with the bytes read so far, and their total.
-        **description: `operator`, `gates`, `job`, `senders`, `path_map` and `storage_options`: see `inspect`.
+        **description: `operator`, `gate`, `gates`, `job`, `plan`, `jar`, `senders`, `path_map` and `storage_options`:
+            see `inspect`.
 
     Returns:
         What each new subtask got.

@@ -1,6 +1,6 @@
 """Lists, sets, arrays and maps. They differ in where they have null flags."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from spill.records.arrow_types import LIST, MAP, STRUCT, ArrowType
 from spill.records.layouts import Flagged, Layout, Pairs, Repeated
@@ -28,7 +28,7 @@ class Collection(GenericType):
 @java_type
 class List(Collection):
     name = "list"
-    aliases = ("collection",)
+    aliases: ClassVar[tuple[str, ...]] = ("collection",)
 
     def layout(self) -> Layout:
         return Repeated(self.item.layout())
@@ -48,11 +48,24 @@ class NullableList(Collection):
 
 
 @java_type
-class Set(Collection):
-    """Its value is a list, since the items have an order in the bytes, and Python may not be able to hash them."""
+class Set(List):
+    """Another word for `list`, unless a checkpoint's records show that it is one of Flink's sets."""
 
     name = "set"
-    aliases = ("java_set",)
+    aliases = ()
+
+    def with_null_flags(self, *, everywhere: bool) -> LogicalType:
+        return JavaSet(self.fields).with_null_flags(everywhere=everywhere)
+
+    def __str__(self) -> str:
+        return str(List(self.fields))
+
+
+@java_type
+class JavaSet(Collection):
+    """Its value is a list, since the items have an order in the bytes, and Python may not be able to hash them."""
+
+    name = "java_set"
 
     def layout(self) -> Layout:
         return Repeated(Flagged(self.item.layout()))
@@ -68,7 +81,7 @@ class NullableSet(Collection):
     aliases = ("nullableset",)
 
     def layout(self) -> Layout:
-        return Flagged(Set(self.fields).layout())
+        return Flagged(JavaSet(self.fields).layout())
 
 
 @java_type

@@ -42,7 +42,7 @@ class Child:
             with self._output.open("wb") as output:
                 # In a session of its own, it can be ended together with whatever `main` has started.
                 self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", _CHILD, str(request_end), str(reply_end)],
+                    [sys.executable, "-P", "-m", _CHILD, str(request_end), str(reply_end), self.directory],
                     stdin=subprocess.DEVNULL,
                     stdout=output,
                     stderr=output,

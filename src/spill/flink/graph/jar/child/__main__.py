@@ -3,6 +3,8 @@
 import mmap
 import os
 import select
+import shutil
+import signal
 import sys
 import threading
 import traceback
@@ -27,12 +29,13 @@ def _receive(requests: IO[bytes]) -> Request:
     return request
 
 
-def _end_with_parent(requests: IO[bytes]) -> NoReturn:
-    """Even while the job's code hangs, and though the parent was killed."""
+def _end_with_parent(requests: IO[bytes], directory: str) -> None:
+    """Even while the job's code hangs. A parent that was killed has left its cleaning up to this process."""
     poll = select.poll()
     poll.register(requests, select.POLLHUP)
     poll.poll()
-    os._exit(0)
+    shutil.rmtree(directory, ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def _report_stuck(replies: IO[bytes], thread: Java, patience: float) -> None:
@@ -81,7 +84,7 @@ def _text(error: Exception) -> str:
 
 def main() -> NoReturn:
     requests, replies = open(int(sys.argv[1]), "rb"), open(int(sys.argv[2]), "wb")  # noqa: SIM115
-    threading.Thread(target=_end_with_parent, args=(requests,), daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(requests, sys.argv[3]), daemon=True).start()
     try:
         _serve(requests, replies)
     except BuildError as error:

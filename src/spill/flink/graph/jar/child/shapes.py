@@ -166,7 +166,7 @@ _READERS: dict[str, Callable[[Java], Shape]] = {
     f"{_BASE}EnumSerializer": _enum,
     f"{_BASE}GenericArraySerializer": lambda each: _composite("array", _inner(each, "componentSerializer")),
     f"{_BASE}ListSerializer": lambda each: _composite("list", _inner(each, "elementSerializer")),
-    f"{_BASE}SetSerializer": lambda each: _composite("set", _inner(each, "elementSerializer")),
+    f"{_BASE}SetSerializer": lambda each: _composite("java_set", _inner(each, "elementSerializer")),
     f"{_BASE}MapSerializer": lambda each: _composite("map", _inner(each, "keySerializer", "valueSerializer")),
     f"{_RUNTIME}EitherSerializer": lambda each: _composite("either", _inner(each, "leftSerializer", "rightSerializer")),
     f"{_RUNTIME}NullableSerializer": _nullable,
