@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections import defaultdict
 
 import pytest
 from support.checkpoints import Operator, operator_id, write_checkpoint
 from support.command import CORPUS, spill
 from support.jobs import AS_TYPED, TYPE, at_owners, connect, job_file, printed, rescaled
+from support.plans import VERSIONS, stored_jobs
 
 SHOP, APP = {"from": "shop", "to": "totals"}, {"from": "app", "to": "totals", "gate": 1}
 
@@ -79,7 +81,7 @@ def test_inspect_shows_each_side_of_an_open_pairing(tmp_path):
     assert [channel["bytes"] for channel in found["operators"][0]["channels"]] == [45] * 8
     assert {output["sender"]: output["bytes"] for output in found["unpaired"]} == {"shop": 132, "app": 132}
     done = spill("inspect", checkpoint)
-    assert (done.status, done.err) == (0, "")
+    assert done.status == 0 and "cut between it and its gate are left out" in done.err
     assert done.out.count("Not paired: 132 B in 4 channels") == 2
     assert found["job_template"] in done.out
 
@@ -156,3 +158,27 @@ def test_choosing_an_operator_without_input_names_those_that_have_some():
     assert (done.status, done.out) == (0, "")
     assert "warning: 5_calc has no input in flight" in done.err
     assert "4_group-aggregate" in done.err
+
+
+def test_two_edges_between_the_same_tasks_are_paired_in_their_order(tmp_path):
+    """As in a self join, the bytes of either fit both gates."""
+    clicks, join = Operator("clicks", 2), Operator("join", 2)
+    values = connect(clicks, join, partition=1, cut=45) | connect(clicks, join, partition=3, gate=1, cut=45, first=100)
+    checkpoint = write_checkpoint(tmp_path / "job", [clicks, join, Operator("other", 2)])
+    assert rescaled(checkpoint, tmp_path / "out", 3, *AS_TYPED) == at_owners(values, 3)
+
+
+def test_real_flinks_parallel_edges_never_cross():
+    parallel = defaultdict(list)
+    for version in VERSIONS:
+        for name, job in stored_jobs(version).items():
+            for task in job["tasks"]:
+                for gate in task["gates"]:
+                    parallel[version, name, gate["sender"], task["id"]].append(gate["partition"])
+    several = [partitions for partitions in parallel.values() if len(partitions) > 1]
+    assert several and all(partitions == sorted(partitions) for partitions in several)
+
+
+def test_verify_proves_nothing_of_records_that_an_open_pairing_leaves_out(tmp_path):
+    done = spill("verify", write_checkpoint(tmp_path, union(cuts=(45, 45))[0]))
+    assert done.out.startswith("Not proved") and "cut between it and its gate are left out" in done.err

@@ -27,6 +27,7 @@ JVM_OPTIONS = (
     "-XX:+ExitOnOutOfMemoryError",
     "--add-opens=java.base/java.util=ALL-UNNAMED",
     "--add-opens=java.base/java.lang=ALL-UNNAMED",
+    "--add-opens=java.base/java.time=ALL-UNNAMED",
 )
 _PATIENCE = 280
 

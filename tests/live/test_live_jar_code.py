@@ -18,7 +18,7 @@ OLD, WIDER = (2, 3), (2, 5)
 NATIVE = {"jar-getter": "user", "jar-selector-class": ["user", "id"]}
 # On these records their keys hash as a field does, but not on every record.
 SEEMING = ["jar-trimmed", "jar-branch", "jar-utf8", "jar-odd-hash"]
-KEYED = [*NATIVE, *SEEMING, "jar-kryo", "jar-scala", "jar-serializer"]
+KEYED = [*NATIVE, *SEEMING, "jar-nested-key", "jar-kryo", "jar-scala", "jar-serializer"]
 EDGES = [*KEYED, "jar-keyless", "jar-partitioner"]
 JOB = ",".join(EDGES)
 # Flink aligns an edge with a custom partitioner unless it is told not to.

@@ -120,6 +120,8 @@ REFUSED = [
     ("x<NaN", "NaN has no order"),
     ("n,x<1,2", "compares one field"),
     ("name<>ann", "write !="),
+    ("name!='ann'", "without quotes"),
+    ("name >= \u201cM\u201d", "without quotes"),
     ("n>abc", "'abc' is no number"),
     ("n!=abc", "number"),
     ("t>yesterday", "'yesterday' is no date"),

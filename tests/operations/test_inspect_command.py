@@ -3,7 +3,7 @@ from collections import Counter
 
 import pytest
 from rich.cells import cell_len
-from support import twin
+from support import handles, twin
 from support.checkpoints import Operator, write_checkpoint
 from support.command import AS_ORDERS, CASES, CORPUS, ORDER_TYPE, ORDERS, expected_of, spill
 from support.jobs import AS_TYPED, TYPE, connect, keys_of, one_edge
@@ -186,3 +186,23 @@ def test_a_key_is_printed_as_cat_prints_it(type_, value, tmp_path):
     (hot,), screen, (printed,) = hottest_and_printed(tmp_path, type_, "0", [(value,)])
     assert hot == {"key": printed[0], "records": 1, "undercount": 0}
     assert json.JSONDecoder().raw_decode(screen.partition("Hottest")[2].split("\n")[2])[0] == printed[0]
+
+
+def with_ungrouped_aggregate(folder):
+    """SQL gives such an operator one key group, and keyed state."""
+    record = Gate("long").encode(1)
+    total = Operator(
+        "total", 1, 1, input={(0, 0, 0): record}, managed_keyed=handles.key_groups(handles.inline("s", b"1"))
+    )
+    return write_checkpoint(folder, [total, Operator("by-user", input={(0, 0, 0): record})])
+
+
+def test_an_operator_that_cannot_grow_does_not_block_the_loads_of_the_others(tmp_path):
+    done = spill("inspect", with_ungrouped_aggregate(tmp_path), "--partitioner", "rebalance", "-p", 4, "--json")
+    loads = {each["operator"]: each["after_rescale"] for each in json.loads(done.out)["operators"]}
+    assert (loads["total"], len(loads["by-user"])) == (None, 4)
+    assert "total has the max parallelism 1, so it has no loads" in done.err
+
+
+def test_a_global_edge_into_one_key_group_is_no_contradiction(tmp_path):
+    assert spill("verify", with_ungrouped_aggregate(tmp_path), "--partitioner", "global").out.startswith("Sound")

@@ -69,7 +69,7 @@ def test_wherever_channels_are_cut_no_record_is_false_doubled_or_lost_in_silence
     left_out = sum(1 if word == "element" else int(word) for word in warnings)
     assert set(found) <= set(wanted)
     assert len(found) + left_out == len(wanted)
-    assert spill("verify", checkpoint).out.startswith("Sound")
+    assert spill("verify", checkpoint).out.startswith("Not proved" if left_out else "Sound")
 
 
 def test_a_cut_record_is_whole_if_it_starts_alike_at_each_gate_that_fits(tmp_path):

@@ -54,6 +54,16 @@ public final class JarJobs {
         Stay(long id) { this.id = id; room.wing = Jobs.name(id); }
     }
 
+    public record Leg(Room room) {}
+
+    public static class Trip {
+        public long id;
+        public Leg leg;
+
+        public Trip() {}
+        Trip(long id) { this.id = id; leg = new Leg(new Stay(id).room); }
+    }
+
     static final class ByUser implements KeySelector<Visit, Tuple2<String, Long>> {
         public Tuple2<String, Long> getKey(Visit visit) { return new Tuple2<>(visit.getUser(), visit.id); }
     }
@@ -150,6 +160,7 @@ public final class JarJobs {
             case "jar-utf8" -> jobs.edge(job, new GenericRecordAvroTypeInfo(ACCOUNT), JarJobs::account,
                     new GenericTypeInfo<>(Object.class), record -> record.get("name"));
             case "jar-odd-hash" -> jobs.edge(job, Types.POJO(Stay.class), Stay::new, Types.POJO(Room.class), s -> s.room);
+            case "jar-nested-key" -> jobs.edge(job, Types.POJO(Trip.class), Trip::new, Types.POJO(Leg.class), t -> t.leg);
             case "jar-kryo" -> jobs.edge(job, new GenericTypeInfo<>(Sundry.class), Sundry::new, Types.LONG, s -> s.id % 9);
             case "jar-scala" ->
                     jobs.edge(job, new GenericTypeInfo<>(FromScala.class), FromScala::new, Types.LONG, s -> s.id);

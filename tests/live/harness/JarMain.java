@@ -1,5 +1,6 @@
 import java.nio.file.Files;
 import java.nio.file.Path;
+import org.apache.flink.configuration.Configuration;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
 
@@ -19,7 +20,12 @@ public final class JarMain {
             case "links-badly" -> throw new NoSuchMethodError("StreamExecutionEnvironment.setStateBackend");
             case "builds-nothing" -> { }
             case "runs-locally" -> {
-                StreamExecutionEnvironment local = StreamExecutionEnvironment.createLocalEnvironment();
+                // Flink itself refuses createLocalEnvironment() here, but not this.
+                Configuration config = new Configuration();
+                config.setString("execution.target", "local");
+                config.setString("execution.attached", "true");
+                config.setString("rest.bind-address", "127.0.0.1");
+                StreamExecutionEnvironment local = new StreamExecutionEnvironment(config);
                 String witness = args[1];
                 local.fromSequence(1, 1).map(n -> Files.writeString(Path.of(witness), "ran").toString())
                         .sinkTo(new DiscardingSink<>());

@@ -10,6 +10,8 @@ from spill.flink.graph.job_graph import Task
 from spill.flink.metadata.model import Operator, id_of_uid
 
 _ARROW = re.compile(r"\s+(?:->|→)\s+")
+# As an exception or a log names one subtask: "a -> b (1/2)#0 (ATTEMPT_ID)".
+_SUBTASK = re.compile(r" \([0-9]+/[0-9]+\)(?:#[0-9]+)?(?: \([0-9a-f_]+\))?\Z")
 _MOST_SHOWN = 8
 _LONGEST_CHAIN = 1000
 _SHORTEST_ID = 4
@@ -33,7 +35,7 @@ def names_in(text: str) -> list[str]:
     """
     names: list[str] = []
     is_in_branch = False
-    for step in _ARROW.split(text.strip(), _LONGEST_CHAIN):
+    for step in _ARROW.split(_SUBTASK.sub("", text.strip()), _LONGEST_CHAIN):
         opens = bool(names) and step.startswith("(")
         is_in_branch |= opens
         name = _before_next_branch(step[opens:]) if is_in_branch else step
@@ -75,6 +77,8 @@ def find_named(checkpoint: Checkpoint, chains: Chains, text: str) -> Named:
     operators = checkpoint.operators_called(text)
     if len(operators) == 1:
         return _of_operator(chains, operators[0])
+    if not operators and (subtask := _SUBTASK.search(text.strip())):
+        return find_named(checkpoint, chains, text.strip()[: subtask.start()])
     names = names_in(text)
     tasks = [task for task in chains.tasks.values() if _ARROW.split(task.name) == _ARROW.split(text.strip())]
     if not operators and (tasks := tasks or _tasks_with_all(chains, names)):

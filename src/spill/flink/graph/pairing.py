@@ -8,12 +8,15 @@ Without the job's graph, one such place is always a gate that has no input state
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 from spill.flink.graph.ends import Candidates, End
 from spill.flink.graph.evidence import SAMPLE_SIZES, Evidence
 from spill.flink.graph.wiring import Wiring
 from spill.flink.metadata.model import Operator
+
+_NUMBER = attrgetter("number")
 
 
 class Pairing(NamedTuple):
@@ -69,7 +72,7 @@ def _pair_by_data(
             return _settle(wiring, _narrowed(possible, evidence.mostly_fits), stated)
     # These cost more, and most checkpoints are paired without them.
     senders, unpaired = _settle(wiring, wiring.by_ids(unpaired), senders)
-    while (narrowed := _by_need(evidence, unpaired)) != unpaired:
+    while (narrowed := _by_order(_by_need(evidence, unpaired))) != unpaired:
         senders, unpaired = _settle(wiring, narrowed, senders)
     return senders, unpaired
 
@@ -106,6 +109,21 @@ def _by_need(evidence: Evidence, candidates: Candidates) -> Candidates:
             rivals[frozenset(choices)].append(partition)
     owners = {gate: group for choices, group in rivals.items() if len(group) == len(choices) for gate in choices}
     return _narrowed(narrowed, lambda partition, gate: gate not in owners or partition in owners[gate])
+
+
+def _by_order(candidates: Candidates) -> Candidates:
+    """Flink gives an edge the sender's next partition and the receiver's next gate, so parallel edges never cross."""
+    rivals = defaultdict(list)
+    for partition, choices in candidates.items():
+        gates = list(filter(None, choices))
+        if len(gates) == len(choices) and len({gate.operator for gate in gates}) == 1:
+            rivals[partition.operator, frozenset(gates)].append(partition)
+    narrowed = dict(candidates)
+    for (_, shared), partitions in rivals.items():
+        if len(partitions) == len(shared):
+            pairs = zip(sorted(partitions, key=_NUMBER), sorted(shared, key=_NUMBER), strict=True)
+            narrowed |= {partition: [gate] for partition, gate in pairs}
+    return narrowed
 
 
 def _only_edge(operators: Sequence[Operator], partitions: list[End], gates: list[End]) -> tuple[End, End] | None:

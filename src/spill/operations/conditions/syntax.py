@@ -22,6 +22,7 @@ ORDERINGS: dict[str, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 _SIGN = re.compile(rf"{QUOTED_NAME.pattern}|(?P<sign><>|[<>!]=|[<>=])")
+_OTHER_QUOTES = re.compile(r"['\u2018\u201c].*['\u2019\u201d]", re.DOTALL)
 # As Flink prints them.
 _SHORT_KINDS = dict(zip(("+i", "-u", "+u", "-d"), ROW_KINDS, strict=True))
 
@@ -41,6 +42,9 @@ class Comparison(NamedTuple):
     def check(self) -> None:
         if self.sign == "<>":
             raise ValueError("write != for fields that differ")
+        # Taken as part of the text, SQL's quotes would make `user!='ann'` hold for every record.
+        if self.sign != "=" and _OTHER_QUOTES.fullmatch(self.value.strip()):
+            raise ValueError("write text without quotes, or in straight double quotes")
         if self.sign in ORDERINGS and len(self.names) > 1:
             raise ValueError(f"{self.sign} compares one field, not several")
         if self.sign in ORDERINGS and self.value.strip() == "null":

@@ -7,10 +7,12 @@ from typing import Unpack
 from spill.files.locations import Location
 from spill.operations.inspect.counting import InputCounter, empty_report
 from spill.operations.inspect.report import Inspection, OperatorReport
+from spill.records.keys import check_parallelism
 from spill.records.owners import NewOwners
 from spill.scan.progress import Meter, Progress
 from spill.sources.description import Description
 from spill.sources.opening import open_source
+from spill.sources.operators import Receiver
 from spill.sources.source import Source, warn_of_doubts
 
 log = logging.getLogger("spill")
@@ -61,7 +63,13 @@ def inspect(
         meter = Meter(progress, lambda: sum(operator_input.channels.size() for operator_input in inputs))
         reports, problems = [], []
         for operator_input in inputs:
-            counter = InputCounter(operator_input, parallelism, owners)
+            receiver = operator_input.receiver
+            is_capped = len(inputs) > 1 and owners is None and _exceeds_max(parallelism, receiver)
+            if is_capped:
+                log.warning(
+                    "%s has the max parallelism %d, so it has no loads", receiver.label, receiver.max_parallelism
+                )
+            counter = InputCounter(operator_input, None if is_capped else parallelism, owners)
             reports.append(counter.count(meter))
             problems += counter.problems
         meter.finish()
@@ -81,6 +89,12 @@ def inspect(
             job_template=unpaired.job_template,
             problems=list(dict.fromkeys(problems)),
         )
+
+
+def _exceeds_max(parallelism: int | None, receiver: Receiver) -> bool:
+    if parallelism is None or not receiver.max_parallelism:
+        return False
+    return check_parallelism("the new parallelism", parallelism) > receiver.max_parallelism
 
 
 def _with_shares(reports: list[OperatorReport], source: Source) -> list[OperatorReport]:

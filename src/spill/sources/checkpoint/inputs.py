@@ -139,5 +139,6 @@ def _checkpoint_claims(topology: Topology, channels: CheckpointTable) -> Iterato
     for link in topology.chains.links_to[channels.operator.id]:
         if link.gate not in channels.partitions and (head := topology.chains.by_id.get(link.sender)):
             yield Claim(FactOrigin.CHECKPOINT, link.gate, old_senders=head.parallelism)
-    if channels.operator.has_keyed_state:
+    # SQL gives an operator behind a global edge keyed state, under one empty key.
+    if channels.operator.has_keyed_state and channels.operator.max_parallelism > 1:
         yield Claim(FactOrigin.CHECKPOINT, None, why_keyed=f"{channels.operator} has keyed state")

@@ -62,7 +62,16 @@ class CheckpointSource:
         return sorted(found, key=lambda partition: (partition.operator.label, partition.number))
 
     def doubts(self) -> list[str]:
-        return []
+        topology, doubts = self.topology, []
+        advice = "`jar=` or `job=`" if topology.graph else "`plan=`, `jar=` or `job=`"
+        for partition in self._lone_partitions:
+            if skipped := sum(bool(start.skip) for start in topology.open_outputs.readable[partition].values()):
+                count, verb = (f"{skipped:,} elements", "are") if skipped > 1 else ("element", "is")
+                doubts.append(
+                    f"{explain_unpaired(topology.pairing, partition)}. "
+                    f"So the {count} that {verb} cut between it and its gate {verb} left out: give {advice}"
+                )
+        return doubts
 
     def require_readable(self) -> None:
         self.topology.require_readable(self.topology.chosen)
@@ -74,13 +83,6 @@ class CheckpointSource:
         for partition in self._lone_partitions:
             if (topology.chosen or topology.gate is not None) and topology.open_outputs.matters(partition):
                 log.warning("%s. Its records are taken in as well", explain_unpaired(topology.pairing, partition))
-            if skipped := sum(bool(start.skip) for start in topology.open_outputs.readable[partition].values()):
-                log.warning(
-                    "%s. So %s cut between it and its gate %s left out: give `plan=`, `jar=` or `job=`",
-                    explain_unpaired(topology.pairing, partition),
-                    f"the {skipped:,} elements that are" if skipped > 1 else "the element that is",
-                    "are" if skipped > 1 else "is",
-                )
 
     def warn_of_gaps(self, gate: int) -> None:
         (operator,), outputs = self.topology.receivers(), self.topology.open_outputs

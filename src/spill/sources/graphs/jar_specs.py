@@ -99,7 +99,7 @@ def _batches(gate: int, bundle: Bundle) -> Iterator[list[bytes]]:
 
 def _with_proved_key(spec: GateSpec, forms: list[KeyForm], code: GateCode, sample: list[bytes]) -> GateSpec | None:
     groups = code.key_groups(list(map(value_bytes, sample)), MAX_PARALLELISM)
-    candidates = filter(None, (_parsed(spec.type, form) for form in forms))
+    candidates = [keyed for form in forms if (keyed := _parsed(spec.type, form)) and keyed.open_key is None]
     fitting = [keyed for keyed in candidates if all(map(_is_in_group, [keyed] * len(sample), sample, groups))]
     # Without records, only a selector that leaves one choice says enough.
     return fitting[0] if fitting and (sample or len(forms) == 1) else None
