@@ -324,3 +324,9 @@ def test_a_column_is_read_from_text_or_an_object_and_else_is_any(given, expected
 def test_a_key_in_a_column_that_is_not_read_is_left_open():
     assert row_spec("ROW<`a` UNHEARD_OF, `b` INT>", "hash", (1,)).key == "b"
     assert row_spec("ROW<`a` UNHEARD_OF, `b` INT>", "hash", (0, 1)).key is None
+
+
+def test_a_windows_apostrophe_starts_no_literal_in_a_cascading_description():
+    labels = ["Scan(table=[t])", "LocalWindowAggregate(select=[slice_end('w$) AS e])", "Calc(where=[(a = ') , x')])"]
+    steps = parse_steps(f"{labels[0]} -&gt; ({labels[1]} , {labels[2]})")
+    assert [step.label for step in steps] == labels

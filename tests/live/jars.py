@@ -11,6 +11,8 @@ from typing import NamedTuple
 import maven
 from flink import Flink
 
+from spill.flink.metadata.model import id_of_uid
+
 REALISTIC = Path(__file__).with_name("realistic")
 CASES = Path(__file__).resolve().parents[1] / "data" / "jobs"
 _PROTOBUF = "3.21.12"
@@ -26,6 +28,12 @@ class JobJar(NamedTuple):
         words = ["--jar", self.path, "--flink-home", self.flink_home]
         words += [word for argument in arguments for word in ("--jar-arg", argument)]
         return words + [word for setting in settings for word in ("-D", setting)]
+
+
+def named_by_uid(uids):
+    """A function from an operator as it is printed to its uid, since Flink 1 stores only ids."""
+    by_id = {id_of_uid(uid): uid for uid in uids}
+    return lambda operator: by_id.get(operator, operator)
 
 
 @cache

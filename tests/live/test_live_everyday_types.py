@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 from everyday_edges import EDGES, WIDTHS, capture, edges_of, job_toml
 from flink import VERSIONS, Flink
-from jars import harness_jar
+from jars import harness_jar, named_by_uid
 from restores import assert_same_records, rescaled
 from support.command import spill
 from support.delivered import decoded, framed
@@ -80,6 +80,9 @@ def test_the_records_prove_the_hash_of_a_key_that_is_a_class(run, edge, tmp_path
     assert_same_records(routed, run.delivered[edge, WIDER], run.delivered[edge, OLD])
 
 
+uid_of = named_by_uid(EDGES)
+
+
 def jar_options(version):
     return harness_jar(version).options(",".join(edges_of(version)), *OLD)
 
@@ -88,7 +91,7 @@ def jar_options(version):
 def test_the_jar_gives_a_type_and_a_key_that_run_natively(run, version, tmp_path):
     job = tmp_path / "job.toml"
     job.write_text(spill("describe", run.checkpoint, *jar_options(version)).out, encoding="utf-8")
-    native = [edge["to"] for edge in tomllib.loads(job.read_text(encoding="utf-8"))["edge"] if "key" in edge]
+    native = [uid_of(edge["to"]) for edge in tomllib.loads(job.read_text(encoding="utf-8"))["edge"] if "key" in edge]
     assert set(edges_of(version)) - set(native) == BY_THE_JOBS_KEY
     for edge in native:
         routed = rescaled(run.checkpoint, edge, WIDER[1], tmp_path / edge, "--job", job, "--operator", edge)
@@ -107,9 +110,9 @@ def test_with_the_jar_both_paths_print_and_route_as_flink_does(run, version, is_
     report = json.loads(
         spill("inspect", "--json", run.checkpoint, *jar_options(version), "--parallelism", WIDER[1]).out
     )
-    loads = {operator["label"]: operator["after_rescale"] for operator in report["operators"]}
+    loads = {uid_of(operator["operator"]): operator["after_rescale"] for operator in report["operators"]}
     for edge in edges:
-        own = [line for line in printed if line["operator"] == edge]
+        own = [line | {"operator": edge} for line in printed if uid_of(line["operator"]) == edge]
         assert_same_records(own, run.delivered[edge, OLD], run.delivered[edge, OLD])
         counted = Counter({load["subtask"]: load["records"] for load in loads[edge]})
         assert counted == Counter(line["subtask"] for line in run.delivered[edge, WIDER])

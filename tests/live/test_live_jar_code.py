@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow.parquet as pq
 import pytest
-from jars import JobJar, harness_jar
+from jars import harness_jar, named_by_uid
 from support.command import spill
 from support.repairs import repaired
 
@@ -17,26 +17,29 @@ from spill.flink.graph.jar import built_job
 OLD, WIDER = (2, 3), (2, 5)
 NATIVE = {"jar-getter": "user", "jar-selector-class": ["user", "id"]}
 # On these records their keys hash as a field does, but not on every record.
-SEEMING = ["jar-trimmed", "jar-branch", "jar-utf8", "jar-odd-hash"]
-KEYED = [*NATIVE, *SEEMING, "jar-nested-key", "jar-kryo", "jar-scala", "jar-serializer"]
+SEEMING = ["jar-trimmed", "jar-branch", "jar-utf8", "jar-odd-hash", "jar-cast"]
+KEYED = [*NATIVE, *SEEMING, "jar-nested-key", "jar-row", "jar-kryo", "jar-scala", "jar-serializer"]
 EDGES = [*KEYED, "jar-keyless", "jar-partitioner"]
 JOB = ",".join(EDGES)
-# Flink aligns an edge with a custom partitioner unless it is told not to.
+# Flink 1.20 aligns an edge with a custom partitioner unless it is told not to, and Flink 2.3 always does.
 FORCED = "execution.checkpointing.unaligned.forced=true"
+
+
+uid_of = named_by_uid(EDGES)
 
 
 class Run(NamedTuple):
     checkpoint: Path
     delivered: dict
-    jar: JobJar
+    version: str
 
     @property
     def options(self):
-        return self.jar.options(JOB, *OLD, settings=[FORCED])
+        return harness_jar(self.version).options(JOB, *OLD, settings=[FORCED])
 
     def lines(self, edge, widths=OLD):
         lines = [line for line in self.delivered[widths] if line["operator"] == edge]
-        assert lines
+        assert bool(lines) != (edge == "jar-partitioner" and self.version.startswith("2."))
         return lines
 
     def spill(self, command, edge, *options):
@@ -47,12 +50,13 @@ class Run(NamedTuple):
 def run(flink, tmp_path_factory):
     storage = tmp_path_factory.mktemp("jar-code")
     captured = flink.capture_and_restore(JOB, [OLD, WIDER], storage, FORCED, "probe.flushes=true")
-    return Run(*captured, harness_jar(flink.version))
+    return Run(*captured, flink.version)
 
 
 @pytest.fixture(scope="module")
 def printed(run):
-    return spill("cat", "--raw", run.checkpoint, *run.options).lines
+    lines = spill("cat", "--raw", run.checkpoint, *run.options).lines
+    return [line | {"operator": uid_of(line["operator"])} for line in lines]
 
 
 def places(lines):
@@ -61,7 +65,7 @@ def places(lines):
 
 def test_only_a_selector_that_does_nothing_but_read_fields_is_replaced(run):
     edges = tomllib.loads(spill("describe", run.checkpoint, *run.options).out)["edge"]
-    assert {edge["to"]: edge["key"] for edge in edges if "key" in edge} == NATIVE
+    assert {uid_of(edge["to"]): edge["key"] for edge in edges if "key" in edge} == NATIVE
 
 
 @pytest.mark.parametrize("edge", EDGES)
@@ -101,11 +105,15 @@ def test_kryos_values_print_as_the_native_ones_do(printed):
         "serial": str(2**70),
         "at": "1970-01-01T00:00:01.000000005Z",
         "local": "2024-01-31T12:00:00",
-        "gap": "-PT90.250S",
+        "gap": "PT-1M-30.25S",
+        "zoned": "2024-01-31T12:00+01:00[Europe/Oslo]",
         "date": "1970-01-01T00:00:00.250Z",
         "colour": "RED",
         "lists": [[7, ["x"]]],
-        "parts": [{"weight": 3}, {"@class": "JarJobs$Wheel", "weight": 3, "size": "é"}],
+        "parts": [
+            {"weight": 3, "size": 1},
+            {"@class": "JarJobs$Wheel", "weight": 3, "@JarJobs$Part#size": 1, "size": "é"},
+        ],
         "self": {"@cycle": "JarJobs$Sundry"},
     }
 
@@ -113,6 +121,12 @@ def test_kryos_values_print_as_the_native_ones_do(printed):
 def test_scalas_values_print_as_javas_do(printed):
     expected = {"some": "x", "none": None, "pair": ["a", 1], "list": ["b"], "map": [["k", 2]]}
     assert first_value(printed, "jar-scala") == expected
+
+
+def test_a_row_has_its_names_and_its_indexes_as_on_the_native_path(run, printed):
+    number, part = next(line["value"] for line in printed if line["operator"] == "jar-row")
+    (found,) = run.spill("cat", "jar-row", "--named", "--where", f"0,part.weight={number},3").lines
+    assert found["value"] == {"id": number, "part": part}
 
 
 def test_no_character_that_a_terminal_obeys_is_printed(run):

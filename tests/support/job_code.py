@@ -57,7 +57,7 @@ class JsonCode:
     def check(self, values):
         return [each if isinstance(each, Thrown) else 0 for each in self.objects(values)]
 
-    def texts(self, values):
+    def texts(self, values, *, named=False):
         return [
             each if isinstance(each, Thrown) else json.dumps(_as_json(each, tags=False)).encode()
             for each in self.objects(values)

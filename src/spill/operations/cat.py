@@ -95,7 +95,8 @@ class _Printer:
         for batch in self._selectors.batches(self._source, operator_input, style=self._style):
             yield from lines_of(batch, self._style)
             if batch.code:
-                for (origin, offset, element), text in zip(batch, batch.texts(), strict=True):
+                texts = batch.texts(named=self._style.named)
+                for (origin, offset, element), text in zip(batch, texts, strict=True):
                     if isinstance(text, Thrown):
                         self.thrown.add(batch.gate, origin.address(offset, element), text.cause)
 

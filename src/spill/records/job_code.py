@@ -19,7 +19,7 @@ class JobCode(Protocol):
     def check(self, values: Sequence[bytes]) -> list[int | Thrown]:
         """0 for each that it can read."""
 
-    def texts(self, values: Sequence[bytes]) -> list[bytes | Thrown]:
+    def texts(self, values: Sequence[bytes], *, named: bool = False) -> list[bytes | Thrown]:
         """As JSON in UTF-8, the way that `spill cat` prints a value."""
 
     def objects(self, values: Sequence[bytes]) -> list[object]:

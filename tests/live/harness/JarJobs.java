@@ -22,6 +22,7 @@ import org.apache.flink.core.memory.DataInputView;
 import org.apache.flink.core.memory.DataOutputView;
 import org.apache.flink.formats.avro.typeutils.GenericRecordAvroTypeInfo;
 import org.apache.flink.streaming.api.datastream.DataStream;
+import org.apache.flink.types.Row;
 
 /** Edges that only the job's own code can read or route, and key selectors that only seem to read a field. */
 public final class JarJobs {
@@ -54,6 +55,12 @@ public final class JarJobs {
         Stay(long id) { this.id = id; room.wing = Jobs.name(id); }
     }
 
+    public record Badge(long number) {
+        @Override public int hashCode() { return (int) number; }
+    }
+
+    public record Entry(long id, Badge badge) {}
+
     public record Leg(Room room) {}
 
     public static class Trip {
@@ -72,6 +79,7 @@ public final class JarJobs {
 
     static class Part {
         private final int weight = 3;
+        private final int size = 1;
     }
 
     static final class Wheel extends Part {
@@ -91,6 +99,7 @@ public final class JarJobs {
         private final Instant at = Instant.ofEpochSecond(1, 5);
         private final LocalDateTime local = LocalDateTime.of(2024, 1, 31, 12, 0);
         private final Duration gap = Duration.ofMillis(-90_250);
+        private final ZonedDateTime zoned = local.atZone(ZoneId.of("Europe/Oslo"));
         private final Date date = new Date(250);
         private final Colour colour = Colour.RED;
         private final Map<Integer, List<String>> lists = new TreeMap<>(Map.of(7, new ArrayList<>(List.of("x"))));
@@ -161,6 +170,11 @@ public final class JarJobs {
                     new GenericTypeInfo<>(Object.class), record -> record.get("name"));
             case "jar-odd-hash" -> jobs.edge(job, Types.POJO(Stay.class), Stay::new, Types.POJO(Room.class), s -> s.room);
             case "jar-nested-key" -> jobs.edge(job, Types.POJO(Trip.class), Trip::new, Types.POJO(Leg.class), t -> t.leg);
+            case "jar-cast" -> jobs.edge(job, Types.POJO(Entry.class), id -> new Entry(id, new Badge(id % 500)),
+                    Types.POJO(Badge.class), Entry::badge);
+            case "jar-row" -> jobs.edge(job,
+                    Types.ROW_NAMED(new String[] {"id", "part"}, Types.LONG, new GenericTypeInfo<>(Part.class)),
+                    id -> Row.of(id, new Part()), Types.LONG, row -> row.getFieldAs(0));
             case "jar-kryo" -> jobs.edge(job, new GenericTypeInfo<>(Sundry.class), Sundry::new, Types.LONG, s -> s.id % 9);
             case "jar-scala" ->
                     jobs.edge(job, new GenericTypeInfo<>(FromScala.class), FromScala::new, Types.LONG, s -> s.id);

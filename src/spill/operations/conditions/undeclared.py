@@ -68,7 +68,11 @@ def _step(parent: Any, name: str) -> Any:
         if name in parent:
             return parent[name]
         alike = [each for each in parent if each.lower() == name.lower()]
-        return parent[alike[0]] if len(alike) == 1 else ABSENT
+        if len(alike) == 1:
+            return parent[alike[0]]
+        if not name.isdecimal():
+            return ABSENT
+        parent = tuple(field for each, field in parent.items() if not each.startswith("@"))
     number = re.fullmatch(r"[fF]?([0-9]{1,9})", name) if isinstance(parent, tuple) else None
     return parent[int(number[1])] if number and int(number[1]) < len(parent) else ABSENT
 

@@ -1,6 +1,7 @@
 """Elements in batches, for the work that Python does record by record, and for the job's code, which takes many."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -58,11 +59,11 @@ class Batch:
     def __iter__(self) -> Iterator[tuple[Origin, int, bytes]]:
         return zip(self.origins, self.offsets, self.elements, strict=True)
 
-    def texts(self) -> list[bytes | Thrown | None]:
-        """What the job's code prints for each record, and None for each other element."""
+    def texts(self, *, named: bool) -> list[bytes | Thrown | None]:
+        """What the job's code prints for each record, and None for each other element. `named` may not change."""
         if self._texts is None:
             assert self.code
-            self._texts = self._answers(self.code.texts)
+            self._texts = self._answers(partial(self.code.texts, named=named))
         return self._texts
 
     def objects(self) -> list[object]:

@@ -48,7 +48,7 @@ def job_line(head: bytes, element: bytes, text: bytes | Thrown, style: LineStyle
 
 
 def lines_of(batch: Batch, style: LineStyle) -> Iterator[bytes]:
-    texts = batch.texts() if batch.code else [None] * len(batch)
+    texts = batch.texts(named=style.named) if batch.code else [None] * len(batch)
     spec = UNTYPED if batch.code else batch.gate.typed_spec
     out = Text()
     stream = style.stream(out, spec, b"")

@@ -87,7 +87,7 @@ class Selectors:
 
     def _holding_text(self, batch: Batch, style: LineStyle) -> Iterator[bool]:
         if batch.code:
-            for element, text in zip(batch.elements, batch.texts(), strict=True):
+            for element, text in zip(batch.elements, batch.texts(named=style.named), strict=True):
                 is_thrown, value = isinstance(text, Thrown), value_bytes(element)
                 printed = text if isinstance(text, bytes) else b""
                 needles = self.text.needles_for(None if is_thrown else batch.gate.spec)

@@ -22,7 +22,7 @@ from spill.sources.checkpoint.inputs import CheckpointInput
 
 # One of an input's gates.
 GateKey = tuple[CheckpointInput, int]
-_OUT_OF_REACH = "No condition can match them, but `drop_at=` can"
+_OUT_OF_REACH = "They are kept: no condition can match them, but `drop_at=` can"
 
 
 class Search(NamedTuple):

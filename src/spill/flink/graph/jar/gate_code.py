@@ -62,8 +62,8 @@ class GateCode:
     def check(self, values: Sequence[bytes]) -> list[int | Thrown]:
         return self.job.ask(self.connection, "check", values)
 
-    def texts(self, values: Sequence[bytes]) -> list[bytes | Thrown]:
-        return self.job.ask(self.connection, "text", values)
+    def texts(self, values: Sequence[bytes], *, named: bool = False) -> list[bytes | Thrown]:
+        return self.job.ask(self.connection, "named text" if named else "text", values)
 
     def objects(self, values: Sequence[bytes]) -> list[object]:
         answers = self.job.ask(self.connection, "object", values)

@@ -79,7 +79,7 @@ class Records(Message, frozen=True):
     keys: list[KeyForm]
 
 
-Question = Literal["check", "text", "object", "key group", "key", "subtask"]
+Question = Literal["check", "text", "named text", "object", "key group", "key", "subtask"]
 
 
 class Ask(Message, frozen=True):

@@ -87,6 +87,11 @@ class Node(msgspec.Struct, rename="camel", eq=False):
         return self.kind in ("sink", "table-source-scan")
 
     @property
+    def may_hide(self) -> bool:
+        """Whether no step need have its description. An interval join that can never match becomes filters."""
+        return self.is_table or self.kind == "interval-join"
+
+    @property
     def primary_key(self) -> tuple[int, ...]:
         """A sink's, as columns of the rows that it gets."""
         if self.dynamic_table_sink is None or isinstance(table := self.dynamic_table_sink.table, str):

@@ -94,15 +94,12 @@ def _described_by(group: Group, described: dict[str, set[Node]], compiled: Compi
     for step in group.steps:
         if nodes := described.get(_plain(step.text)):
             return nodes
-    # No step has the description of a sink's node, or of an interval join's that can never match.
     words = {step.word for step in group.steps}
     tables = {_plain(step.table) for step in group.steps if step.table}
     nodes = {
         node
         for node in compiled.operators.values()
-        if (node.is_table or node.kind == "interval-join")
-        and words <= {"", *PASSING_WORDS}
-        and (not tables or _plain(node.table or "") in tables)
+        if node.may_hide and words <= {"", *PASSING_WORDS} and (not tables or _plain(node.table or "") in tables)
     }
     if not nodes:
         raise _NoMatchError(f"no node of the first is the second's {group.steps[-1].label!r:.200}")
@@ -145,5 +142,5 @@ def _narrow(candidates: dict[Group, set[Node]], compiled: CompiledPlan) -> None:
                 raise _NoMatchError(f"the second's {group.steps[-1].label!r:.200} has other inputs in the first")
     matched = set().union(*(group.candidates for group in candidates))
     for node in compiled.operators.values():
-        if node not in matched and not node.is_table:
+        if node not in matched and not node.may_hide:
             raise _NoMatchError(f"the second lacks the first's {node}")

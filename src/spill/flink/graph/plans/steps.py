@@ -15,7 +15,8 @@ from dataclasses import dataclass, field
 _LINE_BREAK = "<br/>"
 _BRANCH = re.compile(r"((?:[: ]  )*+)([:+])- ")
 _BRANCH_WIDTH = 3
-_CASCADE_MARK = re.compile(r" -> \(| -> | , |[()\[\]']")
+# A window is called `'w$`, as in `start('w$)`, and that apostrophe starts no literal.
+_CASCADE_MARK = re.compile(r" -> \(| -> | , |[()\[\]]|'(?!w\$\))")
 _NUMBER_FIRST = re.compile(r"\[([0-9]{1,9})\]:(.*)", re.DOTALL)
 _NUMBER_AFTER_TABLE = re.compile(r"(?:Source: |Sink: )?(.+?)\[([0-9]{1,9})\](?:: .+)?", re.DOTALL)
 _WORD = re.compile(r"([A-Z]\w*)[(\[]")

@@ -1,6 +1,7 @@
 """Answers for one edge's records, with the serializer and the partitioner that its sender had."""
 
 from collections.abc import Callable
+from functools import partial
 
 from jpype import JByte, JException
 
@@ -59,8 +60,8 @@ class EdgeCode:
         match ask.question:
             case "check":
                 return lambda record, size: 0
-            case "text":
-                return self._text
+            case "text" | "named text":
+                return partial(self._text, named=ask.question == "named text")
             case "object":
                 return self._object
             case "key":
@@ -71,15 +72,14 @@ class EdgeCode:
             case "subtask":
                 return self._partitioner(ask.count)
 
-    def _text(self, record: Java, size: int) -> bytes:
-        kind = _row_kind(record)
-        return as_text(plain(record, self._shape, size)) + (f', "row_kind": "{kind}"'.encode() if kind else b"")
+    def _text(self, record: Java, size: int, *, named: bool) -> bytes:
+        text, kind = as_text(plain(record, self._shape, size, named=named)), _row_kind(record)
+        return text + (f', "row_kind": "{kind}"'.encode() if kind else b"")
 
     def _object(self, record: Java, size: int) -> bytes:
-        value = plain(record, self._shape, size)
+        value = plain(record, self._shape, size, named=True)
         if self._shape.kind == "row" and isinstance(value, Marked) and isinstance(value.shown, list):
-            names = self._shape.names or [f"f{index}" for index in range(len(value.shown))]
-            value = dict(zip(names, value.shown, strict=True))
+            value = {f"f{index}": field for index, field in enumerate(value.shown)}
         if isinstance(value, dict) and (kind := _row_kind(record)):
             value["@row_kind"] = kind
         return as_object(value)

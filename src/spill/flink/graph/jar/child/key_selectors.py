@@ -16,10 +16,12 @@ from spill.flink.graph.jar.messages import KeyForm
 from spill.records.names import quoted, unquoted
 
 # The JVM's opcodes.
-_ICONST_M1, _ICONST_0, _ICONST_5, _BIPUSH, _SIPUSH, _LDC = 2, 3, 8, 16, 17, 18
+_ICONST_0, _ICONST_5, _BIPUSH, _SIPUSH, _LDC = 3, 8, 16, 17, 18
 _LOADS, _STORES, _RETURNS = range(21, 26), range(54, 59), range(172, 177)
 _DUP, _GETFIELD, _NEW, _CHECKCAST = 89, 180, 187, 192
 _INVOKEVIRTUAL, _INVOKESPECIAL, _INVOKESTATIC, _INVOKEINTERFACE, _INVOKEDYNAMIC = range(182, 187)
+_AASTORE, _IADD, _IMUL, _LUSHR, _LXOR, _L2I = 83, 96, 104, 125, 131, 136
+_IFEQ, _IFNE, _GOTO, _ANEWARRAY, _IFNULL, _IFNONNULL = 153, 154, 167, 189, 198, 199
 # Of a method handle: the kinds that are called on the class of their receiver.
 _DISPATCHED_HANDLES = (5, 9)
 
@@ -44,6 +46,10 @@ _HASHING = re.compile(
 )
 # Any other number may stand for a null, or for some other case that a sample lacks.
 _HASH_CONSTANTS = (31, 32, 43, 59, 79, 97, 1231, 1237)
+_HASH_OPCODES = {
+    *(*range(_ICONST_0, _ICONST_5 + 1), *_LOADS, *_STORES, *_RETURNS, _DUP, _ANEWARRAY, _AASTORE),
+    *(_IADD, _IMUL, _LXOR, _IFEQ, _IFNE, _IFNULL, _IFNONNULL, _GOTO),
+}
 
 
 class _Field(NamedTuple):
@@ -187,25 +193,27 @@ def _part(whole: Java, which: int | str) -> _Field:
     return _Field((*whole.path, quoted(names[index]) if names else str(index)), whole.shape.parts[index])
 
 
-def _is_odd_constant(step: Java, field_count: int) -> bool:
-    """`Objects.hash` needs the numbers up to the count of its arguments."""
-    if step.getOpcode() in (_BIPUSH, _SIPUSH):
-        return step.operand not in (*_HASH_CONSTANTS, *range(field_count + 1))
-    return step.getOpcode() in (_ICONST_M1, _LDC)
+def _is_usual_in_a_hash(step: Java, opcode_before: int | None, field_count: int) -> bool:
+    """Other code may agree with a usual form on all but a few keys, as `(int) id` does up to 2^31."""
+    opcode = int(step.getOpcode())
+    if opcode in (_BIPUSH, _SIPUSH):  # `Objects.hash` needs the numbers up to the count of its arguments
+        return step.operand in (*_HASH_CONSTANTS, *range(field_count + 1))
+    if opcode in (_L2I, _LUSHR):  # only as in `(int) (id ^ id >>> 32)`
+        return opcode_before == (_LXOR if opcode == _L2I else _BIPUSH)
+    return opcode in _HASH_OPCODES
 
 
 def _hashed_fields(pojo: Shape) -> list[str]:
     """In the order in which `hashCode` reads them. What it does with them is for the records to show."""
     method, whole = _dispatched(_Field((), pojo), "", "hashCode", "()I"), _Field((), pojo)
     names: list[str] = []
+    opcode = None
     for step in method.instructions:
-        opcode = int(step.getOpcode())
+        opcode_before, opcode = opcode, int(step.getOpcode())
         if opcode == _INVOKEDYNAMIC and step.bsm.getOwner() == "java/lang/runtime/ObjectMethods":
             return [text_of(field.getName()) for field in instance_fields(pojo.java_class)]
         if opcode == _GETFIELD:
             names.append(text_of(step.name))
-        elif opcode == _INVOKEDYNAMIC or _is_odd_constant(step, len(pojo.parts)):
-            raise UnreadableError
         elif _INVOKEVIRTUAL <= opcode <= _INVOKEINTERFACE:
             owner, name, descriptor = str(step.owner), str(step.name), str(step.desc)
             if not _HASHING.fullmatch(f"{owner}.{name}{descriptor}"):
@@ -213,4 +221,6 @@ def _hashed_fields(pojo: Shape) -> list[str]:
                 if not (isinstance(field, _Field) and len(field.path) == 1):
                     raise UnreadableError
                 names.append(unquoted(field.path[0]))
+        elif not _is_usual_in_a_hash(step, opcode_before, len(pojo.parts)):
+            raise UnreadableError
     return list(dict.fromkeys(names))

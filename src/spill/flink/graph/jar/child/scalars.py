@@ -11,7 +11,7 @@ import numpy as np
 from spill.flink.graph.jar.child.reflection import Java, text_of
 from spill.flink.graph.jar.messages import MARK
 from spill.quoting import is_showable
-from spill.records.types.iso8601 import DAY, MILLISECOND, SECOND, clock_text, date_text, fraction_text, moment_text
+from spill.records.types.iso8601 import DAY, MILLISECOND, SECOND, clock_text, date_text, moment_text
 
 _LONGEST_PLAIN_SCALE = 1000
 
@@ -82,9 +82,8 @@ def _local_moment(value: Java) -> Marked:
 
 def _duration(value: Java) -> object:
     nanoseconds = int(value.getSeconds()) * SECOND + int(value.getNano())
-    seconds, fraction = divmod(abs(nanoseconds), SECOND)
-    text = f"{'-' if nanoseconds < 0 else ''}PT{seconds}{fraction_text(fraction)}S"
-    return text if nanoseconds % 1000 or seconds >= 1 << 43 else Marked("span", text, nanoseconds // 1000)
+    is_beyond_python = nanoseconds % 1000 or abs(nanoseconds) >= SECOND << 43
+    return _own_text(value) if is_beyond_python else Marked("span", _own_text(value), nanoseconds // 1000)
 
 
 def _decimal(value: Java) -> Marked:
@@ -121,7 +120,6 @@ SCALARS: dict[str, Callable[[Any], object]] = {
     "java.time.LocalTime": lambda value: clock(int(value.toNanoOfDay())),
     "java.time.LocalDateTime": _local_moment,
     "java.time.Duration": _duration,
-    "java.time.ZonedDateTime": lambda value: _own_text(value.toOffsetDateTime()),
     "java.sql.Timestamp": lambda value: _instant(value.toInstant()),
     "java.util.Date": _millis,
     "java.util.Calendar": lambda value: _instant(value.toInstant()),

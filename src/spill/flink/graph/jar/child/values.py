@@ -31,19 +31,21 @@ class _TooDeepError(Exception):
     pass
 
 
-def plain(value: Java, declared: Shape, size: int) -> object:
-    """`size` is that of the value's bytes. Looking for cycles is slow, and so waits for a sign of one."""
+def plain(value: Java, declared: Shape, size: int, *, named: bool = False) -> object:
+    """`size` is that of the value's bytes. If `named`, a row whose fields have names is a dict."""
+    # Looking for cycles is slow, and so waits for a sign of one.
     try:
-        return _Walk(size, None).value(value, declared)
+        return _Walk(size, named, None).value(value, declared)
     except _TooDeepError:
         try:
-            return _Walk(size, JClass("java.util.IdentityHashMap")()).value(value, declared)
+            return _Walk(size, named, JClass("java.util.IdentityHashMap")()).value(value, declared)
         except _TooDeepError:
             raise TooLargeError(f"its objects nest over {_DEEPEST} deep") from None
 
 
 class _Walk:
-    def __init__(self, size: int, ancestors: Java) -> None:
+    def __init__(self, size: int, named: bool, ancestors: Java) -> None:
+        self.named = named
         self._allowed = _MOST_VALUES_FOR_A_BYTE * (size + _DEEPEST)
         self._ancestors = ancestors
         self._depth = 0
@@ -121,11 +123,21 @@ def _composite_of(wrapper: Any) -> _Composite:
         return lambda walk, value, declared: walk.fields(_scala_items(value.productIterator()), declared)
     if str(kind.getName()).startswith(("java.", "javax.", "sun.", "jdk.")):  # their fields are closed to us
         return lambda _, value, __: text_of(value.toString())
-    fields = {text_of(field.getName()): field for field in instance_fields(kind)}
+    fields = _by_name(instance_fields(kind))
     for field in fields.values():
         field.setAccessible(True)
     getters = [(name, field.get, _declared(field.getGenericType())) for name, field in fields.items()]
     return partial(_object, kind, getters)
+
+
+def _by_name(fields: list[Java]) -> dict[str, Java]:
+    """One that a subclass's field hides has its class before its name."""
+    visible = {text_of(field.getName()): field for field in fields}
+    named = {}
+    for field in fields:
+        name = text_of(field.getName())
+        named[name if visible[name] is field else f"@{text_of(field.getDeclaringClass().getName())}#{name}"] = field
+    return named
 
 
 def _object(
@@ -163,7 +175,7 @@ def _scala_items(iterator: Java) -> Iterable[Java]:
 
 
 def _row(walk: _Walk, row: Java, declared: Shape) -> object:
-    names = row.getFieldNames(False)
+    names = row.getFieldNames(walk.named)
     if names is not None:
         return {text_of(name): walk.value(row.getField(name)) for name in names}
     return walk.fields(map(row.getField, range(row.getArity())), declared)
