@@ -9,6 +9,8 @@ from support.command import spill
 from support.jobs import AS_TYPED, TYPE, at_owners, connect, job_file, printed, rescaled
 from support.repairs import refused, repaired
 
+from spill import Gate
+
 
 @pytest.fixture(params=["checkpoint", "spills"])
 def source(request, tmp_path):
@@ -60,3 +62,12 @@ def test_a_repair_searches_that_gate_and_keeps_the_others(source, tmp_path):
 def test_a_salvaged_spill_keeps_every_gate(source, tmp_path):
     assert repaired(source[0], tmp_path / "out", "--salvage", "--gate", 1, "--type", TYPE) == []
     assert len(spill("cat", tmp_path / "out").lines) == 13
+
+
+def test_verify_says_how_many_records_had_no_type(tmp_path):
+    record = Gate("long").encode(1)
+    checkpoint = write_checkpoint(
+        tmp_path / "job", [Operator("join", input={(0, 0, 0): record, (0, 1, 0): record * 2})]
+    )
+    (tmp_path / "job.toml").write_text('[[edge]]\ntype = "long"\n')
+    assert "For 2 records without a type, only" in spill("verify", checkpoint, "--job", tmp_path / "job.toml").out

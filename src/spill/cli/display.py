@@ -29,7 +29,9 @@ def verified(result: Verification) -> None:
     else:
         print(f"Sound: {walked}")
     if result.untyped_records and not result.problems:
-        print("With no type given, only the records' framing was checked.")
+        is_all = result.untyped_records == result.records
+        subject = "With no type given" if is_all else f"For {counted(result.untyped_records, 'record')} without a type"
+        print(f"{subject}, only the records' framing was checked.")
 
 
 def repaired(done: Repaired, written: str | None) -> None:

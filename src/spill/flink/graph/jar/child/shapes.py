@@ -12,8 +12,8 @@ _BASE = "org.apache.flink.api.common.typeutils.base."
 _RUNTIME = "org.apache.flink.api.java.typeutils.runtime."
 _TABLE = "org.apache.flink.table.runtime.typeutils."
 _DEEPEST_AVRO_KEY = 3
-# The kind of a `Utf8` or an Avro enum. It hashes as our string only once it has been made a `String`: a `Utf8` that
-# is all ASCII may agree by chance, and so a sample proves nothing.
+# The kind of Avro's `Utf8`, enum or UUID. It hashes as our string only once it has been made a `String`: a `Utf8`
+# that is all ASCII may agree by chance, and so a sample proves nothing.
 AVRO_TEXT = "avro text"
 _PRIMITIVES = ("Boolean", "Byte", "Short", "Int", "Long", "Float", "Double", "Char")
 _SCALARS = {
@@ -131,10 +131,12 @@ def _avro_part(schema: Java, java_class: Java = None, depth: int = 0) -> Shape:
         branches = [each for each in schema.getTypes() if each.getType().getName() != "null"]
         return _avro_part(branches[0], depth=depth) if len(branches) == 1 else Shape(None)
     logical = schema.getProp("logicalType")
-    if kind == "enum" or (kind == "string" and logical is None and schema.getProp("avro.java.string") != "String"):
+    if kind == "enum" or (kind == "string" and logical == "uuid"):
         return Shape("string", AVRO_TEXT)
     if logical is not None:
         return Shape(None)
+    if kind == "string" and schema.getProp("avro.java.string") != "String":
+        return Shape("string", AVRO_TEXT)
     if kind != "record" or depth > _DEEPEST_AVRO_KEY:
         return Shape(kind)
     parts = tuple(_avro_part(field.schema(), depth=depth + 1) for field in schema.getFields())
