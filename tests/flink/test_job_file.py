@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 
 import pytest
 from support.command import ORDERS, spill
@@ -142,3 +143,10 @@ def test_the_limit_counts_fields_and_not_the_marks_around_them(type_of, tmp_path
     assert loaded(tmp_path, f"[[edge]]\ntype = '''{type_of(2000)}'''".encode())
     with pytest.raises(UsageError, match="at most 2000 fields"):
         loaded(tmp_path, f"[[edge]]\ntype = '''{type_of(2001)}'''".encode())
+
+
+def test_names_that_are_saved_decomposed_are_the_same_names(tmp_path):
+    text = '[[edge]]\ntype = "row<größe:int,é:int>"\nkey = ["größe", "é"]\n'
+    for form in "NFC", "NFD":
+        (tmp_path / form).write_text(unicodedata.normalize(form, text), encoding="utf-8")
+    assert load_job(tmp_path / "NFD") == load_job(tmp_path / "NFC")

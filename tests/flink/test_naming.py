@@ -120,7 +120,15 @@ def test_a_name_that_flink_1_does_not_store_asks_for_the_plan():
     assert "It stores no names, so a name needs the job's --plan or --jar" in done.err
 
 
-@pytest.mark.parametrize("name", ["Totals -> Sink: Writer (1/2)#0", "Totals (2/2)", "Totals (1/2)#3 (0a1b_2c3d_0_3)"])
+@pytest.mark.parametrize(
+    "name", ["Totals -> Sink: Writer (1/2)#0", "[vertex-1]Totals (2/2)", "Totals (1/2)#3 (0a1b_2c3d_0_3)"]
+)
 def test_a_task_can_be_named_as_an_exception_names_its_subtask(name, tmp_path):
     done = spill("cat", write_checkpoint(tmp_path, chained_job(cut=30)[0]), "--operator", name)
     assert (len(done.lines), done.err) == (12, "")
+
+
+def test_with_a_plan_an_unknown_name_is_answered_with_the_tasks():
+    case = JOBS / "no-uids"
+    done = spill("cat", case / "job", "--plan", case / "rest-plan.json", "--operator", "Totals")
+    assert done.status == 2 and "its tasks are '" in done.err and "--plan" not in done.err

@@ -29,7 +29,8 @@ def scratch(tmp_path, monkeypatch):
     ("arguments", "message"),
     [
         (["fails"], "its main failed: java.lang.IllegalStateException: no broker; caused by java.io.IOException: port"),
-        (["exits", 0], "its main ended the JVM with the exit status 0, before it built a job"),
+        (["exits", 0], "attempted to exit JVM, at JarMain.main(JarMain.java:"),
+        (["halts"], "its main ended the JVM with the exit status 3, and gave no job"),
         (["reads-stdin"], "stdin gave -1"),
         (["links-badly"], "Check that it was built for Flink"),
         (["builds-nothing"], "its main returned without a job"),

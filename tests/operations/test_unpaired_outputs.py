@@ -216,3 +216,22 @@ def test_inspect_warns_that_its_loads_leave_them_out(tmp_path):
     checkpoint = write_checkpoint(tmp_path, union(30, 26)[0])
     done = spill("inspect", checkpoint, "--parallelism", 1, "--partitioner", "rebalance")
     assert done.status == 0 and "the loads after the rescale leave out the unpaired outputs" in done.err
+
+
+@pytest.mark.parametrize("narrowing", [("--gate", 0), ("--operator", "totals")], ids=["gate", "operator"])
+def test_a_condition_drops_no_record_that_may_be_another_inputs(narrowing, tmp_path):
+    operators, _ = union(26, 52)
+    checkpoint = write_checkpoint(tmp_path / "job", [*operators, Operator("audit", 2)])
+    options = "--type", TYPE, *narrowing
+    (line,) = spill("cat", checkpoint, *options, "--where", "0=102").lines
+    assert f"the record {line['at']} matches, but" in refused(
+        1, checkpoint, tmp_path / "a", *options, "--drop", "0=102"
+    )
+    assert len(repaired(checkpoint, tmp_path / "b", *options, "--drop-at", line["at"])) == 1
+    assert len(repaired(checkpoint, tmp_path / "c", *options, "--drop", "0=0")) == 1
+
+
+def test_a_condition_drops_no_record_whose_type_is_only_a_guess(tmp_path):
+    checkpoint = write_checkpoint(tmp_path / "job", union(26, 52)[0])
+    job = job_file(tmp_path, {"to": "totals"})
+    assert "or of another type" in refused(1, checkpoint, tmp_path / "out", "--job", job, "--drop", "0=102")

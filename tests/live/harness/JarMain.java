@@ -1,5 +1,6 @@
 import java.nio.file.Files;
 import java.nio.file.Path;
+import java.util.concurrent.CompletableFuture;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
@@ -12,6 +13,7 @@ public final class JarMain {
         switch (args[0]) {
             case "fails" -> throw new IllegalStateException("no broker", new java.io.IOException("port closed"));
             case "exits" -> System.exit(Integer.parseInt(args[1]));
+            case "halts" -> CompletableFuture.runAsync(() -> Runtime.getRuntime().halt(3)).join();
             case "hangs" -> {
                 Files.writeString(Path.of(args[1]), String.valueOf(ProcessHandle.current().pid()));
                 Thread.sleep(Long.MAX_VALUE);
@@ -35,7 +37,11 @@ public final class JarMain {
                 StreamExecutionEnvironment env = StreamExecutionEnvironment.getExecutionEnvironment();
                 Jobs jobs = new Jobs(env, Integer.parseInt(args[1]), Integer.parseInt(args[2]));
                 for (String job : args[0].split(",")) jobs.build(job);
-                env.execute();
+                try {
+                    env.execute();
+                } catch (Throwable failure) {
+                    System.exit(1);
+                }
             }
         }
     }

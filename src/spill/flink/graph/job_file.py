@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import tomllib
+import unicodedata
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -151,11 +152,18 @@ def _arguments(table: object) -> dict[str, Any]:
     return arguments
 
 
+def _composed(text: object) -> object:
+    """Some systems save ö as o and a mark. A name in backticks is taken as it is."""
+    return unicodedata.normalize("NFC", text) if isinstance(text, str) and "`" not in text else text
+
+
 def _value(name: str, value: object) -> object:
     if isinstance(value, str):
         value = value.strip()
         if not value:
             raise UsageError(f"{name} is empty: fill it in, or leave it out")
+    if name in ("type", "key"):
+        value = list(map(_composed, value)) if isinstance(value, list) else _composed(value)
     if name in _NUMBERS:
         whole = re.fullmatch(r"\+?([0-9]{1,10})(\.0*)?", str(value))
         return int(whole[1]) if whole else value

@@ -10,9 +10,10 @@ from spill.flink.graph.job_graph import Task
 from spill.flink.metadata.model import Operator, id_of_uid
 
 _ARROW = re.compile(r"\s+(?:->|→)\s+")
-# As an exception or a log names one subtask: "a -> b (1/2)#0 (ATTEMPT_ID)".
-_SUBTASK = re.compile(r" \([0-9]+/[0-9]+\)(?:#[0-9]+)?(?: \([0-9a-f_]+\))?\Z")
+# What Flink may put around a task's name, as in "[vertex-2]a -> b (1/2)#0 (ATTEMPT_ID)".
+_AROUND_A_NAME = re.compile(r"\A\[vertex-[0-9]+\]| \([0-9]+/[0-9]+\)(?:#[0-9]+)?(?: \([0-9a-f_]+\))?\Z")
 _MOST_SHOWN = 8
+_MOST_LISTED = 20
 _LONGEST_CHAIN = 1000
 _SHORTEST_ID = 4
 
@@ -35,7 +36,7 @@ def names_in(text: str) -> list[str]:
     """
     names: list[str] = []
     is_in_branch = False
-    for step in _ARROW.split(_SUBTASK.sub("", text.strip()), _LONGEST_CHAIN):
+    for step in _ARROW.split(_AROUND_A_NAME.sub("", text.strip()), _LONGEST_CHAIN):
         opens = bool(names) and step.startswith("(")
         is_in_branch |= opens
         name = _before_next_branch(step[opens:]) if is_in_branch else step
@@ -77,17 +78,25 @@ def find_named(checkpoint: Checkpoint, chains: Chains, text: str) -> Named:
     operators = checkpoint.operators_called(text)
     if len(operators) == 1:
         return _of_operator(chains, operators[0])
-    if not operators and (subtask := _SUBTASK.search(text.strip())):
-        return find_named(checkpoint, chains, text.strip()[: subtask.start()])
+    if not operators and (bare := _AROUND_A_NAME.sub("", text.strip())) != text.strip():
+        return find_named(checkpoint, chains, bare)
     names = names_in(text)
-    tasks = [task for task in chains.tasks.values() if _ARROW.split(task.name) == _ARROW.split(text.strip())]
+    tasks = [task for task in chains.tasks.values() if _steps_of(task.name) == _steps_of(text)]
     if not operators and (tasks := tasks or _tasks_with_all(chains, names)):
         return _of_task(chains, text, tasks)
+    only_graph_has_names = chains.is_whole and not any(operator.name for operator in checkpoint.operators)
+    if only_graph_has_names and not (operators or any(map(checkpoint.operators_called, head_names_in(text) + names))):
+        known = ", ".join(f"{task.name!r:.80}" for task in list(chains.tasks.values())[:_MOST_LISTED])
+        raise UsageError(f"the job has no operator or task {text!r:.200}; its tasks are {known}")
     if not operators and len(names) > 1:
         return _of_chain(checkpoint, chains, text, names)
     if operators and all(chains.share_a_task(operators[0], other) for other in operators):
         return _of_operator(chains, operators[0])
     raise checkpoint.naming_error(text)
+
+
+def _steps_of(name: str) -> list[str]:
+    return _ARROW.split(_AROUND_A_NAME.sub("", name.strip()))
 
 
 def _of_operator(chains: Chains, operator: Operator) -> Named:

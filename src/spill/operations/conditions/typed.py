@@ -23,7 +23,7 @@ from spill.records._nodes import Measure
 from spill.records.decoder import Record
 from spill.records.spec import GateSpec
 from spill.records.types.avro import AvroDecimal, AvroUnion
-from spill.records.types.base import ConvertedType, LogicalType, expected_value
+from spill.records.types.base import ConvertedType, LogicalType, expected_value, parsed
 from spill.records.types.big_numbers import BigDecimal, BigInteger
 from spill.records.types.collections import Collection
 from spill.records.types.intervals import DayTimeInterval
@@ -170,7 +170,7 @@ def _typed_in(field: LogicalType, text: str) -> Any:
     else:
         is_json = bool(field.fields) or isinstance(field, StructType)
     if is_json or text.strip() == "null":
-        return parse_json(text)
+        return parsed(parse_json, text, f"{field.name} in JSON, as `spill cat` prints it")
     if (inner := unquoted_text(text)) is not None:
         return inner
     return text if isinstance(field, Text) else text.strip()

@@ -66,6 +66,8 @@ class ChannelMatcher:
         self._offsets = {offset for offset, _ in addresses}
         self._searches = searches
         self._outcome = outcome
+        # The address of the first record that only a condition or the predicate asked for.
+        self.first_found: str | None = None
         self._decoded: list[Record] = []
         self._decoder = self._open_decoder()
 
@@ -81,8 +83,11 @@ class ChannelMatcher:
 
     def _matches(self, offset: int, element: bytes, job_value: object) -> bool:
         matched = list(self._addresses.get((offset, fingerprint(element)), ())) if offset in self._offsets else []
-        if self._searches and (record := self._read(offset, element, job_value, is_addressed=bool(matched))):
+        is_addressed = bool(matched)
+        if self._searches and (record := self._read(offset, element, job_value, is_addressed=is_addressed)):
             matched += [request for request, test in self._searches if test(record)]
+            if matched and not (is_addressed or self.first_found):
+                self.first_found = address_of(self._bundle, offset, element)
         self._outcome.matched.update(matched)
         return bool(matched)
 

@@ -202,9 +202,14 @@ def _find_removals(
             if matcher := selection.matcher_for(operator_input, bundle):
                 source.checkpoint.expect(bundle.handles)
                 drop_matches(bundle, gate, matcher, removals, dropped_log, meter)
-                if bundle.start and bundle.start.head and removals.drops_first(bundle):
+                if bundle.start is None:
+                    continue
+                partition = End(bundle.operator, gate.number)
+                if bundle.start.head and removals.drops_first(bundle):
                     # That record's first bytes are at one of several gates, and must go with it.
-                    source.topology.require_answer([End(bundle.operator, gate.number)])
+                    source.topology.require_answer([partition])
+                if matcher.first_found:
+                    source.require_own_record(partition, matcher.first_found, is_typed=gate.has_values)
     selection.require_all_matched()
     dropped_log.updates.warn()
     if salvage and not salvager.found_damage:

@@ -35,6 +35,30 @@ def resolve_output(topology: Topology, partition: End, statement: Statement) -> 
     return OperatorInput(Receiver(), channels, {partition.number: gate}, sender=sender_at(partition))
 
 
+def may_be_anothers(topology: Topology, partition: End, statement: Statement, *, is_typed: bool) -> bool:
+    """Whether it may feed a gate that was not chosen, or one whose type is not known while it was given a type.
+
+    That its records fit a type proves little: SQL's rows of as many numbers all fit each other's types.
+    """
+    gates = topology.pairing.unpaired[partition]
+    if topology.chosen and topology.open_outputs.receivers(partition) != [topology.chosen]:
+        return True
+    if topology.gate is not None and any(gate is None or gate.number != topology.gate for gate in gates):
+        return True
+    if not is_typed or partition in topology.output_edges or isinstance(statement.gates, Gate):
+        return False
+    return not all(gate and _has_type(topology, gate, statement) for gate in gates)
+
+
+def _has_type(topology: Topology, gate: End, statement: Statement) -> bool:
+    if gate in topology.edges:
+        return topology.edges[gate].type is not None
+    links = topology.chains.links_to[gate.operator.id]
+    return gate.number in gates_by_number(statement.gates) or any(
+        link.gate == gate.number and link.spec for link in links
+    )
+
+
 def _with_fitting_type(channels: OutputTable, types: list[tuple[FactOrigin, GateSpec | None]]) -> ResolvedGate:
     distinct = {spec.type: (origin, spec) for origin, spec in types if spec and not spec.is_untyped}
     sample = [record for _, record in sample_records(channels, channels.partition.number)] if distinct else []

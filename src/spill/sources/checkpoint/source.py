@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from spill.errors import PairingError
 from spill.files.locations import absolute
 from spill.files.storage import Storage
 from spill.flink.channels import CheckpointTable, short_id_in
@@ -17,7 +18,7 @@ from spill.flink.metadata.sizes import StateSizes, sizes_of
 from spill.runtime.caching import cached_property
 from spill.sources.checkpoint.checks import check_channel_state, check_other_state
 from spill.sources.checkpoint.inputs import CheckpointInput, open_job, receiver_of, resolve_input, table_of
-from spill.sources.checkpoint.outputs import resolve_output
+from spill.sources.checkpoint.outputs import may_be_anothers, resolve_output
 from spill.sources.findings import Findings, collect_problem
 from spill.sources.inputs import OperatorInput
 from spill.sources.narrowing import warn_of_partial_rescale
@@ -90,6 +91,15 @@ class CheckpointSource:
             if outputs.may_feed(partition, operator, gate) and outputs.matters(partition):
                 why = explain_unpaired(self.topology.pairing, partition)
                 log.warning("%s. Its records are left out: give `plan=`, `jar=` or `job=`", why)
+
+    def require_own_record(self, partition: End, address: str, *, is_typed: bool) -> None:
+        """For a record of an output that is read alone, which a condition would drop."""
+        if may_be_anothers(self.topology, partition, self._statement, is_typed=is_typed):
+            raise PairingError(
+                f"the record {address} matches, but {explain_unpaired(self.topology.pairing, partition)}. So it may "
+                "be another input's, or of another type: give the job's `plan=` or `jar=`, or state its edge in "
+                "`job=`. If it is the one that you mean, drop it with `drop_at=`"
+            )
 
     def require_one_receiver(self) -> None:
         self.topology.require_one_receiver()

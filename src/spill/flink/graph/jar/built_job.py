@@ -61,6 +61,7 @@ class BuiltJob(Closing):
             child.send(
                 Launch(
                     installation.jvm_library,
+                    installation.java_version,
                     installation.classpath,
                     os.path.abspath(self.path),
                     jar.main_class,
@@ -128,7 +129,7 @@ class BuiltJob(Closing):
         try:
             return self._checked(kind, self._child.receive(patience))
         except ChildEndedError as end:
-            advice = ", before it built a job" if kind is Graph else ""
+            advice = ", and gave no job" if kind is Graph else ""
             raise SpillError(f"{subject} {end}{advice}{self._child.last_output()}") from None
 
     def _checked(self, kind: type[Expected], reply: Message) -> Expected:

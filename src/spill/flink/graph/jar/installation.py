@@ -20,6 +20,7 @@ class Installation(NamedTuple):
     flink_home: str
     classpath: list[str]
     jvm_library: str
+    java_version: int
 
     def environment(self) -> dict[str, str]:
         folders = {f"FLINK_{name.upper()}_DIR": f"{self.flink_home}/{name}" for name in ("lib", "opt", "plugins")}
@@ -33,7 +34,7 @@ def find_installation(jar: Jar) -> Installation:
     if not given:
         raise UsageError("`jar=` needs the Flink that ran the job: give `flink_home=`, or set FLINK_HOME")
     home = os.path.abspath(os.path.expanduser(given))
-    return Installation(home, _classpath(home), _jvm_library())
+    return Installation(home, _classpath(home), *_java())
 
 
 def _classpath(home: str) -> list[str]:
@@ -47,8 +48,8 @@ def _classpath(home: str) -> list[str]:
     return entries
 
 
-def _jvm_library() -> str:
-    """Java itself is asked, since the command may be a version manager's script."""
+def _java() -> tuple[str, int]:
+    """Its library and its version. Java itself is asked, since the command may be a version manager's script."""
     java_home = os.environ.get("JAVA_HOME")
     java = shutil.which("java", path=os.path.join(java_home, "bin") if java_home else None)
     if not java:
@@ -68,5 +69,5 @@ def _jvm_library() -> str:
         raise UsageError(f"`jar=` needs Java {_OLDEST_JAVA} or later, but {java} is Java {version[1]}: set JAVA_HOME")
     for library in Path(home[1], "lib", "server").glob("libjvm.*"):
         if library.suffix in (".so", ".dylib"):
-            return str(library)
+            return str(library), int(version[1])
     raise UsageError(f"the Java in {home[1]} has no lib/server/libjvm: set JAVA_HOME to another")

@@ -66,7 +66,8 @@ def _build(
     if nearest is None:
         raise MismatchError(
             f"{path} builds another job than the one that wrote this: {objections[0]}. "
-            "Give the jar, the class, the arguments and the Flink options that the job was started with"
+            "Give the jar, the class, the arguments and the Flink options that the job was started with. "
+            "Only the first job that its main executes is seen"
         )
     job, graph, resized = nearest
     log.warning(

@@ -20,6 +20,7 @@ class Launch(Message, frozen=True):
     """Starts the JVM and builds the job's graph. The child answers with `Started`, and then with `Graph`."""
 
     jvm_library: str
+    java_version: int
     classpath: list[str]
     jar: str
     main_class: str | None

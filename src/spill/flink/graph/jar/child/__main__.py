@@ -16,7 +16,7 @@ from jpype import JClass, JException
 
 from spill.flink.graph.jar.child.building import BuildError, build, is_users_frame
 from spill.flink.graph.jar.child.edges import EdgeCode
-from spill.flink.graph.jar.child.jvm import describe_flink, load_configuration, start_jvm
+from spill.flink.graph.jar.child.jvm import describe_flink, intercept_exits, load_configuration, start_jvm
 from spill.flink.graph.jar.child.reflection import Java, causes, summary
 from spill.flink.graph.jar.messages import LENGTH, PROGRESS, Answers, Ask, Describe, Failure, Launch, Request, send
 
@@ -50,6 +50,7 @@ def _serve(requests: IO[bytes], replies: IO[bytes]) -> NoReturn:
     try:
         start_jvm(launch)
         configuration = load_configuration(launch)
+        intercept_exits(launch)
         started = describe_flink(configuration)
     except Exception as error:
         raise BuildError(Failure("java", f"Flink cannot be started for it: {_text(error)}")) from None

@@ -73,7 +73,7 @@ def _failure_of_main(thrown: Java) -> Failure:
     frames = (frame for frame in chain[-1].getStackTrace() if is_users_frame(frame))
     place = next((f", at {frame}" for frame in frames), "")
     is_wrapper = class_name(thrown).endswith(".ProgramInvocationException") and len(chain) > 1
-    return Failure("main", f"its main failed: {summary(chain[is_wrapper:])}{place}{_advice(chain)}")
+    return Failure("main", f"its main failed: {summary(chain[is_wrapper:]).removesuffix('.')}{place}{_advice(chain)}")
 
 
 def is_users_frame(frame: Java) -> bool:

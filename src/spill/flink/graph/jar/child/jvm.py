@@ -1,6 +1,7 @@
 """Starts the JVM with Flink's classes, and with no way to submit a job."""
 
 import os
+import sys
 from pathlib import Path
 
 import jpype
@@ -16,6 +17,8 @@ _OPENED = (
 )
 # The job's code runs between calls from Python, where the slower compiler would gain nothing.
 _OPTIONS = ("-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-OmitStackTraceInFastThrow", "-Djava.awt.headless=true")
+# Earlier versions of Java allow one unasked, and later ones have none.
+_ASK_FOR_SECURITY_MANAGER = range(18, 24)
 _EXECUTORS = "META-INF/services/org.apache.flink.core.execution.PipelineExecutorFactory"
 NO_EXECUTOR = "spill.NeverSubmitsAJob"
 
@@ -29,6 +32,7 @@ def start_jvm(launch: Launch) -> None:
     jpype.startJVM(
         launch.jvm_library,
         *_OPTIONS,
+        *(["-Djava.security.manager=allow"] if launch.java_version in _ASK_FOR_SECURITY_MANAGER else []),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED),
         f"-Djava.io.tmpdir={launch.directory}",
         f"-XX:ErrorFile={launch.directory}/crash",
@@ -50,6 +54,16 @@ def load_configuration(launch: Launch) -> Java:
     plugins = flink_class("core.plugin.PluginUtils").createPluginManagerFromRootFolder(configuration)
     flink_class("core.fs.FileSystem").initialize(configuration, plugins)
     return configuration
+
+
+def intercept_exits(launch: Launch) -> None:
+    """Flink stops `main` at `execute` by throwing an `Error`, and many a `main` answers any failure by exiting."""
+    if launch.java_version < _ASK_FOR_SECURITY_MANAGER.stop:
+        configuration = flink_class("configuration.Configuration")()
+        configuration.setString("cluster.intercept-user-system-exit", "THROW")
+        flink_class("core.security.FlinkSecurityManager").setFromConfiguration(configuration)
+        # Java's warning about that would be shown as the last output of `main`.
+        os.ftruncate(sys.stderr.fileno(), os.lseek(sys.stderr.fileno(), 0, os.SEEK_SET))
 
 
 def describe_flink(configuration: Java) -> Started:
