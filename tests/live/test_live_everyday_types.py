@@ -24,7 +24,7 @@ from spill.sources.graphs import jar_specs
 OLD, WIDER = WIDTHS
 MOST_ENCODED = 150
 # Their key selectors do more than read fields.
-BY_THE_JOBS_KEY = set()
+BY_THE_JOBS_KEY = {"avro-nested-key", "table-to-objects", "table-to-row"}
 
 each_edge = pytest.mark.parametrize(
     ("version", "edge"), [(version, edge) for version in VERSIONS for edge in edges_of(version)]

@@ -99,11 +99,18 @@ def _select(selector: Java, record: _Field) -> _Symbol:
     if not kind.isSynthetic():
         return _run(method_of(kind, *_GET_KEY), [kind, record], 0)
     target = call_private(selector, "writeReplace")
-    if target.getCapturedArgCount():
-        raise UnreadableError
+    captured = [_constant(target.getCapturedArg(index)) for index in range(target.getCapturedArgCount())]
     opcode = _INVOKEVIRTUAL if target.getImplMethodKind() in _DISPATCHED_HANDLES else _INVOKESTATIC
     name, descriptor = str(target.getImplMethodName()), str(target.getImplMethodSignature())
-    return _call(opcode, str(target.getImplClass()), name, descriptor, [record], 0)
+    return _call(opcode, str(target.getImplClass()), name, descriptor, [*captured, record], 0)
+
+
+def _constant(value: Java) -> int | str:
+    """What a lambda has captured, if that can be a field's place or name."""
+    kind = None if value is None else class_name(value)
+    if kind not in ("java.lang.Integer", "java.lang.String"):
+        raise UnreadableError
+    return int(value) if kind == "java.lang.Integer" else text_of(value)
 
 
 def _run(method: Method, arguments: list[Java], depth: int) -> _Symbol:
