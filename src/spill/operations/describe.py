@@ -43,7 +43,8 @@ def describe(checkpoint: Location, **description: Unpack[Description]) -> str:
 
     Args:
         checkpoint: Flink's checkpoint, as `inspect` takes it.
-        **description: The keywords of `inspect`, from `operator` on.
+        **description: `operator`, `gate`, `gates`, `job`, `plan`, `jar`, `senders`, `path_map` and `storage_options`:
+            see `inspect`.
 
     Returns:
         The text of a `job.toml`, which later calls take as their `job`. Its comments say where each fact comes from,
