@@ -46,7 +46,7 @@ def table(rows):
     lines = [("Work", "GB/s", "Wall ms", "CPU ms", "Beside", "Its ms", "Ratio", "By CPU", "Must", "Goal", "")]
     for row in rows:
         ours = (f"{row.size / row.ours.wall / 1e9:.2f}", f"{row.ours.wall * 1e3:.0f}", f"{row.ours.cpu * 1e3:.0f}")
-        ratios = (f"{row.ratio:.2f}", f"{row.their_time / row.ours.cpu:.2f}")
+        ratios = (f"{ratio:.{3 if ratio < 0.1 else 2}f}" for ratio in (row.ratio, row.their_time / row.ours.cpu))
         targets = (f"{target:.2g}" if target else "" for target in (row.must, row.goal))
         lines.append((row.work, *ours, row.beside, f"{row.their_time * 1e3:.0f}", *ratios, *targets, row.verdict))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

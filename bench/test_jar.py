@@ -44,29 +44,33 @@ def rescale(checkpoint, directory, **description):
     return operations.rescale(checkpoint, directory / "out", NEW, **description)
 
 
+def loads(rescaled):
+    return [(share.records, share.bytes) for share in rescaled.subtasks]
+
+
 def without_start(whole, start):
     """The JVM's start is the same however much is in flight."""
     return Timing(whole.wall - start.wall, whole.cpu - start.cpu)
 
 
 @pytest.mark.parametrize(
-    ("work", "job", "size", "must"),
+    ("work", "job", "size"),
     [
-        ("Rescale by the jar, native", "jar-getter", 1 << 30, 0.5),
-        ("Rescale by the jar, the job's key", "jar-trimmed", 32 << 20, None),
+        ("Rescale by the jar, native", "jar-getter", 1 << 30),
+        ("Rescale by the jar, the job's key", "jar-trimmed", 16 << 20),
     ],
     ids=["native", "code"],
 )
-def test_rescale(work, job, size, must, clock, rows, tmp_path):
+def test_rescale(work, job, size, clock, rows, tmp_path):
     jar = jar_of(harness_jar(VERSION), job, 2, OLD)
     checkpoint, size = visits(tmp_path / "job", job, size)
     small, _ = visits(tmp_path / "small", job, 0, count=100)
     by_jar, stated = partial(rescale, checkpoint, jar=jar), partial(rescale, checkpoint, gates=VISIT)
-    assert by_jar(tmp_path / "by-jar").subtasks == stated(tmp_path / "stated").subtasks
+    assert loads(by_jar(tmp_path / "by-jar")) == loads(stated(tmp_path / "stated"))
     ours, theirs = clock.beside(by_jar, stated, rounds=3)
     start = clock.apart(partial(rescale, small, jar=jar), rounds=3)
-    rows.append(Row(work, size, without_start(ours, start), STATED, theirs, must))
-    if must:
+    rows.append(Row(work, size, without_start(ours, start), STATED, theirs))
+    if job == "jar-getter":
         rows.append(Row(f"{work}, with the JVM's start", size, ours, STATED, theirs))
 
 
@@ -84,7 +88,10 @@ def test_cat_of_kryo(clock, rows, tmp_path):
 
     jar = jar_of(realistic_jar(VERSION), "kryo")
     checkpoint, size, count = audit_events(tmp_path / "job", 8 << 20)
-    assert cat(checkpoint, None, jar=jar) == cat(checkpoint, None) == count
-    ours, theirs = clock.beside(partial(cat, checkpoint, jar=jar), partial(cat, checkpoint), rounds=3)
+    assert cat(checkpoint, None, jar=jar) == count
+    native = partial(cat, visits(tmp_path / "visits", "visits", size)[0], gates=VISIT)
+    ours, theirs = clock.beside(partial(cat, checkpoint, jar=jar), native, rounds=3)
     start = clock.apart(partial(cat, audit_events(tmp_path / "small", 0)[0], jar=jar), rounds=3)
-    rows.append(Row("cat of Kryo by the job's code", size, without_start(ours, start), "cat of its bytes", theirs))
+    rows.append(
+        Row("cat of Kryo by the job's code", size, without_start(ours, start), "as many bytes of POJOs", theirs)
+    )

@@ -13,9 +13,11 @@ from support.command import spill
 from support.repairs import repaired
 
 from spill.flink.graph.jar import built_job
+from spill.flink.graph.jar.messages import KeyForm, Records
+from spill.sources.graphs import jar_specs
 
 OLD, WIDER = (2, 3), (2, 5)
-NATIVE = {"jar-getter": "user", "jar-selector-class": ["user", "id"]}
+NATIVE = {"java-subclasses": "to", "jar-getter": "user", "jar-selector-class": ["user", "id"]}
 # On these records their keys hash as a field does, but not on every record.
 SEEMING = ["jar-trimmed", "jar-branch", "jar-utf8", "jar-odd-hash", "jar-cast"]
 KEYED = [*NATIVE, *SEEMING, "jar-nested-key", "jar-row", "jar-kryo", "jar-scala", "jar-serializer"]
@@ -70,6 +72,19 @@ def test_only_a_selector_that_does_nothing_but_read_fields_is_replaced(run):
 
 @pytest.mark.parametrize("edge", EDGES)
 def test_a_rescale_routes_as_flink_does(run, edge, tmp_path):
+    done = run.spill("rescale", edge, "-p", WIDER[1], "-o", tmp_path / "out")
+    assert done.status == 0, done.err
+    assert places(spill("cat", "--raw", tmp_path / "out").lines) == places(run.lines(edge, WIDER))
+
+
+@pytest.mark.parametrize("edge", ["java-subclasses", "jar-getter"])
+def test_a_rescale_starts_again_if_its_sample_misled_it(run, edge, tmp_path, monkeypatch):
+    """An empty sample shows no subclass, and refutes no wrong key."""
+    monkeypatch.setattr(jar_specs, "sample_records", lambda *_: [])
+    if edge == "jar-getter":
+        described = built_job.BuiltJob.describe
+        wrong_key = [KeyForm(["other"], None)]
+        monkeypatch.setattr(built_job.BuiltJob, "describe", lambda *call: Records(described(*call).type, wrong_key))
     done = run.spill("rescale", edge, "-p", WIDER[1], "-o", tmp_path / "out")
     assert done.status == 0, done.err
     assert places(spill("cat", "--raw", tmp_path / "out").lines) == places(run.lines(edge, WIDER))

@@ -16,11 +16,13 @@ from spill.sources.spills.source import SpillSource
 
 
 @contextmanager
-def open_source(location: Location, description: Description, *, uses_keys: bool = True) -> Iterator[Source]:
+def open_source(
+    location: Location, description: Description, *, uses_keys: bool = True, trusts_sample: bool = False
+) -> Iterator[Source]:
     """Keys differ from one operator to the next, so an operation that `uses_keys` takes `gates` for only one."""
     path = absolute(location)
     with ExitStack() as stack:
-        statement = stack.enter_context(open_statement(description))
+        statement = stack.enter_context(open_statement(description))._replace(trusts_sample=trusts_sample)
         storage = stack.enter_context(Storage(description.get("storage_options")))
         source: Source
         if checkpoint := find_engine_checkpoint(storage, path):

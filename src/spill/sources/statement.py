@@ -21,6 +21,8 @@ class Statement(NamedTuple):
     plans: Sequence[str] = ()
     jar: RunningJar | None = None
     gate: int | None = None
+    # Whether a type from the jar is taken on the strength of some records, and not of all.
+    trusts_sample: bool = False
 
     @property
     def gates_may_have_keys(self) -> bool:

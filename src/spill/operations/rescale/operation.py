@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Iterable, Sized
 from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
 from typing import Unpack
 
 from spill.arguments import argument
-from spill.errors import SpillError, UsageError
+from spill.errors import MismatchError, SpillError, UsageError
 from spill.files import disk
 from spill.files.locations import Location, is_url
 from spill.files.outputs import Output, open_output
@@ -23,6 +24,7 @@ from spill.rescale.key_checks import checked_table, rescale_of, routing_specs
 from spill.rescale.ownership import Rescale
 from spill.scan.progress import Progress
 from spill.scan.table import ChannelTable
+from spill.sources.claims import FactOrigin
 from spill.sources.description import Description
 from spill.sources.opening import open_source
 from spill.sources.source import Source, warn_of_doubts
@@ -81,25 +83,51 @@ def rescale(
     if executor is not None and scheduler is not None:
         raise UsageError("give an executor or a scheduler, not both")
 
+    run = partial(_rescale, out, parallelism, owners, compression, Workers(count, executor, scheduler), progress)
+    # A rescale checks every record, so the jar's types get a pass of their own only once one has not fitted.
+    with suppress(_SampleMisledError), open_source(source, description, trusts_sample=True) as opened:
+        return run(opened, can_start_again=True)
     with open_source(source, description) as opened:
-        operator_input = opened.input_to_rescale()
-        if operator_input is None:
-            return _write_empty_spills(opened, out, parallelism, owners, compression)
-        receiver = operator_input.receiver
-        change = rescale_of(receiver, parallelism, owners)
-        warn_of_doubts(opened, [operator_input])
-        specs = routing_specs(operator_input, change)
-        if owners is None:
-            _warn_of_assumed_ranges(specs.values(), change)
-        plan = UnitPlan(dict(specs), change, opened.checkpoint_id, receiver.id, compression)
-        with open_output(opened.storage, out, *opened.own_folders, last=SUMMARY) as output:
+        return run(opened, can_start_again=False)
+
+
+class _SampleMisledError(Exception):
+    pass
+
+
+def _rescale(
+    out: Location,
+    parallelism: int,
+    owners: NewOwners | None,
+    compression: str | None,
+    pool: Workers,
+    progress: Progress | None,
+    opened: Source,
+    *,
+    can_start_again: bool,
+) -> Rescaled:
+    operator_input = opened.input_to_rescale()
+    if operator_input is None:
+        return _write_empty_spills(opened, out, parallelism, owners, compression)
+    receiver = operator_input.receiver
+    change = rescale_of(receiver, parallelism, owners)
+    warn_of_doubts(opened, [operator_input])
+    specs = routing_specs(operator_input, change)
+    if owners is None:
+        _warn_of_assumed_ranges(specs.values(), change)
+    plan = UnitPlan(dict(specs), change, opened.checkpoint_id, receiver.id, compression)
+    with open_output(opened.storage, out, *opened.own_folders, last=SUMMARY) as output:
+        try:
             with advice_on_wrong_key(operator_input):
-                pool = Workers(count, executor, scheduler)
                 shares = _write_spills(opened, operator_input.channels, plan, output, pool, progress)
-            counts = change.old, change.new, change.max_parallelism
-            table = None if change.new_owners is None else list(change.new_owners)
-            result = Rescaled(opened.checkpoint_id, receiver.id, *counts, shares, table)
-            _write_summary(output, result, receiver.summary_name)
+        except MismatchError:
+            if can_start_again and any(gate.origins.type is FactOrigin.JAR for gate in operator_input.gates_in_flight):
+                raise _SampleMisledError from None
+            raise
+        counts = change.old, change.new, change.max_parallelism
+        table = None if change.new_owners is None else list(change.new_owners)
+        result = Rescaled(opened.checkpoint_id, receiver.id, *counts, shares, table)
+        _write_summary(output, result, receiver.summary_name)
     return result
 
 

@@ -47,16 +47,15 @@ def may_be_anothers(topology: Topology, partition: End, statement: Statement, *,
         return True
     if not is_typed or partition in topology.output_edges or isinstance(statement.gates, Gate):
         return False
-    return not all(gate and _has_type(topology, gate, statement) for gate in gates)
+    typed_numbers = gates_by_number(statement.gates).keys()
+    return not all(gate and (gate.number in typed_numbers or _has_type(topology, gate)) for gate in gates)
 
 
-def _has_type(topology: Topology, gate: End, statement: Statement) -> bool:
+def _has_type(topology: Topology, gate: End) -> bool:
     if gate in topology.edges:
         return topology.edges[gate].type is not None
     links = topology.chains.links_to[gate.operator.id]
-    return gate.number in gates_by_number(statement.gates) or any(
-        link.gate == gate.number and link.spec for link in links
-    )
+    return any(link.gate == gate.number and link.spec for link in links)
 
 
 def _with_fitting_type(channels: OutputTable, types: list[tuple[FactOrigin, GateSpec | None]]) -> ResolvedGate:

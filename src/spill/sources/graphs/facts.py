@@ -23,6 +23,7 @@ class JobFacts(NamedTuple):
     planned: JobGraph | None = None
     built: JobGraph | None = None
     jar: RunningJar | None = None
+    trusts_sample: bool = False
 
     @property
     def graph(self) -> JobGraph | None:
@@ -36,7 +37,7 @@ class JobFacts(NamedTuple):
         for link in _links_to(self.built, receiver):
             if link.gate in wanted:
                 assert self.jar
-                spec = spec_from_jar(self.jar.code_of(link), link, receiver, channels)
+                spec = spec_from_jar(self.jar.code_of(link), link, receiver, channels, trusts_sample=self.trusts_sample)
                 if link.gate in planned:
                     self._require_same_records(receiver.gate_title(link.gate), planned[link.gate].spec, spec)
                 claims.append(_claim(FactOrigin.JAR, link, spec))
@@ -58,7 +59,7 @@ class JobFacts(NamedTuple):
 def facts_of_checkpoint(statement: Statement, metadata: Metadata) -> JobFacts:
     planned = graph_of_plans(statement.plans, metadata.operators) if statement.plans else None
     built = statement.jar.graph_of_checkpoint(metadata) if statement.jar else None
-    return _agreed(JobFacts(planned, built, statement.jar))
+    return _agreed(JobFacts(planned, built, statement.jar, statement.trusts_sample))
 
 
 def facts_of_spills(statement: Statement, receiver: Receiver) -> JobFacts:
@@ -70,7 +71,7 @@ def facts_of_spills(statement: Statement, receiver: Receiver) -> JobFacts:
     if planned and not _links_to(planned, receiver):
         raise MismatchError(f"{planned.origin} shows no input of the spills' operator {receiver.id}")
     built = statement.jar.graph_around(receiver.id, receiver.parallelism or 1) if statement.jar else None
-    return _agreed(JobFacts(planned, built, statement.jar))
+    return _agreed(JobFacts(planned, built, statement.jar, statement.trusts_sample))
 
 
 def _agreed(facts: JobFacts) -> JobFacts:

@@ -1,14 +1,16 @@
 """Chooses, for one gate of a jar's job, between our own types and keys and the job's code.
 
 Ours are taken only if every record in flight fits the type. A key is taken only if the selector's code does nothing
-but read those fields, which the child has worked out, and a sample hashes here as it does there.
+but read those fields, which the child has worked out, a sample hashes here as it does there, and every record lies
+with its owner.
 """
 
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from spill.errors import MismatchError, SpillError, UsageError
+from spill.errors import ElementError, MismatchError, SpillError, UsageError
 from spill.flink.graph.jar.gate_code import GateCode
 from spill.flink.graph.jar.messages import KeyForm, Records
 from spill.flink.graph.job_graph import Link
@@ -30,7 +32,10 @@ _MOST_SAMPLED = 500
 _ENOUGH_TO_REFUTE = 10
 
 
-def spec_from_jar(code: GateCode, link: Link, receiver: Receiver, channels: ChannelTable) -> GateSpec:
+def spec_from_jar(
+    code: GateCode, link: Link, receiver: Receiver, channels: ChannelTable, *, trusts_sample: bool
+) -> GateSpec:
+    """`trusts_sample` saves a pass, for a caller that checks each record itself and can start again."""
     sample = [element for _, element in thinned(sample_records(channels, link.gate), _MOST_SAMPLED)]
     checks = code.check(list(map(value_bytes, sample)))
     readable = [element for element, check in zip(sample, checks, strict=True) if not isinstance(check, Thrown)]
@@ -40,30 +45,34 @@ def spec_from_jar(code: GateCode, link: Link, receiver: Receiver, channels: Chan
             f"{code.job.path} reads none of the first records of {receiver.gate_title(link.gate)}: {checks[0].cause}. "
             "Give the jar that wrote them, with the Flink options that it had, such as Kryo's registrations"
         )
-    records, native = _covering_type(code, link.gate, channels)
+    choose = partial(_chosen_spec, code, link, receiver, readable)
+    records = code.job.describe(code.connection)
+    spec = choose(records)
+    if trusts_sample or isinstance(spec.value_type, SqlRow):  # Flink's serializer takes any bytes for such a row
+        return spec
+    for bundle in channels.bundles(lambda _, channel: channel[0] == link.gate):
+        while not spec.job_code and (misfits := _misfits(spec, link.gate, receiver, bundle)):
+            if misfits == {ElementError.KEY}:
+                records = Records(records.type, [])
+            else:  # the child learns of a POJO's subclasses from the records that it reads
+                for values in _batches(link.gate, bundle):
+                    code.check(values)
+                learned = code.job.describe(code.connection)
+                keys = learned.keys if records.keys else []
+                records = Records(None if learned.type == records.type else learned.type, keys)
+            spec = choose(records)
+    return spec
+
+
+def _chosen_spec(code: GateCode, link: Link, receiver: Receiver, sample: list[bytes], records: Records) -> GateSpec:
+    native = _parsed(records.type)
     spec = native or replace(UNTYPED, job_code=code)
     if link.partitioner not in ("hash", "custom"):
         return replace(spec, partitioner=link.partitioner) if link.partitioner in PARTITIONERS else spec
-    if native and link.partitioner == "hash" and (keyed := _with_proved_key(native, records.keys, code, readable)):
+    if native and link.partitioner == "hash" and (keyed := _with_proved_key(native, records.keys, code, sample)):
         return keyed
     key = JobKey(code, receiver.max_parallelism or MAX_PARALLELISM, picks_subtask=link.partitioner == "custom")
     return replace(spec, group_function=key, key_spec=replace(UNTYPED, group_function=key))
-
-
-def _covering_type(code: GateCode, gate: int, channels: ChannelTable) -> tuple[Records, GateSpec | None]:
-    """The child learns of a POJO's subclasses from the records that our type did not describe."""
-    records = code.job.describe(code.connection)
-    spec = _parsed(records.type)
-    if spec is None or isinstance(spec.value_type, SqlRow):  # Flink's serializer takes any bytes for such a row
-        return records, spec
-    for bundle in channels.bundles(lambda _, channel: channel[0] == gate):
-        while not _fits(spec, gate, bundle):
-            for values in _batches(gate, bundle):
-                code.check(values)
-            known, records = records, code.job.describe(code.connection)
-            if records.type == known.type or not (spec := _parsed(records.type)):
-                return records, None
-    return records, spec
 
 
 def _parsed(type_text: str | None, key: KeyForm | None = None) -> GateSpec | None:
@@ -74,19 +83,22 @@ def _parsed(type_text: str | None, key: KeyForm | None = None) -> GateSpec | Non
     return None
 
 
-def _fits(spec: GateSpec, gate: int, bundle: Bundle) -> bool:
+def _misfits(spec: GateSpec, gate: int, receiver: Receiver, bundle: Bundle) -> set[int]:
+    """Which of the type and our own key some record contradicts, as the kinds of an `ElementError`."""
     tallies: list[Tally] = []
+    groups = receiver.max_parallelism if spec.key_paths else None
 
     def open_tally(channel: Channel) -> Tally | None:
         if channel[0] != gate:
             return None
-        tallies.append(Tally(spec.plan))
+        tallies.append(Tally(spec.plan, groups, receiver.groups_of(bundle.subtask)) if groups else Tally(spec.plan))
         return tallies[-1]
 
     with suppress(SpillError, OSError):  # damage is for the real pass to report
         for _ in feed_bundle(bundle, open_tally):
             pass
-    return not any(tally.unreadable or any(each.kind == each.TYPE for each in tally.reports) for tally in tallies)
+    kinds = {report.kind for tally in tallies for report in tally.reports} - {ElementError.DAMAGE}
+    return kinds | {ElementError.TYPE for tally in tallies if tally.unreadable}
 
 
 def _batches(gate: int, bundle: Bundle) -> Iterator[list[bytes]]:
