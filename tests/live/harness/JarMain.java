@@ -1,7 +1,7 @@
 import java.nio.file.Files;
 import java.nio.file.Path;
-import java.util.concurrent.CompletableFuture;
 import org.apache.flink.configuration.Configuration;
+import org.apache.flink.core.security.FlinkSecurityManager;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
 
@@ -13,7 +13,11 @@ public final class JarMain {
         switch (args[0]) {
             case "fails" -> throw new IllegalStateException("no broker", new java.io.IOException("port closed"));
             case "exits" -> System.exit(Integer.parseInt(args[1]));
-            case "halts" -> CompletableFuture.runAsync(() -> Runtime.getRuntime().halt(3)).join();
+            case "halts" -> {
+                // As on a Java that has no security manager.
+                FlinkSecurityManager.unmonitorUserSystemExitForCurrentThread();
+                Runtime.getRuntime().halt(3);
+            }
             case "hangs" -> {
                 Files.writeString(Path.of(args[1]), String.valueOf(ProcessHandle.current().pid()));
                 Thread.sleep(Long.MAX_VALUE);
