@@ -6,16 +6,24 @@ from contextlib import suppress
 from spill.errors import SpillError
 from spill.records._elements import Splitter
 from spill.records.elements import is_record, value_bytes
-from spill.scan.bundles import feed_bundle
+from spill.scan.bundles import Bundle, Channel, feed_bundle
 from spill.scan.table import ChannelTable
 
 
 def every_value(channels: ChannelTable, gate: int) -> Iterator[tuple[int, bytes]]:
     """The bytes of each record's value, with the subtask that held it."""
-    found: list[tuple[int, bytes]] = []
     for bundle in channels.bundles(lambda _, channel: channel[0] == gate):
-        found.clear()
-        with suppress(SpillError):  # damage is for the real pass to report
-            for _ in feed_bundle(bundle, lambda _: Splitter(found), on_error=lambda channel, error: None):
-                yield from ((bundle.subtask, value_bytes(element)) for _, element in found if is_record(element))
-                found.clear()
+        for values in value_batches(bundle, gate):
+            yield from ((bundle.subtask, value) for value in values)
+
+
+def value_batches(bundle: Bundle, gate: int) -> Iterator[list[bytes]]:
+    found: list[tuple[int, bytes]] = []
+
+    def open_stream(channel: Channel) -> Splitter | None:
+        return Splitter(found) if channel[0] == gate else None
+
+    with suppress(SpillError):  # damage is for the real pass to report
+        for _ in feed_bundle(bundle, open_stream, on_error=lambda channel, error: None):
+            yield [value_bytes(element) for _, element in found if is_record(element)]
+            found.clear()

@@ -36,7 +36,7 @@ def names_in(text: str) -> list[str]:
     """
     names: list[str] = []
     is_in_branch = False
-    for step in _ARROW.split(_AROUND_A_NAME.sub("", text.strip()), _LONGEST_CHAIN):
+    for step in _ARROW.split(_bare(text), _LONGEST_CHAIN):
         opens = bool(names) and step.startswith("(")
         is_in_branch |= opens
         name = _before_next_branch(step[opens:]) if is_in_branch else step
@@ -78,10 +78,11 @@ def find_named(checkpoint: Checkpoint, chains: Chains, text: str) -> Named:
     operators = checkpoint.operators_called(text)
     if len(operators) == 1:
         return _of_operator(chains, operators[0])
-    if not operators and (bare := _AROUND_A_NAME.sub("", text.strip())) != text.strip():
+    if not operators and (bare := _bare(text)) != text.strip():
         return find_named(checkpoint, chains, bare)
     names = names_in(text)
-    tasks = [task for task in chains.tasks.values() if _steps_of(task.name) == _steps_of(text)]
+    steps = _ARROW.split(_bare(text))
+    tasks = [task for task in chains.tasks.values() if _ARROW.split(_bare(task.name)) == steps]
     if not operators and (tasks := tasks or _tasks_with_all(chains, names)):
         return _of_task(chains, text, tasks)
     only_graph_has_names = chains.is_whole and not any(operator.name for operator in checkpoint.operators)
@@ -95,8 +96,8 @@ def find_named(checkpoint: Checkpoint, chains: Chains, text: str) -> Named:
     raise checkpoint.naming_error(text)
 
 
-def _steps_of(name: str) -> list[str]:
-    return _ARROW.split(_AROUND_A_NAME.sub("", name.strip()))
+def _bare(name: str) -> str:
+    return _AROUND_A_NAME.sub("", name.strip())
 
 
 def _of_operator(chains: Chains, operator: Operator) -> Named:

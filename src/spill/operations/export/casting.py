@@ -1,10 +1,6 @@
 """From a gate's own column to the file's, which other gates may share. No value changes on the way."""
 
-from collections.abc import Iterator
-
 import pyarrow as pa
-
-from spill.operations.export.printing import json_text
 
 # Few precisions, so that files of one job tend to have the same columns.
 _PRECISIONS = (18, 38)
@@ -36,18 +32,6 @@ def common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     return None
 
 
-def storable(column: pa.DataType) -> pa.DataType:
-    """Parquet has no struct without fields, so a column with one in it is JSON text."""
-    is_empty = any(pa.types.is_struct(each) and not each.num_fields for each in _types_in(column))
-    return pa.string() if is_empty else column
-
-
-def _types_in(column: pa.DataType) -> Iterator[pa.DataType]:
-    yield column
-    for index in range(column.num_fields):
-        yield from _types_in(column.field(index).type)
-
-
 def as_type(column: pa.Array | list[object] | None, wanted: pa.DataType, length: int) -> pa.Array:
     if isinstance(column, list):
         return pa.array(column, wanted)
@@ -55,6 +39,4 @@ def as_type(column: pa.Array | list[object] | None, wanted: pa.DataType, length:
         return pa.nulls(length, wanted)
     if column.type == wanted:
         return column
-    if pa.types.is_nested(column.type) and pa.types.is_string(wanted):
-        return pa.array([None if each is None else json_text(each) for each in column.to_pylist()], wanted)
     return column.cast(wanted)

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 import pyarrow as pa
 
-from spill.operations.export.casting import as_type, common_type, storable
+from spill.operations.export.casting import as_type, common_type
 from spill.operations.export.gates import GateColumns, Rows, UntypedColumns
 from spill.operations.reading.batches import Batch, timestamp_of
 from spill.records.elements import LENGTH_SIZE, value_bytes
@@ -123,7 +123,7 @@ def _grouped_by_name(gates: Sequence[GateColumns]) -> dict[str, list[_Member]]:
 def _grouped_by_type(members: list[_Member]) -> list[tuple[pa.DataType, list[_Member]]]:
     groups: list[tuple[pa.DataType, list[_Member]]] = []
     for gate, index in members:
-        own = storable(gate.fields[index].type)
+        own = gate.fields[index].type
         for place, (its_type, others) in enumerate(groups):
             if (common := common_type(its_type, own)) is not None:
                 others.append((gate, index))

@@ -1,1 +1,1 @@
-# This kernel is called only from other kernels, through `_own_hashes.pxd`.
+# This kernel is called only from other kernels, through `_java_values.pxd`.

@@ -5,7 +5,6 @@ but read those fields, which the child has worked out, a sample hashes here as i
 with its owner.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,8 +13,7 @@ from spill.errors import ElementError, MismatchError, SpillError, UsageError
 from spill.flink.graph.jar.gate_code import GateCode
 from spill.flink.graph.jar.messages import KeyForm, Records
 from spill.flink.graph.job_graph import Link
-from spill.records._elements import Splitter
-from spill.records.elements import is_record, value_bytes
+from spill.records.elements import value_bytes
 from spill.records.gate import PARTITIONERS, Gate, spec_of
 from spill.records.job_code import JobKey, Thrown
 from spill.records.keys import MAX_PARALLELISM
@@ -26,6 +24,7 @@ from spill.scan.bundles import Bundle, Channel, feed_bundle
 from spill.scan.sampling import sample_records, thinned
 from spill.scan.table import ChannelTable
 from spill.sources.operators import Receiver
+from spill.sources.whole_gate import value_batches
 
 _MOST_SAMPLED = 500
 # A serializer that fails on so many records and reads none is not the one that wrote them.
@@ -55,8 +54,7 @@ def spec_from_jar(
             if misfits == {ElementError.KEY}:
                 records = Records(records.type, [])
             else:  # the child learns of a POJO's subclasses from the records that it reads
-                for values in _batches(link.gate, bundle):
-                    code.check(values)
+                _show_to_the_code(code, link.gate, bundle)
                 learned = code.job.describe(code.connection)
                 keys = learned.keys if records.keys else []
                 records = Records(None if learned.type == records.type else learned.type, keys)
@@ -101,12 +99,10 @@ def _misfits(spec: GateSpec, gate: int, receiver: Receiver, bundle: Bundle) -> s
     return kinds | {ElementError.TYPE for tally in tallies if tally.unreadable}
 
 
-def _batches(gate: int, bundle: Bundle) -> Iterator[list[bytes]]:
-    found: list[tuple[int, bytes]] = []
-    with suppress(SpillError, OSError):
-        for _ in feed_bundle(bundle, lambda channel: Splitter(found) if channel[0] == gate else None):
-            yield [value_bytes(element) for _, element in found if is_record(element)]
-            found.clear()
+def _show_to_the_code(code: GateCode, gate: int, bundle: Bundle) -> None:
+    with suppress(OSError):  # for the real pass to report
+        for values in value_batches(bundle, gate):
+            code.check(values)
 
 
 def _with_proved_key(spec: GateSpec, forms: list[KeyForm], code: GateCode, sample: list[bytes]) -> GateSpec | None:

@@ -211,7 +211,7 @@ def _is_usual_in_a_hash(step: Java, opcode_before: int | None, field_count: int)
 
 
 def _hashed_fields(pojo: Shape) -> list[str]:
-    """In the order in which `hashCode` reads them. What it does with them is for the records to show."""
+    """In the order in which `hashCode` reads them. Which of the usual forms it has is for the records to show."""
     method, whole = _dispatched(_Field((), pojo), "", "hashCode", "()I"), _Field((), pojo)
     names: list[str] = []
     opcode = None
