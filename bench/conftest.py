@@ -1,8 +1,14 @@
 import shutil
+import sys
 import time
+from functools import partial
+from pathlib import Path
 
 import pytest
 from results import Timing, chart, table
+
+# The rows that need Java get Flink and their jars as the live tests do.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "live"))
 
 ROWS = pytest.StashKey[list]()
 
@@ -40,30 +46,34 @@ class Clock:
 
     def beside(self, work, peer, rounds=8):
         """The best of ours and of the peer's. They take turns, so that a busy spell of the machine hits both."""
+        return self.beside_self_timed(work, peer and partial(self._time, peer), rounds)
+
+    def beside_self_timed(self, work, peer_round, rounds=8):
+        """As `beside`, for a peer in another process: `peer_round()` returns its own `Timing`."""
         ours, theirs = [], []
 
         def between_rounds():
             self._clear()
-            if peer:
-                self._round(peer, theirs)
+            if peer_round:
+                theirs.append(peer_round())
                 self._clear()
 
-        self._benchmark.pedantic(self._round, (work, ours), setup=between_rounds, rounds=rounds)
+        self._benchmark.pedantic(lambda: ours.append(self._time(work)), setup=between_rounds, rounds=rounds)
         self._clear()
-        return _best(ours), _best(theirs) if peer else None
+        return _best(ours), _best(theirs) if peer_round else None
 
     def apart(self, work, rounds):
         """For a further time, since a test can have only one benchmark."""
         timings = []
         for _ in range(rounds):
-            self._round(work, timings)
+            timings.append(self._time(work))
             self._clear()
         return _best(timings)
 
-    def _round(self, work, timings):
+    def _time(self, work):
         wall, cpu = time.perf_counter(), time.process_time()
         work(self._directory)
-        timings.append(Timing(time.perf_counter() - wall, time.process_time() - cpu))
+        return Timing(time.perf_counter() - wall, time.process_time() - cpu)
 
     def _clear(self):
         shutil.rmtree(self._directory, ignore_errors=True)

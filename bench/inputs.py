@@ -12,6 +12,7 @@ from support.checkpoints import Operator, write_checkpoint
 
 from spill import Gate
 
+SIZE = 256 << 20
 BUFFER = 32 * 1024
 PAIR = "tuple<long,long>"
 _HEAD = [("length", ">i4"), ("tag", "u1"), ("time", ">i8"), ("id", ">i8")]
@@ -54,19 +55,6 @@ def orders(size, seed=1):
     used = np.ones((len(records), records.itemsize), bool)
     used[:, 22:38] = np.arange(16) < letters[:, None]
     return records.view("u1").reshape(used.shape)[used].tobytes()
-
-
-def orders_as(type_, size, seed=1):
-    """The same kind of values in another type. Making them is slow, so 200,000 different records repeat."""
-    dice = np.random.default_rng(seed)
-    gate = Gate(type_)
-    values = [
-        (n, dice.integers(97, 123, dice.integers(8, 17), dtype="u1").tobytes().decode(), n / 4) for n in range(200_000)
-    ]
-    if type_.startswith("pojo"):
-        values = [dict(zip(("id", "name", "amount"), value, strict=True)) for value in values]
-    sample = gate.encode_batch(values, timestamps=[1_700_000_000_000] * len(values))
-    return sample * -(-size // len(sample))
 
 
 def buffers(data, size=BUFFER):

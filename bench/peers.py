@@ -1,37 +1,9 @@
-"""What `spill` is measured beside."""
+"""What the store is measured beside: ordinary file calls."""
 
-import json
-import os
 import struct
-import subprocess
-import sys
-from pathlib import Path
-
-from results import Timing
-
-HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "tests" / "live"))
-
-from flink import Flink  # noqa: E402
 
 BLOCK = 1 << 20
 _HEADER = struct.Struct(">iii")
-
-
-class FlinkFilter:
-    """Flink 2.3's own rescale filter: warm, the best of eight rounds, memory to memory."""
-
-    def __init__(self, classes):
-        self._classpath = f"{Flink('2.3.0').jars / '*'}{os.pathsep}{classes}"
-        source = HERE / "peer" / "FilterPeer.java"
-        subprocess.run(["javac", "-nowarn", "-proc:none", "-cp", self._classpath, "-d", classes, source], check=True)
-
-    def run(self, file, fields, subtask, parallelism):
-        """The timing, and the bytes kept. The key is field 1."""
-        main = "org.apache.flink.runtime.checkpoint.channel.FilterPeer"
-        command = ["java", "-cp", self._classpath, main, file, fields, "1", str(subtask), str(parallelism)]
-        result = json.loads(subprocess.run(command, capture_output=True, check=True).stdout.splitlines()[-1])
-        return Timing(result["seconds"]), result["bytes_kept"]
 
 
 def plain_write(blocks, directory):

@@ -4,7 +4,6 @@ from functools import partial
 from itertools import repeat
 
 import numpy as np
-import peers  # noqa: F401 (it puts the live tests' helpers on the path)
 import pytest
 from jars import harness_jar, realistic_jar
 from results import Row, Timing
