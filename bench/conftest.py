@@ -1,3 +1,7 @@
+"""`make bench`. Nothing fails for being slow: the assertions only check that both sides did the same work."""
+
+import os
+import resource
 import shutil
 import sys
 import time
@@ -5,12 +9,18 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-from results import Timing, chart, table
+from results import Timing, as_json, chart, table
 
 # The rows that need Java get Flink and their jars as the live tests do.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests" / "live"))
 
+# Polars reads this when it is imported.
+os.environ["POLARS_MAX_THREADS"] = "1"
+
 ROWS = pytest.StashKey[list]()
+LEFT_OUT = pytest.StashKey[list]()
+MISSING_JAVA_TOOLS = [tool for tool in ("java", "javac", "mvn") if not shutil.which(tool)]
+WHY_LEFT_OUT = f"a JDK 17 and Maven are needed, and the PATH has no {', '.join(MISSING_JAVA_TOOLS)}"
 
 
 def pytest_addoption(parser):
@@ -23,11 +33,36 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.write_line("\n".join(table(rows)))
         for path in config.getoption("chart"):
             chart(rows, path)
+    if left_out := config.stash.get(LEFT_OUT, None):
+        terminalreporter.write_line(f"\nThese rows are left out, because {WHY_LEFT_OUT}:")
+        terminalreporter.write_line("\n".join(f"- {work}" for work in left_out))
 
 
 @pytest.fixture
-def rows(request):
-    return request.config.stash.setdefault(ROWS, [])
+def rows(request, benchmark):
+    """What a test adds to this list goes into the table, and into its entry in pytest-benchmark's JSON."""
+    added = []
+    yield added
+    request.config.stash.setdefault(ROWS, []).extend(added)
+    benchmark.extra_info["rows"] = [as_json(row) for row in added]
+
+
+@pytest.fixture
+def needs_java(request):
+    """A function of the names of a test's rows. Without Java it skips the test, and they are listed under the table."""
+
+    def skip_without_java(*works):
+        if MISSING_JAVA_TOOLS:
+            request.config.stash.setdefault(LEFT_OUT, []).extend(works)
+            pytest.skip(WHY_LEFT_OUT)
+
+    return skip_without_java
+
+
+def _cpu_time():
+    """Of all this process's threads, and of the children that have ended, such as the JVM of a job's jar."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def _best(timings):
@@ -71,9 +106,9 @@ class Clock:
         return _best(timings)
 
     def _time(self, work):
-        wall, cpu = time.perf_counter(), time.process_time()
+        wall, cpu = time.perf_counter(), _cpu_time()
         work(self._directory)
-        return Timing(time.perf_counter() - wall, time.process_time() - cpu)
+        return Timing(time.perf_counter() - wall, _cpu_time() - cpu)
 
     def _clear(self):
         shutil.rmtree(self._directory, ignore_errors=True)

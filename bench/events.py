@@ -66,7 +66,6 @@ def encode(shape, records):
     return GATES[shape].encode_batch(records, timestamps=records["time"])
 
 
-def encoded(shape, size):
-    """About `size` bytes of records, each with a timestamp."""
-    sample_size = len(encode(shape, table(_SAMPLE)))
-    return encode(shape, table(size * _SAMPLE // sample_size))
+def count_in(shape, size):
+    """About how many records `size` bytes hold."""
+    return size * _SAMPLE // len(encode(shape, table(_SAMPLE)))

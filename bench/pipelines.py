@@ -4,13 +4,10 @@ Each takes the records and an empty directory. It returns each new subtask's cou
 A spill's files go with its state, so the peers remove theirs too.
 """
 
-import os
 import shutil
 import zlib
 from contextlib import ExitStack
 from functools import wraps
-
-os.environ["POLARS_MAX_THREADS"] = "1"
 
 import duckdb
 import msgpack

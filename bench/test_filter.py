@@ -30,11 +30,12 @@ TUPLES = {LONG_KEYS: inputs.pairs, STRING_KEYS: inputs.orders, KILOBYTES: inputs
 def gate_and_records(shape):
     if shape in TUPLES:
         return Gate(f"tuple<{shape}>", key=1), TUPLES[shape](SIZE)
-    return events.GATES[shape], events.encoded(shape, SIZE)
+    return events.GATES[shape], events.encode(shape, events.table(events.count_in(shape, SIZE)))
 
 
 @pytest.fixture(scope="module")
 def peer_classpath(tmp_path_factory):
+    """A function, so that nothing is compiled before a test has asked for Java."""
     return cache(lambda: flink_filter.compile_peer(tmp_path_factory.mktemp("classes")))
 
 
@@ -80,25 +81,28 @@ def kept_in(state):
         pytest.param("Filter 1 KB records, 1 of 2", KILOBYTES, 1, 2, id="kilobyte"),
     ],
 )
-def test_beside_flink(work, shape, must, goal, flink, clock, rows, tmp_path):
+def test_beside_flink(work, shape, must, goal, needs_java, flink, clock, rows, tmp_path):
+    needs_java(work)
     gate, data = gate_and_records(shape)
     run = partial(keep_half, gate, buffers(data))
     with flink(data, shape, 2, [0]) as peer:
         assert [kept_in(run(tmp_path))] == peer.kept
         ours, theirs = clock.beside_self_timed(run, peer.round)
-    rows.append(Row(work, len(data), ours, FLINK, theirs, must, goal))
+    rows.append(Row(work, len(data), ours, FLINK, theirs, must, goal, charted=True))
 
 
-def test_fan_out(flink, clock, rows, tmp_path):
+def test_fan_out(needs_java, flink, clock, rows, tmp_path):
     def run(directory):
         return fill(SpillingFanOutHandler(directory / "spills", [gate], Rescale(1, 8, 128)), pieces)
 
+    work = "Fan out to 8"
+    needs_java(work)
     gate, data = gate_and_records(LONG_KEYS)
     pieces = buffers(data)
     with flink(data, LONG_KEYS, 8, range(8)) as peer:
         assert [kept_in(state) for state in run(tmp_path).values()] == peer.kept
         ours, theirs = clock.beside_self_timed(run, peer.round)
-    rows.append(Row("Fan out to 8", len(data), ours, f"8 passes of {FLINK}", theirs, 20, 40))
+    rows.append(Row(work, len(data), ours, f"8 passes of {FLINK}", theirs, 20, 40))
 
 
 @pytest.mark.parametrize(

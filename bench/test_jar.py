@@ -60,7 +60,9 @@ def without_start(whole, start):
     ],
     ids=["native", "code"],
 )
-def test_rescale(work, job, size, clock, rows, tmp_path):
+def test_rescale(work, job, size, needs_java, clock, rows, tmp_path):
+    with_start = [f"{work}, with the JVM's start"] if job == "jar-getter" else []
+    needs_java(work, *with_start)
     jar = jar_of(harness_jar(VERSION), job, 2, OLD)
     checkpoint, size = visits(tmp_path / "job", job, size)
     small, _ = visits(tmp_path / "small", job, 0, count=100)
@@ -69,8 +71,7 @@ def test_rescale(work, job, size, clock, rows, tmp_path):
     ours, theirs = clock.beside(by_jar, stated, rounds=3)
     start = clock.apart(partial(rescale, small, jar=jar), rounds=3)
     rows.append(Row(work, size, without_start(ours, start), STATED, theirs))
-    if job == "jar-getter":
-        rows.append(Row(f"{work}, with the JVM's start", size, ours, STATED, theirs))
+    rows.extend(Row(name, size, ours, STATED, theirs) for name in with_start)
 
 
 def audit_events(folder, size):
@@ -81,16 +82,16 @@ def audit_events(folder, size):
     return write_checkpoint(folder, operators), rounds * sum(map(len, by_subtask)), rounds * len(lines)
 
 
-def test_cat_of_kryo(clock, rows, tmp_path):
+def test_cat_of_kryo(needs_java, clock, rows, tmp_path):
     def cat(checkpoint, _, **description):
         return sum(text.count(b"\n") for text in operations.cat(checkpoint, **description))
 
+    work = "cat of Kryo by the job's code"
+    needs_java(work)
     jar = jar_of(realistic_jar(VERSION), "kryo")
     checkpoint, size, count = audit_events(tmp_path / "job", 8 << 20)
     assert cat(checkpoint, None, jar=jar) == count
     native = partial(cat, visits(tmp_path / "visits", "visits", size)[0], gates=VISIT)
     ours, theirs = clock.beside(partial(cat, checkpoint, jar=jar), native, rounds=3)
     start = clock.apart(partial(cat, audit_events(tmp_path / "small", 0)[0], jar=jar), rounds=3)
-    rows.append(
-        Row("cat of Kryo by the job's code", size, without_start(ours, start), "as many bytes of POJOs", theirs)
-    )
+    rows.append(Row(work, size, without_start(ours, start), "as many bytes of POJOs", theirs))

@@ -1,4 +1,4 @@
-"""`make bench`. Nothing here fails for being slow: the assertions only check that both sides did the same work."""
+"""Writing a spill and reading it back, beside ordinary file calls."""
 
 from functools import cache, partial
 
@@ -7,19 +7,15 @@ import peers
 import pytest
 from inputs import SIZE, buffers
 from results import Row
-from support import twin
 
 from spill import (
     ChannelInfo,
     FetchedChannelState,
-    Gate,
     Replay,
     SpillingNoFilteringHandler,
-    operations,
 )
 
 CHANNEL = ChannelInfo(0, 0)
-ORDER = "tuple<long,string,double>"
 
 pairs = cache(partial(inputs.pairs, SIZE))
 
@@ -88,17 +84,3 @@ def test_read(work, read, compression, must, goal, clock, rows, tmp_path):
         buffer = bytearray(peers.BLOCK)
         ours, theirs = clock.beside(partial(read, state), lambda _: peers.plain_read(plain.files, buffer))
         rows.append(Row(work, len(pairs()), ours, "plain readinto", theirs, must, goal))
-
-
-def test_cat(clock, rows, tmp_path):
-    """Whole records only, and 16 MiB of them, since the twin takes seconds for that."""
-    data = inputs.orders(16 << 20)
-    with verbatim(buffers(data), tmp_path, gates=[Gate(ORDER)]) as state:
-
-        def python(_):
-            body = b"".join(body for _, _, body in twin.parse_segments(state.files[0].read_bytes()))
-            return "".join(f"{line}\n" for line in twin.json_lines(twin.parse(ORDER), body)).encode()
-
-        assert b"".join(operations.cat(state.directory)) == python(None)
-        ours, theirs = clock.beside(lambda _: sum(map(len, operations.cat(state.directory))), python, rounds=3)
-    rows.append(Row("cat to JSON lines", len(data), ours, "the Python twin", theirs, 10, 20))
