@@ -6,6 +6,7 @@ KERNELS := setup.py $(wildcard src/spill/runtime/*.h) $(CYTHON)
 BACKENDS := $(addprefix .venv/.extra-,s3 dask kafka fluss)
 DEMO := tests/data/jobs/sql-join
 WAYS ?= wheel sdist git
+JSON ?= build/bench.json
 
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
@@ -88,17 +89,23 @@ test-live: build .venv/.group-test $(BACKENDS)
 test-package: .venv/.group-package
 	$(BIN)/python tests/install.py $(WAYS)
 
-# Needs a JDK 17 and Maven. CHART=docs/performance.svg also draws the run.
+# With DISK, the command after this has its temporary files in a new directory there, which is then removed.
+on_disk = $(if $(DISK),test -d "$(DISK)" || { echo "DISK must be a directory: there is none at $(DISK)" >&2; exit 2; }; \
+	scratch=$$(mktemp -d "$$(realpath "$(DISK)")/spill-bench.XXXXXX") || exit; \
+	trap 'rm -rf "$$scratch"' EXIT; trap 'exit 130' HUP INT TERM; TMPDIR="$$scratch")
+
+# Without a JDK 17 and Maven it leaves out the rows that need them. CHART=docs/performance.svg also draws the run.
 bench: build .venv/.group-bench
-	$(BIN)/pytest --quiet --benchmark-quiet bench $(if $(CHART),--chart $(CHART))
+	mkdir -p "$$(dirname "$(JSON)")"
+	@$(on_disk) $(BIN)/pytest --quiet --benchmark-quiet --benchmark-json "$(JSON)" bench $(if $(CHART),--chart $(CHART))
 
 # How memory and time grow with the input.
 bench-scale: build
-	$(BIN)/python bench/checkpoints.py
-	$(BIN)/python bench/memory.py
-	$(BIN)/python bench/metadata_size.py
-	$(BIN)/python bench/recovery.py
-	$(BIN)/python bench/workers.py
+	@$(on_disk) $(BIN)/python bench/checkpoints.py
+	@$(on_disk) $(BIN)/python bench/memory.py
+	@$(on_disk) $(BIN)/python bench/metadata_size.py
+	@$(on_disk) $(BIN)/python bench/recovery.py
+	@$(on_disk) $(BIN)/python bench/workers.py
 
 lint: build .venv/.group-lint .venv/.group-test $(BACKENDS)
 	$(BIN)/ruff check .
