@@ -41,7 +41,6 @@ from spill.records.forms._columns import ColumnStream
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
 from spill.records.forms.numpy import batch_builder
-from spill.records.forms.readable import readable_text
 from spill.records.gate import spec_of
 from spill.rescale.routing import Routing
 from spill.scan._tally import KeyCounts, Tally
@@ -122,9 +121,9 @@ def through_kernels(gate, data, cut):
     for stream in (
         Tally(),
         Tally(plan, groups, range(groups), None, KeyCounts(groups)) if gate.key else Tally(plan),
-        LineStream(Text(), plan, b"{", b"at", True, True, (), readable_text),
-        LineStream(Text(), plan, b"{", None, False, False, (b"a",), readable_text, named=True),
-        LineStream(Text(), None, b"{", None, False, True, (), readable_text),
+        LineStream(Text(), plan, b"{", b"at", True, True, ()),
+        LineStream(Text(), plan, b"{", None, False, False, (b"a",), named=True),
+        LineStream(Text(), None, b"{", None, False, True, ()),
         ColumnStream(batch_builder(0, spec.value_type, plan, 3, len), 0),
     ):
         with suppress(ElementError):

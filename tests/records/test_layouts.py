@@ -154,6 +154,6 @@ def test_a_column_whose_object_has_no_known_hash_is_a_key_only_in_a_binary_row(c
 )
 def test_fields_with_names_are_printed_as_objects_on_request(named, value):
     gate, out = Gate("row<a:int,b:tuple<sql<int>,sql<c:string>>,d:int>"), Text()
-    stream = LineStream(out, spec_of(gate).plan, b'{"gate": 0', None, False, False, (), None, named=named)
+    stream = LineStream(out, spec_of(gate).plan, b'{"gate": 0', None, False, False, (), named=named)
     stream.feed(gate.encode((1, ((2,), ("x",)), None)))
     assert json.loads(out.take())["value"] == value

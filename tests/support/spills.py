@@ -110,7 +110,7 @@ def native(gate: twin.Gate) -> Gate:
 def printed(type_, buffers, *, raw=False, control=False, needles=(), address=None):
     """What the JSON kernel writes for the buffers of gate 0, channel 0."""
     out, gate = Text(), type_ if isinstance(type_, Gate) else Gate(str(type_))
-    stream = LineStream(out, spec_of(gate).plan, b'{"gate": 0, "channel": 0', address, raw, control, needles, None)
+    stream = LineStream(out, spec_of(gate).plan, b'{"gate": 0, "channel": 0', address, raw, control, needles)
     for buffer in buffers:
         stream.feed(buffer)
     stream.end()

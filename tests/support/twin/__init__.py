@@ -16,6 +16,7 @@ from .elements import (
 from .keys import group_of_record, hash_code, kafka_partition, key_group, key_hash, owner
 from .lines import json_lines, json_value
 from .murmur import murmur32, murmur128
+from .readable import readable_text
 from .routing import Gate, readers, route
 from .segments import parse_segments, write_segments
 from .types import Type, parse
@@ -41,6 +42,7 @@ __all__ = [
     "owner",
     "parse",
     "parse_segments",
+    "readable_text",
     "readers",
     "record",
     "record_attributes",

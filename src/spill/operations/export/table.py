@@ -13,8 +13,8 @@ from spill.operations.export.casting import as_type, common_type
 from spill.operations.export.gates import GateColumns, Rows, UntypedColumns
 from spill.operations.reading.batches import Batch, timestamp_of
 from spill.records.elements import LENGTH_SIZE, value_bytes
+from spill.records.forms._readable import readable_text
 from spill.records.forms.arrow.tables import ROW_KIND, TIMESTAMP
-from spill.records.forms.readable import readable_text
 from spill.records.names import quoted
 from spill.sources.source import Source
 

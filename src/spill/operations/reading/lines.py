@@ -8,8 +8,8 @@ from spill.errors import ElementError
 from spill.operations.reading.batches import Batch, timestamp_of
 from spill.records.elements import LENGTH_SIZE, is_record, value_bytes
 from spill.records.forms._lines import LineStream
+from spill.records.forms._readable import readable_text
 from spill.records.forms._text import Text
-from spill.records.forms.readable import readable_text
 from spill.records.job_code import Thrown
 from spill.records.spec import UNTYPED, GateSpec
 from spill.sources.places import Place
@@ -24,7 +24,7 @@ class LineStyle(NamedTuple):
         self, out: Text, spec: GateSpec | None, head: bytes, address: str | None = None, needles: Sequence[bytes] = ()
     ) -> LineStream:
         plan, prefix = spec.keyless_plan if spec else None, address.encode() if address else None
-        return LineStream(out, plan, head, prefix, self.raw, self.control, needles, readable_text, self.named)
+        return LineStream(out, plan, head, prefix, self.raw, self.control, needles, self.named)
 
 
 def head_of(place: Place) -> bytes:

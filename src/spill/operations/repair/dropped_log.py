@@ -12,7 +12,6 @@ from spill.operations.repair.updates import Updates, row_kind_of
 from spill.records._plan import Plan
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
-from spill.records.forms.readable import readable_text
 from spill.records.job_code import Thrown
 from spill.runtime.callbacks import require_started
 from spill.scan.addresses import record_address
@@ -76,7 +75,7 @@ def address_of(bundle: ChannelBundle, offset: int, element: bytes) -> str:
 
 def _record_line(head: bytes, plan: Plan | None, element: bytes) -> bytes:
     text = Text()
-    LineStream(text, plan, head, None, True, False, (), readable_text).feed(element)
+    LineStream(text, plan, head, None, True, False, ()).feed(element)
     return text.take()
 
 

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from typing_extensions import disjoint_base
 
@@ -22,6 +22,5 @@ class LineStream(ElementStream):
         raw: bool,
         control: bool,
         needles: Iterable[bytes],
-        readable: Callable[[bytes], list[str]],
         named: bool = False,
     ) -> None: ...

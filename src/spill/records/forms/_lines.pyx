@@ -13,6 +13,7 @@ from spill.records.forms._text cimport Text
 from spill.runtime._machine cimport load_be32, load_le32, store_be32
 
 from spill.records.forms._objects import ROW_KINDS
+from spill.records.forms._readable import readable_text
 
 
 cdef extern from "string.h" nogil:
@@ -41,7 +42,7 @@ cdef class LineStream(ElementStream):
     """Writes a line for each element to `out`.
 
     A line starts with `head`. If `address` is given, the element's offset and fingerprint are added to it as
-    "at". Without a plan, `readable(value bytes)` gives the texts to show. With `needles`, only a record whose
+    "at". Without a plan, a record shows the texts that its bytes seem to hold. With `needles`, only a record whose
     bytes or printed value hold one of them is written. `named` is as for a `JsonForm`.
     """
 
@@ -51,19 +52,9 @@ cdef class LineStream(ElementStream):
     cdef bytes head, address
     cdef bint raw, control
     cdef tuple needles
-    cdef object readable
 
     def __init__(
-        self,
-        Text out not None,
-        Plan plan,
-        bytes head not None,
-        bytes address,
-        raw,
-        control,
-        needles,
-        readable,
-        named=False,
+        self, Text out not None, Plan plan, bytes head not None, bytes address, raw, control, needles, named=False
     ):
         self.out = out
         self.form = JsonForm(out, named)
@@ -73,7 +64,6 @@ cdef class LineStream(ElementStream):
         self.raw = raw or plan is None
         self.control = control
         self.needles = tuple(needles)
-        self.readable = readable
 
     cdef bint holds_needle(self, const uint8_t* at, Py_ssize_t size) except -1:
         cdef bytes needle
@@ -127,7 +117,7 @@ cdef class LineStream(ElementStream):
             out.integer(time)
         if self.plan is None:
             out.literal(b', "text": [')
-            for index, text in enumerate(self.readable(value[:end - value]) if wanted else ()):
+            for index, text in enumerate(readable_text(value[:end - value]) if wanted else ()):
                 out.literal(b", " if index else b"")
                 out.string(text)
             out.literal(b"]")
