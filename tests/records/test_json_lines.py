@@ -48,6 +48,13 @@ def test_floats_print_with_the_fewest_digits_that_read_back():
     assert texts("float", singles.tolist()) == [repr(float(np.format_float_scientific(each))) for each in singles]
 
 
+def test_floats_near_a_short_decimal_or_half_way_between_two_print_with_the_fewest_digits():
+    short = np.array([f"{digits}e{power}" for digits in (1, 25, 99, 12345) for power in range(-46, 35)], np.float32)
+    half_ways = [np.arange(200, dtype=np.float32) * 2.0 ** (power - 23) + 2.0**power for power in range(16, 34)]
+    singles = np.concatenate([short, np.nextafter(short, 0), np.nextafter(short, np.inf), *half_ways])
+    assert texts("float", singles.tolist()) == [repr(float(np.format_float_scientific(each))) for each in singles]
+
+
 @pytest.mark.parametrize("type_", ["float", "double"])
 def test_what_json_has_no_number_for_is_a_string(type_):
     assert texts(type_, [math.nan, math.inf, -math.inf]) == ['"NaN"', '"Infinity"', '"-Infinity"']

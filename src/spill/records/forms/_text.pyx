@@ -1,10 +1,12 @@
 """A growing buffer of JSON text in UTF-8, with one writer for each kind of scalar."""
 
 cimport cython
-from cpython.conversion cimport Py_DTSF_ADD_DOT_0, PyOS_double_to_string, PyOS_string_to_double
+from cpython.conversion cimport Py_DTSF_ADD_DOT_0, PyOS_double_to_string
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
-from libc.math cimport fabs, frexp, isinf, isnan, ldexp, nearbyint, signbit
+from libc.math cimport fabs, isinf, isnan, nearbyint, signbit
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+
+from spill.records.forms._singles cimport shortest_single
 
 cdef const char* DIGITS = b"0123456789abcdef"
 cdef const char* BASE64 = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
@@ -19,33 +21,6 @@ cdef inline bint needs_escape(uint32_t code) noexcept:
         or 0x2066 <= code <= 0x2069
         or 0xD800 <= code <= 0xDFFF
     )
-
-
-cdef double rounded(double value, int digits) except? -1:
-    cdef char* text = PyOS_double_to_string(value, b"e", digits - 1, 0, NULL)
-    try:
-        return PyOS_string_to_double(text, NULL, NULL)
-    finally:
-        PyMem_Free(text)
-
-
-cdef inline bint reads_back(double candidate, double single) noexcept:
-    return fabs(candidate) < 3.4028235677973366e38 and <float>candidate == <float>single
-
-
-cdef double shortest_single(double value) except? -1:
-    """The number with the fewest digits that reads back as the same float32."""
-    cdef double candidate
-    cdef int digits, exponent
-    cdef bint power_of_two = fabs(frexp(value, &exponent)) == 0.5
-    for digits in range(1, 10):
-        candidate = rounded(value, digits)
-        if power_of_two and not reads_back(candidate, value):
-            # The gap above is twice the gap below, so aim at the middle of all that reads back.
-            candidate = rounded(value + ldexp(value, -26), digits)
-        if reads_back(candidate, value):
-            return candidate
-    return value
 
 
 @cython.final

@@ -1,0 +1,1 @@
+cdef double shortest_single(double value) except? -1
