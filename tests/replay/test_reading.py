@@ -2,6 +2,7 @@
 
 import errno
 import os
+import tracemalloc
 from contextlib import closing
 
 import numpy as np
@@ -136,3 +137,27 @@ def test_columns_hold_what_the_twin_decodes(scratch, data):
     elif type_.name not in ("tuple", "row", "sql"):
         expected = [(value,) for value in expected]
     assert repr(rows) == repr(expected)
+
+
+def test_a_gate_with_one_record_takes_no_room_for_a_whole_batch(scratch):
+    with write(
+        scratch, [(gate, 0, ORDER.encode((gate, "a", 1.0))) for gate in range(200)], gates=[ORDER] * 200
+    ) as state:
+        tracemalloc.start()
+        try:
+            batches = list(read_batches(state))
+            assert tracemalloc.get_traced_memory()[1] < 8 << 20
+        finally:
+            tracemalloc.stop()
+    assert [(batch.gate, *batch.columns[0]) for batch in batches] == [(gate, gate) for gate in range(200)]
+
+
+def test_batches_end_early_where_many_gates_hold_too_much_together(scratch, monkeypatch):
+    monkeypatch.setattr("spill.replay.reading._MOST_HELD", 100_000)
+    gate, values = Gate("row<long>"), [None if number % 7 == 0 else number for number in range(5000)]
+    parts = [gate.encode_batch([(value,) for value in values[at : at + 250]]) for at in range(0, 5000, 250)]
+    with write(scratch, [(number, 0, part) for part in parts for number in range(10)], gates=[gate] * 10) as state:
+        batches = list(read_batches(state))
+    assert max(map(len, batches)) <= 1000
+    for number in range(10):
+        assert [value for batch in batches if batch.gate == number for value in batch.columns[0].tolist()] == values

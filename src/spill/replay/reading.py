@@ -1,6 +1,6 @@
 """A spill as decoded records, one by one or in columns."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,9 @@ from spill.scan.bundles import Channel, feed_bundle
 from spill.sources.spills.channels import SpillBundle
 from spill.sources.spills.gates import resolve_spill_gates
 from spill.store.state import FetchedChannelState
+
+_MOST_HELD = 48 << 20
+_UNCHECKED_BYTES_PER_GATE = 1 << 10
 
 
 def read_records(state: FetchedChannelState, gates: Gates | None = None, *, watermarks: bool = False) -> Iterator[Any]:
@@ -45,7 +48,7 @@ def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batc
     Args:
         state: The spill. Keep it open until the first batch has been taken.
         gates: As for `read_records`.
-        batch_size: The most records in a batch. A batch also ends at about 8 MiB.
+        batch_size: The most records in a batch. A batch also ends at about 8 MiB, and sooner among many gates.
     """
     batch_size = check_integer("batch_size", batch_size, least=1)
     gate_of = _typed_gates(state, gates)
@@ -59,7 +62,20 @@ def read_batches(state: FetchedChannelState, gates: Gates | None = None, *, batc
         return builders[-1]
 
     pieces = feed_bundle(SpillBundle(state), lambda channel: ColumnStream(columns_of(channel[0]), channel[1]))
-    return GuardedGenerator(drain(pieces, found, builders))
+    return GuardedGenerator(drain(_within_memory(pieces, builders), found, builders))
+
+
+def _within_memory(pieces: Iterator[int], builders: Sequence[Columns]) -> Iterator[int]:
+    """Ends the gates' batches early if they hold too much together."""
+    unchecked = 0
+    for size in pieces:
+        unchecked += size
+        if unchecked >= _UNCHECKED_BYTES_PER_GATE * len(builders):
+            unchecked = 0
+            if len(builders) > 1 and sum(builder.held for builder in builders) > _MOST_HELD:
+                for builder in builders:
+                    builder.flush()
+        yield size
 
 
 def _typed_gates(state: FetchedChannelState, given: Gates | None) -> Callable[[int], GateSpec]:
