@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from spill.arguments import as_integer, check_integer
 from spill.errors import UsageError
@@ -127,6 +128,16 @@ def field_at(root: LogicalType, path: FieldPath) -> LogicalType:
     for index in path:
         root = root.fields[index]
     return root
+
+
+def value_at(field: LogicalType, path: FieldPath, value: Any) -> Any:
+    """In a decoded value. It is None also where a field around it is null."""
+    for index in path:
+        if value is None:
+            break
+        assert isinstance(field, StructType)
+        value, field = field.field_of(value, index), field.fields[index]
+    return value
 
 
 def path_text(root: LogicalType, path: FieldPath) -> str:

@@ -6,14 +6,13 @@ from itertools import chain, islice, permutations
 
 from spill.arguments import argument
 from spill.errors import MismatchError
-from spill.records.elements import value_bytes
 from spill.records.forms._objects import decode
-from spill.records.gate import Gate, spec_of
-from spill.records.keys import HASHES, WHOLE_VALUE, FieldPath, KeyFields, field_at, hashable_fields, path_text
+from spill.records.keys import HASHES, FieldPath, field_at, hashable_fields, value_at
 from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType
 from spill.records.types.structs import ObjectType, StructType
+from spill.rescale.key_trials import Fit, Key, KeyTrials
 from spill.scan.bundles import WrongKeyError
 from spill.scan.sampling import sample_records, thinned
 from spill.sources.inputs import AnyInput
@@ -26,6 +25,7 @@ _MOST_RIVALS = 100
 _MOST_POJOS = 8
 _MOST_SAMPLED = 4000
 _MOST_SUGGESTIONS = 8
+_LONGEST_PART = 4096
 # So many records do not all lie with their key's owner by chance.
 _CONVINCING_RECORDS = 30
 # On an SQL row, "field" and "tuple" differ from no form at all: they hash the columns as Java's objects.
@@ -34,88 +34,71 @@ _CLASS_FORMS = ("objects", "lombok")
 
 
 class _KeySearch:
-    """Tries keys on the sampled values of one gate."""
+    """Chooses the keys to try on the sample of one gate."""
 
     def __init__(self, operator_input: AnyInput, gate: int, spec: GateSpec) -> None:
-        sample = thinned(sample_records(operator_input.channels, gate), _MOST_SAMPLED)
-        self.subtasks = [subtask for subtask, _ in sample]
-        self.values = [value_bytes(record) for _, record in sample]
+        self.sample = thinned(sample_records(operator_input.channels, gate), _MOST_SAMPLED)
         self._spec = spec
         self._gate = gate
         self._receiver = operator_input.receiver
         self._channels = operator_input.channels
+        self.trials = KeyTrials(spec, self._receiver, self.sample)
+        self._fields: list[Key] = [(path,) for path in islice(hashable_fields(spec.value_type), _MOST_COMBINATIONS)]
 
-    def _key_groups(self, spec: GateSpec) -> Iterator[int]:
-        """Raises `ValueError` at a value that does not fit the type, or whose key has no group."""
-        return (spec.plan.key_group(value, self._receiver.max_parallelism or 1) for value in self.values)
-
-    def owners(self, spec: GateSpec, ownership: Ownership) -> list[int]:
-        return list(map(ownership.owner_of, self._key_groups(spec)))
-
-    def fits(self, spec: GateSpec) -> bool:
-        """Whether each record lies with the owner of this key."""
-        places = zip(self._key_groups(spec), self.subtasks, strict=True)
-        return all(group in self._receiver.groups_of(subtask) for group, subtask in places)
-
-    def is_convincing(self, spec: GateSpec) -> bool:
+    def is_convincing(self, fit: Fit) -> bool:
         """Whether the key has too many different values to fit by chance."""
-        return is_convincing(len({spec.plan.hash_code(value) for value in self.values}), self._receiver)
+        return is_convincing(fit.different_keys, self._receiver)
 
-    def rivals(self) -> list[GateSpec]:
-        """The keys of one field that fit."""
-        return self._fitting(self._fields()[:_MOST_RIVALS], self._spec.hash)
+    def rivals(self) -> list[Fit]:
+        """The other keys of one field that fit."""
+        stated = self._spec.key_paths if self._spec.key_as is None else None
+        return self._fitting([key for key in self._fields[:_MOST_RIVALS] if key != stated], self._spec.hash)
 
-    def under_other_hashes(self) -> list[GateSpec]:
+    def under_other_hashes(self) -> list[Fit]:
         """The keys of one field that fit under another hash, and not by chance."""
-        fields = self._fields()[:_MOST_RIVALS]
-        found = [spec for hash in HASHES if hash != self._spec.hash for spec in self._fitting(fields, hash)]
+        fields = self._fields[:_MOST_RIVALS]
+        found = [fit for hash in HASHES if hash != self._spec.hash for fit in self._fitting(fields, hash)]
         return list(filter(self.is_convincing, found))
 
-    def simplest_keys(self) -> list[GateSpec]:
+    def simplest_keys(self) -> list[Fit]:
         """A wider search than is needed would also turn up combinations that fit by chance."""
-        fields = self._fields()
-        columns = [name for name in fields if name != WHOLE_VALUE and "." not in name]
         hash = self._spec.hash
-        single = self._fitting(fields, hash)
+        single = self._fitting(self._fields, hash)
         if any(map(self.is_convincing, single)):
             return single
+        columns = self._short_columns()
         return (
             self._pojo_keys()
             or single
             or self.under_other_hashes()
             or self._fitting(permutations(columns, 2), hash)
             or self._fitting(permutations(columns, 3), hash)
-            or self._in_a_class(chain(fields, permutations(columns, 2)))
+            or self._in_a_class(chain(self._fields, permutations(columns, 2)))
         )
 
-    def _pojo_keys(self) -> list[GateSpec]:
+    def _short_columns(self) -> list[FieldPath]:
+        """A long text is no likely part of a key, and would be hashed for each combination that has it."""
+        columns: list[FieldPath] = [path for (path,) in self._fields if len(path) == 1]
+        with suppress(ValueError, IndexError):
+            first = decode(self._spec.keyless_plan, self.sample[0].value())
+            return [path for path in columns if len(str(value_at(self._spec.value_type, path, first))) <= _LONGEST_PART]
+        return columns
+
+    def _pojo_keys(self) -> list[Fit]:
         """The nested POJOs whose hash the records prove."""
         if self._spec.hash != "flink":
             return []
         keyless = self._spec.with_key((), None)
         pojos = islice(filter(None, _pojos_in(keyless.value_type)), _MOST_POJOS)
         proofs = (prove_pojo_key(keyless, pojo, self._gate, self._receiver, self._channels) for pojo in pojos)
-        return [proof.spec for proof in proofs if not proof.why_unproved]
+        return [fit for proof in proofs if not proof.why_unproved and (fit := self.trials.fit_of(proof.spec))]
 
-    def _in_a_class(self, keys: Iterable[KeyFields]) -> list[GateSpec]:
+    def _in_a_class(self, keys: Iterable[Key]) -> list[Fit]:
         """As where `keyBy` puts some fields into an object of its own."""
         return list(filter(self.is_convincing, self._fitting(keys, self._spec.hash, _CLASS_FORMS)))
 
-    def _fields(self) -> list[str]:
-        root = self._spec.value_type
-        return [path_text(root, path) for path in hashable_fields(root)]
-
-    def _fitting(self, keys: Iterable[KeyFields], hash: str, forms: Sequence[str | None] = _FORMS) -> list[GateSpec]:
-        """Each of the keys that fits, in the first form in which it does."""
-        found = []
-        for key in islice(keys, _MOST_COMBINATIONS):
-            for key_as in forms:
-                with suppress(ValueError):
-                    candidate = spec_of(Gate(self._spec.type, key, key_as=key_as, hash=hash))
-                    if self.fits(candidate):
-                        found.append(candidate)
-                        break
-        return found
+    def _fitting(self, keys: Iterable[Key], hash: str, forms: Sequence[str | None] = _FORMS) -> list[Fit]:
+        return self.trials.fitting(islice(keys, _MOST_COMBINATIONS), hash, forms)
 
 
 def _pojos_in(root: LogicalType, path: FieldPath = ()) -> Iterator[FieldPath]:
@@ -133,7 +116,7 @@ def rival_key_warning(operator_input: AnyInput, gate: ResolvedGate, new: Ownersh
     if spec is None or (spec.is_keyed and not spec.key) or spec.partitioner == "broadcast":
         return None
     search = _KeySearch(operator_input, gate.number, spec)
-    if not search.values:
+    if not search.sample:
         return None
     with suppress(ValueError):  # a type that does not fit is for the real pass to report
         if spec.key:
@@ -151,17 +134,16 @@ def rival_key_warning(operator_input: AnyInput, gate: ResolvedGate, new: Ownersh
 
 
 def _rival_with_other_owners(search: _KeySearch, spec: GateSpec, new: Ownership) -> GateSpec | None:
-    if not search.fits(spec):
+    if not (rivals := search.rivals()) or not (stated := search.trials.fit_of(spec)):
         return None
-    owners = search.owners(spec, new)
-    return next((rival for rival in search.rivals() if search.owners(rival, new) != owners), None)
+    owners = list(map(new.owner_of, stated.groups))
+    return next((rival.spec for rival in rivals if list(map(new.owner_of, rival.groups)) != owners), None)
 
 
 def _unstated_key(search: _KeySearch, spec: GateSpec) -> GateSpec | None:
-    if len(set(search.subtasks)) == 1 or len(search.values) < _CONVINCING_RECORDS:
+    if len({record.subtask for record in search.sample}) == 1 or len(search.sample) < _CONVINCING_RECORDS:
         return None
-    decode(spec.plan, search.values[0])  # rather than find the same misfit under every key
-    return next(iter(search.rivals() or search.under_other_hashes()), None)
+    return next((fit.spec for fit in search.rivals() or search.under_other_hashes()), None)
 
 
 @contextmanager
@@ -185,8 +167,8 @@ def with_key_advice(operator_input: AnyInput, error: MismatchError) -> MismatchE
         return MismatchError(f"{error}. So {stated} is wrong, or is misread: {gate.doubt.text}")
 
     search = _KeySearch(operator_input, gate.number, gate.spec)
-    fitting = [spec for spec in search.simplest_keys() if _key_text(spec) != stated]
-    if convincing := [spec for spec in fitting if search.is_convincing(spec)]:
+    fitting = [fit for fit in search.simplest_keys() if _key_text(fit.spec) != stated]
+    if convincing := list(filter(search.is_convincing, fitting)):
         advice = f"The records would fit {_any_of(convincing, gate.spec)}."
     elif fitting:
         advice = (
@@ -213,8 +195,8 @@ def keyless_hint(gate: ResolvedGate) -> str:
     return f" Only if the job sends these records with no key and no partitioner of its own: {rebalance}."
 
 
-def _any_of(specs: list[GateSpec], stated: GateSpec) -> str:
-    texts = list(dict.fromkeys(_key_text(spec, names_hash=spec.hash != stated.hash) for spec in specs))
+def _any_of(fits: list[Fit], stated: GateSpec) -> str:
+    texts = list(dict.fromkeys(_key_text(fit.spec, names_hash=fit.spec.hash != stated.hash) for fit in fits))
     return " or ".join(texts[:_MOST_SUGGESTIONS])
 
 

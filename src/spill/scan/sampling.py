@@ -3,19 +3,40 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import NamedTuple
 
 from spill.errors import SpillError
 from spill.records._elements import Splitter
-from spill.records.elements import is_record
+from spill.records.elements import is_record, value_bytes
 from spill.scan.bundles import Bundle, Channel, feed_bundle
 from spill.scan.table import ChannelTable
 
 _MOST_SUBTASKS = 8
 _CHANNELS_PER_SUBTASK = 8
 _BYTES_PER_BUNDLE = 1 << 16
+# Once so much is held, a record that is larger than a bundle's share is left where it is stored.
+_ENOUGH_HELD = 8 << 20
 
-# Each record's element, with the subtask that held it.
-Sample = list[tuple[int, bytes]]
+
+class SampledRecord(NamedTuple):
+    """The record at `place` among the first ones of `bundle`. One that is not `held` is read anew for each use."""
+
+    subtask: int
+    size: int
+    held: bytes | None
+    bundle: Bundle
+    place: int
+
+    def element(self) -> bytes:
+        if element := self.held or next(islice(_first_records(self.bundle), self.place, None), None):
+            return element
+        raise SpillError(f"a record of subtask {self.subtask} is gone: the files changed while they were being read")
+
+    def value(self) -> bytes:
+        return value_bytes(self.element())
+
+
+Sample = list[SampledRecord]
 
 
 def sample_records(channels: ChannelTable, gate: int) -> Sample:
@@ -29,8 +50,13 @@ def sample_records(channels: ChannelTable, gate: int) -> Sample:
             of_subtask.add(channel)
         return channel in of_subtask
 
-    bundles = islice(channels.bundles(wanted), _MOST_SUBTASKS * _CHANNELS_PER_SUBTASK)
-    return [(bundle.subtask, record) for bundle in bundles for record in _first_records(bundle)]
+    sample, total = [], 0
+    for bundle in islice(channels.bundles(wanted), _MOST_SUBTASKS * _CHANNELS_PER_SUBTASK):
+        for place, element in enumerate(_first_records(bundle)):
+            is_held = len(element) <= _BYTES_PER_BUNDLE or total < _ENOUGH_HELD
+            sample.append(SampledRecord(bundle.subtask, len(element), element if is_held else None, bundle, place))
+            total += len(element)
+    return sample
 
 
 def thinned(sample: Sample, most: int) -> Sample:

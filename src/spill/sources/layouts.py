@@ -81,10 +81,10 @@ class _Prover:
         self._receiver = receiver
         self._groups = receiver.max_parallelism or 0
         self._allowed_misfits = min(_MOST_MISFITS, len(sample) // 10)
-        self._longest = max((len(element) for _, element in sample), default=0)
-        self._by_subtask: defaultdict[int, list[bytes]] = defaultdict(list)
-        for subtask, element in sample:
-            self._by_subtask[subtask].append(element)
+        self._longest = max((record.size for record in sample), default=0)
+        self._by_subtask: defaultdict[int, Sample] = defaultdict(list)
+        for record in sample:
+            self._by_subtask[record.subtask].append(record)
 
     def can_check_key_in(self, record: OpenRecord) -> bool:
         return self._has_key_in(record) and self._receiver.odds_against_owning() > 1 and self._groups > 0
@@ -133,15 +133,17 @@ class _Prover:
         spec = self._spec
         plan = compile_plan(layout) if keyless else compile_plan(layout, spec.key_paths, spec.key_as, spec.hash)
         misfits = 0
-        for subtask, elements in self._by_subtask.items():
+        for subtask, records in self._by_subtask.items():
             if keys is None:
                 tally = Tally(plan)
             else:
                 tally = Tally(plan, self._groups, self._receiver.groups_of(subtask), None, keys)
             try:
-                for element in elements:
-                    tally.feed(element)
+                for record in records:
+                    tally.feed(record.element())
+                    if misfits + len(tally.reports) > self._allowed_misfits:
+                        return False
             except ElementError:
                 return False
             misfits += len(tally.reports)
-        return misfits <= self._allowed_misfits
+        return True

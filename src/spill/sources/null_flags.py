@@ -11,7 +11,6 @@ from contextlib import suppress
 from enum import Enum, auto
 
 from spill.errors import ElementError, SpillError, UsageError
-from spill.records.elements import value_bytes
 from spill.records.forms._objects import decode
 from spill.records.spec import GateSpec
 from spill.records.types.structs import Row
@@ -45,8 +44,8 @@ def choose_null_flags(spec: GateSpec, gate: int, channels: ChannelTable, rule: N
     if len(candidates) == 1:
         return spec
 
-    values = [value_bytes(record) for _, record in sample_records(channels, gate)]
-    scores = [sum(_fits_value(candidate, value) for value in values) for candidate in candidates]
+    sample = sample_records(channels, gate)
+    scores = [sum(_fits_value(candidate, record.value()) for record in sample) for candidate in candidates]
     best = [candidate for candidate, score in zip(candidates, scores, strict=True) if score == max(scores)]
     if len(best) > 1:
         for candidate in best:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from spill.arguments import argument
 from spill.errors import UsageError
-from spill.records.elements import value_bytes
 from spill.records.keys import FieldPath, field_at, path_text, why_unhashable
 from spill.records.plan import KEY_FORMS, compile_plan
 from spill.records.spec import GateSpec
@@ -96,8 +95,8 @@ class _Search:
         except UsageError as error:
             raise _UnprovedError(str(error)) from None
         seen = set()
-        for subtask, element in _subtasks_in_turn(sample):
-            value = value_bytes(element)
+        for record in _subtasks_in_turn(sample):
+            subtask, value = record.subtask, record.value()
             with suppress(ValueError):  # a record that does not fit the type is for the real pass to report
                 codes = tuple(tuple(plan.hash_code(value) for plan in plans[form]) for form in self._forms)
                 if (subtask, codes) not in seen:
@@ -155,9 +154,9 @@ def _subtasks_in_turn(sample: Sample) -> Sample:
     """So that the first keys are not all of one subtask, and a wrong candidate fails early."""
     counts: dict[int, int] = {}
     turns = []
-    for subtask, _ in sample:
-        counts[subtask] = counts.get(subtask, 0) + 1
-        turns.append(counts[subtask])
+    for record in sample:
+        counts[record.subtask] = counts.get(record.subtask, 0) + 1
+        turns.append(counts[record.subtask])
     return [sample[index] for index in sorted(range(len(sample)), key=turns.__getitem__)]
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from spill.errors import UsageError
 from spill.operations.conditions.syntax import ABSENT, steps_of
-from spill.records.keys import FieldPath, field_at, parse_field
+from spill.records.keys import field_at, parse_field, value_at
 from spill.records.layouts import CLASS_LABEL
 from spill.records.names import quoted
 from spill.records.types.avro import AvroUnion
@@ -31,16 +31,7 @@ def fields_named(root: LogicalType, name: str) -> list[Field]:
         path = parse_field(root, name)
     except UsageError as refusal:
         return _in_variants(root, steps_of(name), refusal)
-    return [Field(field_at(root, path), partial(_at_path, root, path))]
-
-
-def _at_path(field: LogicalType, path: FieldPath, value: Any) -> Any:
-    for index in path:
-        if value is None:
-            break
-        assert isinstance(field, StructType)
-        value, field = field.field_of(value, index), field.fields[index]
-    return value
+    return [Field(field_at(root, path), partial(value_at, root, path))]
 
 
 def _in_variants(root: LogicalType, steps: Sequence[str], refusal: UsageError) -> list[Field]:
@@ -76,7 +67,7 @@ def _children(parent: LogicalType, step: str) -> Iterator[Field]:
     if isinstance(parent, StructType):
         with suppress(UsageError):
             if path := parse_field(parent, quoted(step)):
-                yield Field(field_at(parent, path), partial(_at_path, parent, path))
+                yield Field(field_at(parent, path), partial(value_at, parent, path))
                 return
     if isinstance(parent, Pojo) and parent.subclasses:
         yield from _added_fields(parent, step)

@@ -11,7 +11,7 @@ from spill.flink.graph.topology import Topology
 from spill.records.gate import Gate, gates_by_number, spec_of
 from spill.records.spec import GateSpec
 from spill.scan._tally import Tally
-from spill.scan.sampling import sample_records
+from spill.scan.sampling import Sample, sample_records
 from spill.sources.checkpoint.inputs import CheckpointInput, null_flags_of, sender_at
 from spill.sources.claims import Claim, FactOrigin
 from spill.sources.inputs import OperatorInput
@@ -60,7 +60,7 @@ def _has_type(topology: Topology, gate: End) -> bool:
 
 def _with_fitting_type(channels: OutputTable, types: list[tuple[FactOrigin, GateSpec | None]]) -> ResolvedGate:
     distinct = {spec.type: (origin, spec) for origin, spec in types if spec and not spec.is_untyped}
-    sample = [record for _, record in sample_records(channels, channels.partition.number)] if distinct else []
+    sample = sample_records(channels, channels.partition.number) if distinct else []
     gates = [_resolved(channels, origin, spec) for origin, spec in distinct.values()]
     fitting = {gate.spec.type: gate for gate in gates if gate.spec and _fits(gate.spec, sample)}
     if len(fitting) == 1:
@@ -102,10 +102,10 @@ def _possible_types(
     yield from ((FactOrigin.JOB, spec_of_edge(edge)) for gate, edge in topology.edges.items() if may_feed(gate))
 
 
-def _fits(spec: GateSpec, records: list[bytes]) -> bool:
+def _fits(spec: GateSpec, records: Sample) -> bool:
     misfits = 0
     for record in records:
         tally = Tally(spec.plan)
-        tally.feed(record)
+        tally.feed(record.element())
         misfits += bool(tally.reports)
     return not misfits or (misfits <= _MOST_MISFITS and 2 * misfits < len(records))

@@ -35,7 +35,7 @@ def spec_from_jar(
     code: GateCode, link: Link, receiver: Receiver, channels: ChannelTable, *, trusts_sample: bool
 ) -> GateSpec:
     """`trusts_sample` saves a pass, for a caller that checks each record itself and can start again."""
-    sample = [element for _, element in thinned(sample_records(channels, link.gate), _MOST_SAMPLED)]
+    sample = [record.held for record in thinned(sample_records(channels, link.gate), _MOST_SAMPLED) if record.held]
     checks = code.check(list(map(value_bytes, sample)))
     readable = [element for element, check in zip(sample, checks, strict=True) if not isinstance(check, Thrown)]
     if len(sample) >= _ENOUGH_TO_REFUTE and not readable:
