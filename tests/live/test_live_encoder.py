@@ -135,7 +135,7 @@ def test_a_job_restores_from_records_that_the_encoder_wrote(flink, tmp_path):
     lines = spill("cat", "--raw", checkpoint, "--type", ORDER_TYPE).lines
     with Checkpoint(checkpoint) as opened:
         totals = opened.operator("totals")
-        bundles = CheckpointTable(opened, totals, Topology(opened).partitions_feeding(totals)).select()
+        bundles = list(CheckpointTable(opened, totals, Topology(opened).partitions_feeding(totals)).select())
         pieces = {(bundle.subtask, bundle.channel.channel): list(bundle.located_pieces()) for bundle in bundles}
 
     expected = []

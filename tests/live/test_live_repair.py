@@ -97,7 +97,7 @@ def test_a_salvaged_checkpoint_and_one_with_only_unsent_records_are_restored(fli
     damaged = shutil.copytree(checkpoint, tmp_path / "damaged")
     with Checkpoint(damaged) as opened:
         totals = opened.operator("totals")
-        bundle = CheckpointTable(opened, totals, Topology(opened).partitions_feeding(totals)).select()[0]
+        bundle = next(CheckpointTable(opened, totals, Topology(opened).partitions_feeding(totals)).select())
         lines = spill("cat", damaged, "--subtask", bundle.subtask, "--channel", bundle.channel.channel).lines
         given_up = {line["element"] for line in lines[5:]}
         file, tag_at = bundle.locate(bundle.channel, int(lines[5]["at"].split(".")[4]) + 4)

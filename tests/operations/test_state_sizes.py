@@ -10,7 +10,6 @@ from support.command import spill
 from support.plans import DATA
 
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.metadata.model import StreamKind
 from spill.operations import StateSizes, inspect
 
 JOBS = sorted([*DATA.glob("corpus/*/job"), *DATA.glob("jobs/*/job")])
@@ -34,7 +33,7 @@ def file(name, size):
 @pytest.mark.parametrize("job", JOBS, ids=lambda job: job.parent.name)
 def test_the_shares_add_up_to_the_files_that_flink_wrote(job):
     with Checkpoint(job) as opened:
-        channel_files = {one.stream.identity for one in opened.handles() if one.stream.kind != StreamKind.INLINE}
+        channel_files = {stream.identity for stream in opened.metadata.channel_files}
         metadata_size = len(opened.metadata.data)
     on_disk = sum(path.stat().st_size for path in job.rglob("*") if path.is_file()) - metadata_size
     shares = all_sizes(job)

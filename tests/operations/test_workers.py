@@ -12,7 +12,7 @@ from support.checkpoints import Operator, write_checkpoint
 from support.command import AS_ORDERS, CORPUS, ORDER_TYPE, ORDERS, files_of, spill, spill_process
 
 from spill import Gate, MismatchError, SpillError, UsageError, operations
-from spill.flink.checkpoint import Checkpoint
+from spill.flink.channels import ChannelBundle
 from spill.operations.rescale.executors import local_processes
 from spill.operations.rescale.units import UnitWriter, split
 
@@ -96,16 +96,16 @@ def test_a_unit_reads_only_the_old_subtasks_that_feed_it(tmp_path, monkeypatch):
     gate, read = Gate("long", key=0), []
     held = {(n, 0, 0): b"".join(gate.encode(k) for k in range(200) if gate.owner(k, 4) == n) for n in range(4)}
     source = write_checkpoint(tmp_path / "job", [Operator("a"), Operator("b", 4, input=held)])
-    pieces = Checkpoint.pieces
+    payloads = ChannelBundle.payloads
 
     def watched(call):
         read.append(set())
         with monkeypatch.context() as patch:
-            patch.setattr(Checkpoint, "pieces", lambda self, h: read[-1].add(h.at) or pieces(self, h))
+            patch.setattr(ChannelBundle, "payloads", lambda self: read[-1].add(self.subtask) or payloads(self))
             return call()
 
     operations.rescale(source, tmp_path / "out", 8, gates=gate, executor=Inline(watched), workers=2)
-    assert [len(handles) for handles in read] == [2, 2]
+    assert read == [{0, 1}, {2, 3}]
     assert read[0].isdisjoint(read[1])
 
 

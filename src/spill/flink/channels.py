@@ -1,17 +1,21 @@
 """Each operator's channels in a checkpoint, joined from both sides of their edges."""
 
 from collections.abc import Collection, Iterator, Mapping
+from itertools import repeat
 from typing import NamedTuple
 
 from spill.errors import CorruptionError
 from spill.flink.checkpoint import Checkpoint, Piece
-from spill.flink.graph.ends import End, has_bytes, inputs_of, outputs_of, payload_size
+from spill.flink.graph.ends import End, has_bytes, inputs_of, outputs_of
 from spill.flink.graph.evidence import Start
-from spill.flink.metadata.model import Handle, Operator
+from spill.flink.metadata.model import NO_HANDLES, Handle, Operator
+from spill.flink.packs import PackReader, Sides
 from spill.scan.addresses import address_prefix, short_id
 from spill.scan.bundles import Channel, ChannelSize
-from spill.scan.table import ChannelFilter
+from spill.scan.table import ChannelFilter, PackedBundles
 from spill.store.channel import ChannelInfo
+
+_ON_A_BOUNDARY = Start()
 
 
 class ChannelBundle(NamedTuple):
@@ -21,22 +25,32 @@ class ChannelBundle(NamedTuple):
     `channel` is the partition's number.
     """
 
-    checkpoint: Checkpoint
+    reader: PackReader
+    position: int
     operator: Operator
     subtask: int
     channel: ChannelInfo
-    received: Handle | None
-    unsent: Handle | None
-    complete: bool
-    start: Start | None = None
+    start: Start | None
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.reader.checkpoint
+
+    @property
+    def complete(self) -> bool:
+        return self.reader.gates[self.channel.gate].complete
+
+    @property
+    def received(self) -> Handle | None:
+        return self.reader.gates[self.channel.gate].received.get((self.subtask, self.channel.channel))
 
     @property
     def handles(self) -> list[Handle]:
-        return [handle for handle in (self.received, self.unsent) if handle]
+        return self.reader.handles_at(self.position)
 
     @property
     def size(self) -> int:
-        return sum(map(payload_size, self.handles)) + self.shift
+        return sum(self.reader.listed.sizes(self.position)) + self.shift
 
     @property
     def shift(self) -> int:
@@ -44,10 +58,11 @@ class ChannelBundle(NamedTuple):
         return len(self.start.head) - self.start.skip if self.start else 0
 
     def declared_sizes(self) -> dict[Channel, ChannelSize]:
-        return {self.channel: ChannelSize(self.size, payload_size(self.unsent) if self.unsent else 0)}
+        _, unsent = self.reader.listed.sizes(self.position)
+        return {self.channel: ChannelSize(self.size, unsent)}
 
     def located_pieces(self) -> Iterator[Piece]:
-        head, skip = self.start or Start()
+        head, skip = self.start or _ON_A_BOUNDARY
         if head:
             yield Piece(head, self.checkpoint.path, self.handles[0].at)
         try:
@@ -58,8 +73,14 @@ class ChannelBundle(NamedTuple):
         except CorruptionError as error:
             raise CorruptionError(error.file, error.offset, f"{self.describe(self.channel)}: {error.cause}") from None
 
+    def payloads(self) -> Iterator[bytes]:
+        """The same bytes, and sooner."""
+        if (data := self.reader.packed_bytes(self.position)) is None:
+            return (piece.data for piece in self.located_pieces())
+        return iter((self.start.head + data[self.start.skip :] if self.start else data,))
+
     def pieces(self) -> Iterator[tuple[Channel, bytes]]:
-        return ((self.channel, piece.data) for piece in self.located_pieces())
+        return zip(repeat(self.channel), self.payloads())
 
     def locate(self, channel: Channel, offset: int) -> tuple[str, int]:
         for piece in self.located_pieces():
@@ -80,6 +101,27 @@ class ChannelBundle(NamedTuple):
         return f"operator {self.operator}, subtask {self.subtask}, {self.channel}"
 
 
+class _Selection(NamedTuple):
+    """Some of a table's channels, by subtask, gate and sender. Each bundle is made when it is asked for."""
+
+    reader: PackReader
+    operator: Operator
+    # Only for an output that is read alone.
+    starts: Mapping[tuple[int, int], Start] | None = None
+
+    def bundle_at(self, position: int) -> ChannelBundle:
+        subtask, gate, sender = self.reader.listed.place(position)
+        start = None if self.starts is None else self.starts.get((subtask, sender), _ON_A_BOUNDARY)
+        return ChannelBundle(self.reader, position, self.operator, subtask, ChannelInfo(gate, sender), start)
+
+    def bundles(self) -> Iterator[ChannelBundle]:
+        return map(self.bundle_at, range(len(self.reader.listed)))
+
+    def fetched_ahead(self) -> "_Selection":
+        self.reader.expect_all()
+        return self
+
+
 class CheckpointTable(NamedTuple):
     """The `ChannelTable` of one operator in a checkpoint."""
 
@@ -93,31 +135,32 @@ class CheckpointTable(NamedTuple):
     gate: int | None = None
 
     def gates_in_flight(self) -> list[int]:
-        fed = [gate for gate, partition in self.partitions.items() if has_bytes(partition)]
-        return sorted(gate for gate in {*self.operator.inputs, *fed} if self.gate in (None, gate))
+        gates = {*self.operator.inputs, *self.partitions} if self.gate is None else {self.gate}
+        return sorted(gate for gate in gates if gate in self.operator.inputs or has_bytes(self.partitions.get(gate)))
 
-    def select(self, wanted: ChannelFilter | None = None) -> list[ChannelBundle]:
-        """As `bundles`, but nothing is fetched ahead."""
-        found = []
-        for gate in self.gates_in_flight():
-            received, unsent = inputs_of(End(self.operator, gate)), outputs_of(self.partitions.get(gate))
-            complete = gate not in self.cut_gates
-            for subtask, sender in received.keys() | unsent.keys():
-                channel = ChannelInfo(gate, sender)
-                if wanted is None or wanted(subtask, channel):
-                    sides = received.get((subtask, sender)), unsent.get((subtask, sender))
-                    found.append(ChannelBundle(self.checkpoint, self.operator, subtask, channel, *sides, complete))
-        found.sort(key=lambda bundle: (bundle.subtask, bundle.channel))
-        return found
+    def select(self, wanted: ChannelFilter | None = None) -> Iterator[ChannelBundle]:
+        """As `bundles`, for a caller that reads only some of them."""
+        return self._selection(wanted).bundles()
 
     def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[ChannelBundle]:
-        return _fetched_ahead(self.checkpoint, self.select(wanted))
+        return self._selection(wanted).fetched_ahead().bundles()
+
+    def packs(self) -> Iterator[PackedBundles]:
+        selection = self._selection(None).fetched_ahead()
+        return (PackedBundles(pack, pack.first, selection.bundle_at) for pack in selection.reader.packs())
 
     def size(self) -> int:
-        gates = self.gates_in_flight()
-        sides = [inputs_of(End(self.operator, gate)) for gate in gates]
-        sides += [outputs_of(self.partitions.get(gate)) for gate in gates]
-        return sum(payload_size(handle) for handles in sides for handle in handles.values())
+        return sum(each.received.table.payload_size + each.unsent.table.payload_size for each in self._sides().values())
+
+    def _selection(self, wanted: ChannelFilter | None) -> _Selection:
+        return _Selection(PackReader(self.checkpoint, self._sides(), wanted), self.operator)
+
+    def _sides(self) -> dict[int, Sides]:
+        sides = {}
+        for gate in self.gates_in_flight():
+            received, unsent = inputs_of(End(self.operator, gate)), outputs_of(self.partitions.get(gate))
+            sides[gate] = Sides(received, unsent, complete=gate not in self.cut_gates)
+        return sides
 
 
 class OutputTable(NamedTuple):
@@ -131,26 +174,21 @@ class OutputTable(NamedTuple):
     def gates_in_flight(self) -> list[int]:
         return [self.partition.number]
 
-    def select(self, wanted: ChannelFilter | None = None) -> list[ChannelBundle]:
-        """As `bundles`, but nothing is fetched ahead."""
-        operator, number = self.partition
-        found = []
-        for (subtask, sender), handle in sorted(outputs_of(self.partition).items()):
-            channel, start = ChannelInfo(number, sender), self.starts.get((subtask, sender), Start())
-            if wanted is None or wanted(subtask, channel):
-                found.append(ChannelBundle(self.checkpoint, operator, subtask, channel, None, handle, True, start))
-        return found
+    def select(self, wanted: ChannelFilter | None = None) -> Iterator[ChannelBundle]:
+        """As `bundles`, for a caller that reads only some of them."""
+        return self._selection(wanted).bundles()
 
     def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[ChannelBundle]:
-        return _fetched_ahead(self.checkpoint, self.select(wanted))
+        return self._selection(wanted).fetched_ahead().bundles()
 
     def size(self) -> int:
-        return sum(bundle.size for bundle in self.select())
+        shifts = sum(len(start.head) - start.skip for start in self.starts.values())
+        return outputs_of(self.partition).table.payload_size + shifts
 
-
-def _fetched_ahead(checkpoint: Checkpoint, bundles: list[ChannelBundle]) -> Iterator[ChannelBundle]:
-    checkpoint.expect(handle for bundle in bundles for handle in bundle.handles)
-    return iter(bundles)
+    def _selection(self, wanted: ChannelFilter | None) -> _Selection:
+        operator, number = self.partition
+        reader = PackReader(self.checkpoint, {number: Sides(NO_HANDLES, outputs_of(self.partition))}, wanted)
+        return _Selection(reader, operator, self.starts)
 
 
 def short_id_in(checkpoint: Checkpoint, operator_id: str) -> str:

@@ -6,7 +6,6 @@ import posixpath
 import re
 from array import array
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,8 +16,8 @@ from spill.errors import CorruptionError, SpillError, UsageError
 from spill.files.locations import absolute
 from spill.files.prefetch import STEP, Range
 from spill.files.storage import Storage
-from spill.flink._offsets import sort_offsets
 from spill.flink.cursor import I32
+from spill.flink.metadata._handles import chunk_starts
 from spill.flink.metadata.model import Handle, Metadata, Operator, StreamHandle, StreamKind, id_of_uid
 from spill.flink.metadata.parser import parse_metadata
 from spill.flink.metadata.tags import HEADER_MAGIC_NUMBER, STREAM_HEADER
@@ -137,6 +136,12 @@ class Checkpoint(Closing):
             raise CorruptionError(file, end, f"the file ends here, but should have {stream.start + stream.size} bytes")
         return data
 
+    def read_chunks(self, stream: StreamHandle, offset: int, size: int) -> bytes:
+        """As `read`, from a stream of channel state. Fewer bytes come where its file is cut."""
+        file = self.file_of(stream)
+        self._check_header(stream, file)
+        return self._read(stream, file, offset, size, 0)
+
     def pieces(self, handle: Handle) -> Iterator[Piece]:
         """The payload of one side of a channel. No byte of a chunk comes before its length is known to be right."""
         stream = handle.stream
@@ -179,7 +184,9 @@ class Checkpoint(Closing):
     def first_stray_chunk(self, stream: StreamHandle) -> int | None:
         """The place in the file of the first whole chunk that no offset points at, as after damage to an offset."""
         if stream.kind == StreamKind.INLINE:
-            starts = sorted(offset for handle in self.handles() if handle.stream == stream for offset in handle.offsets)
+            starts = sorted(
+                offset for handle in self._handles() if handle.stream == stream for offset in handle.offsets
+            )
         else:
             starts = list(self._chunk_starts[stream.path, stream.start])
         known = {*starts, stream.size}
@@ -197,23 +204,18 @@ class Checkpoint(Closing):
 
     def expect(self, handles: Iterable[Handle]) -> None:
         """A hint that these will be read next, in this order."""
-        if self._small_streams is None:
-            self.storage.expect(self._ranges(handles))
+        self.expect_ranges(self.ranges_of(handles))
+
+    def expect_ranges(self, ranges: Iterable[Range]) -> None:
+        if not self._is_small:
+            self.storage.expect(ranges)
         elif not self._all_expected:
             self._all_expected = True
-            self.storage.expect(self._whole_streams(self._small_streams))
+            self.storage.expect(self._whole_streams(self.metadata.channel_files))
 
     @cached_property
-    def _small_streams(self) -> list[StreamHandle] | None:
-        streams, total = {}, 0
-        for handle in self.handles():
-            stream = handle.stream
-            if stream.kind != StreamKind.INLINE and stream.identity not in streams:
-                streams[stream.identity] = stream
-                total += stream.size
-                if total > _SMALL:
-                    return None
-        return list(streams.values())
+    def _is_small(self) -> bool:
+        return sum(stream.size for stream in self.metadata.channel_files) <= _SMALL
 
     # A hint must not fail: a missing file or damage is for the read to report.
 
@@ -222,15 +224,20 @@ class Checkpoint(Closing):
             with suppress(SpillError, OSError):
                 yield Range(self.file_of(stream), stream.start, stream.start, stream.size)
 
-    def _ranges(self, handles: Iterable[Handle]) -> Iterator[Range]:
+    def ranges_of(self, handles: Iterable[Handle]) -> Iterator[Range]:
         for handle in handles:
-            if (stream := handle.stream).kind != StreamKind.INLINE:
-                with suppress(SpillError, OSError):
-                    file = self.file_of(stream)
-                    if (file, stream.start) not in self._checked:
-                        yield Range(file, stream.start, stream.start, len(STREAM_HEADER))
-                    for offset, room in self._extents(handle):
-                        yield Range(file, stream.start, stream.start + offset, min(room, max(CHUNK_HEAD, handle.size)))
+            if handle.stream.kind != StreamKind.INLINE:
+                most = max(CHUNK_HEAD, handle.size)
+                yield from self.ranges_in(handle.stream, ((at, min(room, most)) for at, room in self._extents(handle)))
+
+    def ranges_in(self, stream: StreamHandle, extents: Iterable[tuple[int, int]]) -> Iterator[Range]:
+        """What reading each (offset, size) of a file's stream takes."""
+        with suppress(SpillError, OSError):
+            file = self.file_of(stream)
+            if (file, stream.start) not in self._checked:
+                yield Range(file, stream.start, stream.start, len(STREAM_HEADER))
+            for offset, size in extents:
+                yield Range(file, stream.start, stream.start + offset, size)
 
     def _check_header(self, stream: StreamHandle, file: str) -> None:
         if (file, stream.start) not in self._checked:
@@ -260,15 +267,14 @@ class Checkpoint(Closing):
 
     @cached_property
     def _chunk_starts(self) -> dict[tuple[str, int], "array[int]"]:
-        starts: defaultdict[tuple[str, int], array[int]] = defaultdict(lambda: array("q"))
-        for handle in self.handles():
-            if handle.stream.kind != StreamKind.INLINE:
-                starts[handle.stream.path, handle.stream.start].extend(handle.offsets)
-        for offsets in starts.values():
-            sort_offsets(offsets)
-        return starts
+        return chunk_starts(self.metadata.channel_streams, self.metadata.handle_tables())
 
-    def handles(self) -> Iterator[Handle]:
+    @cached_property
+    def starts_by_file(self) -> list["array[int]"]:
+        """For each of the metadata's `channel_files`, the rising offsets of all chunks there."""
+        return [self._chunk_starts[stream.path, stream.start] for stream in self.metadata.channel_files]
+
+    def _handles(self) -> Iterator[Handle]:
         for operator in self.operators:
             for handles in (*operator.inputs.values(), *operator.outputs.values()):
                 yield from handles.values()

@@ -41,11 +41,17 @@ class Cursor:
     def damage(self, cause: str, at: int | None = None) -> CorruptionError:
         return CorruptionError(self.file, self.at if at is None else at, cause)
 
+    def shortage(self, size: int, what: str) -> CorruptionError:
+        return self.damage(f"{what} needs {size} bytes, but only {self.end - self.at} remain")
+
+    def excess(self, count: int, what: str, at: int) -> CorruptionError:
+        return self.damage(f"{count} {what} are declared, but only {self.end - self.at} bytes remain", at)
+
     def skip(self, size: int, what: str) -> int:
         """Return where the skipped bytes start."""
         start = self.at
         if not 0 <= size <= self.end - start:
-            raise self.damage(f"{what} needs {size} bytes, but only {self.end - start} remain")
+            raise self.shortage(size, what)
         self.at += size
         return start
 
@@ -71,7 +77,7 @@ class Cursor:
         start = self.at
         count = self.number(layout, f"the count of {what}")
         if not 0 <= count * least_size <= self.end - self.at:
-            raise self.damage(f"{count} {what} are declared, but only {self.end - self.at} bytes remain", start)
+            raise self.excess(count, what, start)
         return count
 
     def skip_longs(self, what: str) -> int:

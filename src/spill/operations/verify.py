@@ -4,16 +4,15 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Unpack
 
 from spill.errors import MismatchError, SpillError
 from spill.files.locations import Location, absolute
 from spill.rescale.key_advice import with_key_advice
 from spill.scan._tally import Tally
-from spill.scan.bundles import Bundle, Channel
+from spill.scan.bundles import Bundle
 from spill.scan.progress import Meter, Progress
-from spill.scan.tally import Problem, tally_bundle
+from spill.scan.tally import BundleTally, Problem, tally_table
 from spill.sources.description import Description
 from spill.sources.findings import collect_problem
 from spill.sources.inputs import AnyInput
@@ -109,30 +108,34 @@ class _InputCheck:
         self._unreadable: Counter[int] = Counter()
 
     def run(self, meter: Meter) -> None:
-        for bundle in self._input.channels.bundles():
-            self._check(bundle, meter)
+        tally_table(self._input.channels, self, meter)
         doubts, gates = self._result.doubts, self._input.gates
         doubts += self._input.unchecked_keys()
         doubts += [gate.key_contradiction for gate in self._input.gates_in_flight if gate.key_contradiction]
         doubts += [gates[number].unreadable_warning(count) for number, count in self._unreadable.items() if count]
 
-    def _check(self, bundle: Bundle, meter: Meter) -> None:
-        result = self._result
-        tallies, sizes, problems = tally_bundle(bundle, partial(self._open_tally, bundle.subtask), meter)
-        result.channels += len(sizes)
-        result.bytes += sizes.total()
-        for (gate, _), tally in tallies.items():
-            result.records += tally.records
-            if not self._input.gates[gate].has_values:
-                result.untyped_records += tally.records
-            self._unreadable[gate] += tally.unreadable
-        for channel, problem in problems:
+    def take_sound(self, subtask: int, gate: int, channels: int, size: int, tally: Tally) -> None:
+        self._result.channels += channels
+        self._result.bytes += size
+        self._add_records(gate, tally)
+
+    def take_bundle(self, bundle: Bundle, found: BundleTally) -> None:
+        self._result.channels += len(found.sizes)
+        self._result.bytes += found.sizes.total()
+        for (gate, _), tally in found.tallies.items():
+            self._add_records(gate, tally)
+        for channel, problem in found.problems:
             if channel and isinstance(problem, MismatchError):
                 problem = self._count_mismatch(channel[0], problem)
-            result.problems.append(problem)
+            self._result.problems.append(problem)
 
-    def _open_tally(self, subtask: int, channel: Channel) -> Tally | None:
-        gate = channel[0]
+    def _add_records(self, gate: int, tally: Tally) -> None:
+        self._result.records += tally.records
+        if not self._input.gates[gate].has_values:
+            self._result.untyped_records += tally.records
+        self._unreadable[gate] += tally.unreadable
+
+    def open_tally(self, subtask: int, gate: int, *, counts_keys: bool) -> Tally | None:
         if not self._input.holds_elements(gate):
             return None
         return self._input.open_tally(gate, subtask) if self._mismatches[gate] < _MOST_MISMATCHES else Tally()

@@ -69,7 +69,7 @@ class _Restore(NamedTuple):
 
     def has_data(self) -> bool:
         own = inherited_channels(self.specs, Handover(self.rescale), range(self.subtask, self.subtask + 1))
-        return bool(self.channels.select(own))
+        return next(self.channels.select(own), None) is not None
 
     def write(self, directory: StrPath, options: Options) -> FetchedChannelState:
         senders = [spec.senders for spec in self.specs.values() if spec.senders]

@@ -8,6 +8,8 @@ from typing_extensions import disjoint_base
 from spill.errors import ElementError
 from spill.records._elements import ElementStream
 from spill.records._plan import Plan
+from spill.scan._channel_counts import ChannelCounts
+from spill.scan._packs import Pack
 
 @disjoint_base
 class KeyCounts:
@@ -46,3 +48,4 @@ class Tally(ElementStream):
     def reports(self) -> list[ElementError]: ...
     @property
     def times(self) -> tuple[int, int] | tuple[None, None]: ...
+    def count_pack(self, pack: Pack, index: int, rows: ChannelCounts | None) -> tuple[int, int, bool]: ...

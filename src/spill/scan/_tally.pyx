@@ -8,6 +8,8 @@ from spill.records.forms._json cimport JsonForm
 from spill.records._plan cimport Plan, Walk, fits
 from spill.records.forms._text cimport Text
 from spill.records.forms._objects cimport ObjectForm
+from spill.scan._channel_counts cimport ChannelCounts, Counts
+from spill.scan._packs cimport Pack, Packed
 
 import json
 from array import array
@@ -106,6 +108,44 @@ cdef class Tally(ElementStream):
     def times(self):
         """The oldest and the newest timestamp of the records, or two Nones."""
         return (self.lowest, self.highest) if self.lowest <= self.highest else (None, None)
+
+    def count_pack(self, Pack pack not None, Py_ssize_t index, ChannelCounts rows):
+        """Take the pack's channels from `index` on, while it has them and they are of one subtask and one gate.
+
+        Return how many were sound, their size, and whether the one after them was taken too, and found not to be.
+        The counts are then those of the sound ones together, and `rows`, if given, has got each one's own.
+        """
+        cdef const Packed* first = pack.packed(index)
+        cdef const Packed* packed = first
+        cdef int64_t size = 0, records = 0, record_bytes = 0, watermarks = 0, unreadable = 0
+        cdef bint is_sound = True
+        while packed < pack.channels + pack.count:
+            if packed.missing or packed.subtask != first.subtask or packed.gate != first.gate:
+                break
+            is_sound = self.take_channel(pack.data + packed.start, packed)
+            if not is_sound:
+                break
+            if rows is not None:
+                rows.append(Counts(
+                    packed.subtask, packed.gate, packed.channel, packed.size, packed.unsent,
+                    self.records - records, self.watermarks - watermarks, self.lowest, self.highest,
+                ))
+            size += packed.size
+            records, record_bytes = self.records, self.record_bytes
+            watermarks, unreadable = self.watermarks, self.unreadable
+            packed += 1
+        self.records, self.record_bytes = records, record_bytes
+        self.watermarks, self.unreadable = watermarks, unreadable
+        return packed - first, size, not is_sound
+
+    cdef bint take_channel(self, const uint8_t* at, const Packed* packed) except -1:
+        """Return whether it is sound."""
+        self.offset, self.lowest, self.highest = 0, INT64_MAX, INT64_MIN
+        try:
+            is_whole = self.consume(at, packed.size) == packed.size
+        except ElementError:
+            return False
+        return not self.reports and (is_whole or not packed.complete)
 
     cdef Py_ssize_t frame(self, const uint8_t* at, Py_ssize_t available) except -1:
         return ElementStream.frame(self, at, min(available, 4))  # the tag is judged once, in `count`

@@ -1,8 +1,9 @@
 """One operator's stored channels, wherever they are stored."""
 
 from collections.abc import Callable, Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
+from spill.scan._packs import Pack
 from spill.scan.bundles import Bundle, Channel
 
 # Says whether a subtask's channel is wanted.
@@ -20,3 +21,19 @@ class ChannelTable(Protocol):
 
     def size(self) -> int:
         """About how many bytes all bundles hold."""
+
+
+class PackedBundles(NamedTuple):
+    """`bundle_at(first + index)` is the pack's channel of that index, as a bundle."""
+
+    pack: Pack
+    first: int
+    bundle_at: Callable[[int], Bundle]
+
+
+@runtime_checkable
+class PackingTable(Protocol):
+    """A `ChannelTable` in which each bundle is one channel, and which can give many at once."""
+
+    def packs(self) -> Iterator[PackedBundles]:
+        """All channels, in the order of `bundles`."""

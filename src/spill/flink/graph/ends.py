@@ -2,9 +2,7 @@
 
 from typing import NamedTuple
 
-from spill.flink.checkpoint import CHUNK_HEAD
-from spill.flink.metadata.model import Handle, Handles, Operator
-from spill.flink.metadata.tags import STREAM_HEADER
+from spill.flink.metadata.model import NO_HANDLES, Handles, Operator
 
 
 class End(NamedTuple):
@@ -19,27 +17,21 @@ Candidates = dict[End, list[End | None]]
 
 
 def inputs_of(gate: End | None) -> Handles:
-    return gate.operator.inputs.get(gate.number, {}) if gate else {}
+    return gate.operator.inputs.get(gate.number, NO_HANDLES) if gate else NO_HANDLES
 
 
 def outputs_of(partition: End | None) -> Handles:
-    return partition.operator.outputs.get(partition.number, {}) if partition else {}
+    return partition.operator.outputs.get(partition.number, NO_HANDLES) if partition else NO_HANDLES
 
 
 def highest_sender(gate: End) -> int:
-    return max((sender for _, sender in inputs_of(gate)), default=0)
+    return inputs_of(gate).table.highest_sender
 
 
 def highest_receiver(partition: End) -> int:
-    return max((receiver for receiver, _ in outputs_of(partition)), default=0)
-
-
-def payload_size(handle: Handle) -> int:
-    """Without the chunks' length fields. An inlined channel's size may count its stream's header too."""
-    stored = min(handle.size, handle.stream.size - len(STREAM_HEADER))
-    return max(0, stored - CHUNK_HEAD * len(handle.offsets))
+    return outputs_of(partition).table.highest_receiver
 
 
 def has_bytes(partition: End | None) -> bool:
     """A sender that has flushed all it had still stores a chunk for each channel, with nothing in it."""
-    return any(map(payload_size, outputs_of(partition).values()))
+    return outputs_of(partition).table.payload_size > 0

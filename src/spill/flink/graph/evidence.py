@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
-from itertools import islice
 from typing import NamedTuple
 
 from spill.errors import CorruptionError, ElementError, PairingError, SpillError
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.ends import End, has_bytes, highest_receiver, highest_sender, inputs_of, outputs_of, payload_size
+from spill.flink.graph.ends import End, has_bytes, highest_receiver, highest_sender, inputs_of, outputs_of
+from spill.flink.metadata._handles import HandleTable
 from spill.flink.metadata.model import Handle, Handles
+from spill.flink.packs import chunks_by_channel, doubtful_channels
 from spill.records._elements import ElementStream
 from spill.records.elements import LENGTH_SIZE
 from spill.scan._tally import Tally
@@ -43,8 +44,7 @@ class Evidence:
         self._tails: dict[int, bytes | None] = {}
         self._cached_bytes = 0
         self._alone: dict[int, _Seam | None] = {}
-        self._highest_sender = cache(highest_sender)
-        self._highest_receiver = cache(highest_receiver)
+        self._doubtful_by_table: dict[HandleTable, list[tuple[int, int]]] = {}
         # Whether some channel of a gate ends inside an element.
         self.is_cut = cache(self._find_cut)
         self.obstacle: Exception | None = None
@@ -52,8 +52,8 @@ class Evidence:
     def in_bounds(self, partition: End, gate: End) -> bool:
         return (
             partition.operator is not gate.operator
-            and self._highest_sender(gate) < partition.operator.parallelism
-            and self._highest_receiver(partition) < gate.operator.parallelism
+            and highest_sender(gate) < partition.operator.parallelism
+            and highest_receiver(partition) < gate.operator.parallelism
         )
 
     def check_stated(self, gate: End, partition: End, partitions: list[End], gates: list[End]) -> None:
@@ -81,12 +81,23 @@ class Evidence:
         return all(seam.joins for seam in self.seams(partition, gate, sample))
 
     def seams(self, partition: End, gate: End | None, sample: int) -> Iterator[_Seam]:
-        """One for each channel that gives evidence."""
+        """One for each channel that gives evidence. Those that are whole on both sides may be left out."""
         inputs, outputs = inputs_of(gate), outputs_of(partition)
-        for channel in dict.fromkeys([*_spread(outputs, sample), *_spread(inputs, sample)]):
-            tail = self._tail(inputs[channel]) if channel in inputs else b""
+        output_step, input_step = _step(outputs, sample), _step(inputs, sample)
+        if output_step == input_step == 1:
+            channels = [*self._doubtful(outputs), *self._doubtful(inputs)]
+        else:
+            channels = [*outputs.table.channels(output_step), *inputs.table.channels(input_step)]
+        for channel in dict.fromkeys(channels):
+            tail = self._tail(handle) if (handle := inputs.get(channel)) else b""
             if tail is not None and (seam := self._seam(tail, outputs.get(channel))):
                 yield seam
+
+    def _doubtful(self, handles: Handles) -> list[tuple[int, int]]:
+        """The other channels are sound, whole elements."""
+        if handles.table not in self._doubtful_by_table:
+            self._doubtful_by_table[handles.table] = list(doubtful_channels(self._checkpoint, handles))
+        return self._doubtful_by_table[handles.table]
 
     def _seam(self, tail: bytes, output: Handle | None) -> _Seam | None:
         if output is None:
@@ -109,20 +120,21 @@ class Evidence:
         return all(seam.joins for seam in seams) and any(seam.cuts_element for seam in seams)
 
     def _find_cut(self, gate: End) -> bool:
-        return any(map(self._tail, inputs_of(gate).values()))
+        inputs = inputs_of(gate)
+        return any(self._tail(inputs[channel]) for channel in self._doubtful(inputs))
 
     def is_empty(self, partition: End) -> bool:
         """Damage may make an output look so by its sizes, and so its chunks are read."""
-        handles = outputs_of(partition).values()
-        return not has_bytes(partition) and all(self._seam(b"", handle) for handle in handles)
+        outputs = outputs_of(partition)
+        return not has_bytes(partition) and all(self._seam(b"", outputs[each]) for each in self._doubtful(outputs))
 
     def has_records(self, partition: End) -> bool:
         """For an output that starts on a boundary. What cannot be read may hold some."""
-        for handle in outputs_of(partition).values():
+        for _, chunks in chunks_by_channel(self._checkpoint, outputs_of(partition)):
             tally = Tally()
             try:
-                for piece in self._checkpoint.pieces(handle):
-                    tally.feed(piece.data)
+                for chunk in chunks:
+                    tally.feed(chunk)
                     if tally.records:
                         return True
                 tally.end()
@@ -132,8 +144,10 @@ class Evidence:
 
     def starts(self, partition: End, gates: Sequence[End | None]) -> dict[tuple[int, int], Start] | None:
         """For the channels that start inside an element. None unless all these gates agree on where each does."""
-        starts = {}
-        for channel, output in outputs_of(partition).items():
+        starts, outputs = {}, outputs_of(partition)
+        for channel in dict.fromkeys(each for gate in gates for each in self._doubtful(inputs_of(gate))):
+            if (output := outputs.get(channel)) is None:
+                continue
             inputs = [inputs_of(gate).get(channel) for gate in gates]
             tails = {self._tail(handle) if handle else b"" for handle in inputs}
             if None in tails and self._seam(b"", output) != _Seam(joins=True, cuts_element=False):
@@ -155,7 +169,7 @@ class Evidence:
                 length += piece.data[: LENGTH_SIZE - len(length)]
                 if len(length) == LENGTH_SIZE:
                     rest = LENGTH_SIZE + int.from_bytes(length) - len(tail)
-                    return rest if rest <= payload_size(output) else None
+                    return rest if rest <= output.payload_size else None
         return None
 
     def _tail(self, handle: Handle) -> bytes | None:
@@ -186,6 +200,6 @@ class Evidence:
         return stream.held
 
 
-def _spread(handles: Handles, sample: int) -> Iterator[tuple[int, int]]:
-    # An odd step, so that it does not land on the same peer of every subtask.
-    return islice(handles, 0, None, max(1, len(handles) // sample) | 1)
+def _step(handles: Handles, sample: int) -> int:
+    """It is odd, so that it does not land on the same peer of every subtask."""
+    return max(1, len(handles) // sample) | 1

@@ -1,12 +1,14 @@
 """What `_metadata` says, as far as this package needs it."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Literal, NamedTuple
 
 import mmh3
+
+from spill.flink.metadata._handles import ChannelStreams, HandleTable
 
 _FIRST_VERSION_OF_FLINK_2 = 5
 
@@ -49,10 +51,37 @@ class Handle(NamedTuple):
     offsets: Sequence[int]
     size: int
     at: int
+    # Without the chunks' length fields.
+    payload_size: int
 
 
-# By (receiving subtask, sending subtask), on both sides of an edge.
-Handles = dict[tuple[int, int], Handle]
+class Handles(Mapping[tuple[int, int], Handle]):
+    """One gate's or one partition's, by (receiving subtask, sending subtask) on both sides of an edge.
+
+    Each `Handle` is made when it is asked for. Whatever concerns all of them is for the `table` to answer.
+    """
+
+    __slots__ = ("table",)
+
+    def __init__(self, table: HandleTable) -> None:
+        self.table = table
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return self.table.channels()
+
+    def __getitem__(self, channel: tuple[int, int]) -> Handle:
+        if (row := self.table.find(*channel)) is None:
+            raise KeyError(channel)
+        stream, offsets, size, at, payload_size = row
+        if not isinstance(stream, StreamHandle):
+            stream = StreamHandle(StreamKind.INLINE, "", *stream)
+        return Handle(stream, offsets, size, at, payload_size)
+
+
+NO_HANDLES = Handles(HandleTable(ChannelStreams(b"", False)))
 
 
 # What stored bytes count as. "shared" is a part of "keyed", and "inlined" a part of the first three.
@@ -107,6 +136,7 @@ class Metadata:
     data: bytes
     version: int
     checkpoint_id: int
+    channel_streams: ChannelStreams
     operators: list[Operator] = field(default_factory=list)
     # The files of all state but channel state, and the folders of file merging with the place of each path.
     state_files: list[StreamHandle] = field(default_factory=list)
@@ -118,6 +148,15 @@ class Metadata:
     @property
     def is_of_flink_2(self) -> bool:
         return self.version >= _FIRST_VERSION_OF_FLINK_2
+
+    @property
+    def channel_files(self) -> list[StreamHandle]:
+        """The streams of channel state that are not inlined, each once."""
+        return self.channel_streams.files
+
+    def handle_tables(self) -> list[HandleTable]:
+        sides = (side for operator in self.operators for side in (operator.inputs, operator.outputs))
+        return [handles.table for side in sides for handles in side.values()]
 
     def with_uids(self, names: Iterable[str]) -> "Metadata":
         """A copy in which each operator whose id is the hash of one of `names` has that name as its uid."""

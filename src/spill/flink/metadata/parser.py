@@ -1,31 +1,24 @@
 """The parser of `_metadata`, versions 3 to 6: operators, their subtasks, and the handles of their channels."""
 
 import re
-from array import array
 from collections.abc import Callable
 from dataclasses import replace
 
 from spill.errors import SpillError, UnsupportedError
-from spill.flink._offsets import sort_offsets
-from spill.flink.cursor import I32, I64, U8, Cursor
+from spill.flink.cursor import I32, I64, U8
 from spill.flink.metadata import tags
-from spill.flink.metadata.model import Handle, Handles, Metadata, Operator
+from spill.flink.metadata._handle_lists import HandleLists
+from spill.flink.metadata._handles import ChannelStreams
+from spill.flink.metadata.model import Handles, Metadata, Operator
 from spill.flink.metadata.state_handles import StateHandleParser
 from spill.records.keys import MAX_PARALLELISM
 
 # The fewest bytes that an entry of each list takes.
 _LEAST_MASTER_STATE = len(tags.MASTER_STATE_MAGIC_NUMBER) + I32.size  # magic number, length
 _LEAST_OPERATOR = tags.OPERATOR.size + U8.size + I32.size  # head, coordinator's stream, count of subtasks
-_LEAST_CHANNEL_HANDLE = U8.size + tags.MERGED_HANDLE.size + U8.size + I32.size  # tag, head, stream, table's length
-_LEAST_ROW = tags.MERGED_ROW.size + I32.size  # head, count of offsets
 
-_INPUT_TAGS = (tags.INPUT_CHANNEL_STATE_HANDLE, tags.MERGED_INPUT_CHANNEL_STATE_HANDLE)
-_OUTPUT_TAGS = (tags.RESULT_SUBPARTITION_STATE_HANDLE, tags.MERGED_RESULT_SUBPARTITION_STATE_HANDLE)
 # How a plain channel handle starts: its subtask, gate and peer, and a count of offsets above zero.
 _HANDLE_START = re.compile(rb"(?=(?:\0\0..){3}(?!\0{4})\0)", re.DOTALL)
-
-# Gate or partition, peer, offsets, size, and place in `_metadata`. A plain tuple, since there may be millions.
-_Row = tuple[int, int, "array[int]", int, int]
 
 
 def parse_metadata(data: bytes, file: str) -> Metadata:
@@ -37,7 +30,7 @@ class _Parser(StateHandleParser):
 
     def parse(self) -> Metadata:
         version = self.header()
-        self.metadata = Metadata(self.data, version, self.number(I64, "the checkpoint id"))
+        self.start(version, self.number(I64, "the checkpoint id"))
         for _ in range(self.count(_LEAST_MASTER_STATE, "master states")):
             self.magic(tags.MASTER_STATE_MAGIC_NUMBER, "a master state", "a master state lacks its magic number")
             self.blob("a master state")
@@ -53,6 +46,10 @@ class _Parser(StateHandleParser):
         elif self.at < self.end:  # Flink ignores what follows, and some distributions keep names there
             self.refuse_hidden_state(operators_at)
         return self.metadata
+
+    def start(self, version: int, checkpoint_id: int) -> None:
+        streams = ChannelStreams(self.data, version >= tags.CHANNEL_TAGS_VERSION)
+        self.metadata = Metadata(self.data, version, checkpoint_id, streams)
 
     def header(self) -> int:
         """Return the version."""
@@ -88,6 +85,7 @@ class _Parser(StateHandleParser):
         if not tags.FULLY_FINISHED <= count <= parallelism:
             raise self.damage(f"{count} subtasks are declared at parallelism {parallelism}", self.at - I32.size)
         operator = Operator(identity.hex(), name, uid, parallelism, max_parallelism, count == tags.FULLY_FINISHED)
+        inputs, outputs = (HandleLists(self, self.metadata.channel_streams, is_input) for is_input in (True, False))
         has_keyed_state = False
         for _ in range(count):
             index = self.number(I32, "a subtask's index")
@@ -95,10 +93,12 @@ class _Parser(StateHandleParser):
                 cause = f"subtask {index} comes twice, or not at parallelism {parallelism}"
                 raise self.damage(cause, self.at - I32.size)
             if index >= 0:  # a finished subtask has a negative index, and nothing more
-                has_keyed_state |= self.subtask(operator, index)
+                has_keyed_state |= self.subtask(operator, index, inputs, outputs)
+        for by_index, lists in ((operator.inputs, inputs), (operator.outputs, outputs)):
+            by_index.update((number, Handles(table)) for number, table in lists.finish().items())
         return replace(operator, has_keyed_state=has_keyed_state, state_bytes=self.state_bytes)
 
-    def subtask(self, operator: Operator, index: int) -> bool:
+    def subtask(self, operator: Operator, index: int, inputs: HandleLists, outputs: HandleLists) -> bool:
         """Return whether it has keyed state."""
         managed = self.operator_state(index)
         if managed:
@@ -106,58 +106,10 @@ class _Parser(StateHandleParser):
         self.operator_state(index)  # the raw state
         has_managed_keyed, has_raw_keyed = self.keyed_state(), self.keyed_state()
         start = self.at
-        self.channel_handles(operator.inputs, index, is_input=True)
-        self.channel_handles(operator.outputs, index, is_input=False)
+        inputs.read(index)
+        outputs.read(index)
         operator.channel_spans[index] = start, self.at
         return has_managed_keyed or has_raw_keyed
-
-    def channel_handles(self, by_index: dict[int, Handles], subtask: int, *, is_input: bool) -> None:
-        plain, merged = _INPUT_TAGS if is_input else _OUTPUT_TAGS
-        is_tagged = self.metadata.version >= tags.CHANNEL_TAGS_VERSION
-        for _ in range(self.count(_LEAST_CHANNEL_HANDLE, "channel handles")):
-            start = self.at
-            tag = self.number(U8, "a channel handle") if is_tagged else plain
-            if tag == plain:
-                owner, index, peer = self.unpack(tags.PLAIN_HANDLE, "a channel handle")
-                offsets = self.longs("chunk offsets")
-                size = self.number(I64, "a channel's size")
-                stream = self.stream()
-                rows = [(index, peer, offsets, size, start)]
-            elif tag == merged:
-                owner, total = self.unpack(tags.MERGED_HANDLE, "a merged channel handle")
-                stream = self.stream()
-                rows = self.merged_rows(total)
-            else:
-                raise self.unknown(f"an {'input' if is_input else 'output'} channel handle", tag)
-            if owner != subtask:
-                raise self.damage(f"a channel handle of subtask {owner} stands under subtask {subtask}", start)
-            for index, peer, offsets, size, at in rows:
-                if not offsets and not size:
-                    continue
-                if stream is None or index < 0 or not 0 <= peer < MAX_PARALLELISM or not offsets or size < 0:
-                    cause = f"the handle of channel ({index}, {peer}) has no stream, chunks or sound numbers"
-                    raise self.damage(cause, at)
-                handles = by_index.setdefault(index, {})
-                key = (subtask, peer) if is_input else (peer, subtask)
-                if key in handles:
-                    raise self.damage(f"channel ({index}, {peer}) of subtask {subtask} comes twice", at)
-                if len(offsets) > 1:
-                    sort_offsets(offsets)
-                handles[key] = Handle(stream, offsets, size, at)
-
-    def merged_rows(self, total: int) -> list[_Row]:
-        start = self.blob("a table of channels")
-        table = Cursor(self.data, self.file, start, self.at)
-        rows = []
-        added_up = 0
-        for _ in range(table.count(_LEAST_ROW, "channels")):
-            at = table.at
-            index, peer, size = table.unpack(tags.MERGED_ROW, "a channel")
-            rows.append((index, peer, table.longs("chunk offsets"), size, at))
-            added_up += size
-        if table.at < table.end or added_up != total:
-            raise self.damage(f"the table of channels does not add up to its length, or to {total} bytes", start)
-        return rows
 
     def refuse_hidden_state(self, operators_at: int) -> None:
         """Damage to any count ends the parse early, and leaves state in the bytes that remain."""
@@ -171,7 +123,7 @@ class _Parser(StateHandleParser):
     def end_of(self, read: Callable[["_Parser"], object], at: int) -> int:
         """Where `read` ends if it starts at `at`, or 0 if it finds nothing there."""
         ahead = _Parser(self.data, self.file, at)
-        ahead.metadata = Metadata(self.data, self.metadata.version, self.metadata.checkpoint_id)
+        ahead.start(self.metadata.version, self.metadata.checkpoint_id)
         try:
             found = read(ahead)
         except SpillError:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from spill.flink.metadata.model import Handles, Operator, StreamKind
+from spill.flink.metadata.model import Handles, Operator
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,10 +43,5 @@ def sizes_of(operator: Operator) -> StateSizes:
 
 def _channel_bytes(ends: dict[int, Handles]) -> tuple[int, int]:
     """All, and those that are inlined."""
-    total = inlined = 0
-    for handles in ends.values():
-        for handle in handles.values():
-            total += handle.size
-            if handle.stream.kind == StreamKind.INLINE:
-                inlined += handle.size
-    return total, inlined
+    tables = [handles.table for handles in ends.values()]
+    return sum(table.size for table in tables), sum(table.inlined_size for table in tables)

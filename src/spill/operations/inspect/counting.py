@@ -5,19 +5,19 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 from spill.errors import MismatchError
-from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Load, OperatorReport
+from spill.operations.inspect.report import GateReport, HotKey, Load, OperatorReport
 from spill.records.owners import NewOwners, Ownership
 from spill.records.spec import GateSpec
 from spill.rescale.handover import Handover
 from spill.rescale.key_advice import with_key_advice
 from spill.rescale.key_checks import rescale_of, routing_specs
+from spill.scan._channel_counts import ChannelCounts
 from spill.scan._tally import KeyCounts, Tally
-from spill.scan.bundles import Bundle, Channel, ChannelSize
+from spill.scan.bundles import Bundle, ChannelSize
 from spill.scan.progress import Meter
-from spill.scan.tally import tally_bundle
+from spill.scan.tally import BundleTally, tally_table
 from spill.sources.inputs import AnyInput
 from spill.sources.operators import Receiver
 from spill.sources.resolved import ResolvedGate, specs_of
@@ -35,6 +35,7 @@ class InputCounter:
 
     def __init__(self, operator_input: AnyInput, parallelism: int | None, owners: NewOwners | None) -> None:
         self.problems: list[str] = []
+        self.channels = ChannelCounts()
         self._input = operator_input
         self._handover: Handover | None = None
         self._specs: Mapping[int, GateSpec] = specs_of(operator_input.gates)
@@ -44,40 +45,41 @@ class InputCounter:
             self._specs = routing_specs(operator_input, rescale)
         groups = operator_input.receiver.max_parallelism
         self._keys = {number: KeyCounts(groups) for number, spec in self._specs.items() if spec.is_keyed and groups}
-        self._channels: list[ChannelReport] = []
         self._unreadable_by_gate: Counter[int] = Counter()
         # By new subtask.
         self._new_records: Counter[int] = Counter()
         self._new_bytes: Counter[int] = Counter()
 
     def count(self, meter: Meter) -> OperatorReport:
-        for bundle in self._input.channels.bundles():
-            self._count_bundle(bundle, meter)
+        """The report lacks its `channels`."""
+        tally_table(self._input.channels, self, meter, self.channels)
         for warning in self._input.unchecked_keys():
             log.warning("%s", warning)
         for gate, count in self._unreadable_by_gate.items():
             if count:
                 log.warning("%s", self._input.gates[gate].unreadable_warning(count))
-        channels = self._channels
+        size, records, watermarks, oldest, newest = self.channels.totals()
         return replace(
             empty_report(self._input.receiver),
-            bytes=sum(channel.bytes for channel in channels),
-            records=sum(channel.records or 0 for channel in channels),
-            watermarks=sum(channel.watermarks or 0 for channel in channels),
-            oldest=min((channel.oldest for channel in channels if channel.oldest is not None), default=None),
-            newest=max((channel.newest for channel in channels if channel.newest is not None), default=None),
+            bytes=size,
+            records=records,
+            watermarks=watermarks,
+            oldest=oldest,
+            newest=newest,
             gates=[self._gate_report(gate) for gate in self._input.gates_in_flight],
-            channels=channels,
             after_rescale=self._loads(self._handover.new) if self._handover else None,
             owners=self._input.receiver.known_owners(),
         )
 
-    def _open_tally(self, subtask: int, channel: Channel) -> Tally:
+    def open_tally(self, subtask: int, gate: int, *, counts_keys: bool) -> Tally:
         new = self._handover.new if self._handover else None
-        return self._input.open_tally(channel[0], subtask, self._keys.get(channel[0]), new)
+        return self._input.open_tally(gate, subtask, self._keys.get(gate) if counts_keys else None, new)
 
-    def _count_bundle(self, bundle: Bundle, meter: Meter) -> None:
-        tallies, sizes_read, problems = tally_bundle(bundle, partial(self._open_tally, bundle.subtask), meter)
+    def take_sound(self, subtask: int, gate: int, channels: int, size: int, tally: Tally) -> None:
+        self._add_records(subtask, gate, tally)
+
+    def take_bundle(self, bundle: Bundle, found: BundleTally) -> None:
+        tallies, sizes_read, problems = found
         for channel, problem in problems:
             if isinstance(problem, MismatchError):
                 raise with_key_advice(self._input, problem)
@@ -89,14 +91,12 @@ class InputCounter:
         sizes = {channel: ChannelSize(size) for channel, size in sizes_read.items()}
         sizes.update(bundle.declared_sizes())
         for channel, size in sorted(sizes.items()):
-            self._add_channel(bundle.subtask, channel, size, tallies.get(channel))
+            tally = tallies.get(channel)
+            self.channels.add(bundle.subtask, *channel, *size, tally)
+            if tally is not None:
+                self._add_records(bundle.subtask, channel[0], tally)
 
-    def _add_channel(self, subtask: int, channel: Channel, size: ChannelSize, tally: Tally | None) -> None:
-        if tally is None:
-            self._channels.append(ChannelReport(subtask, *channel, *size, None, None, None, None))
-            return
-        self._channels.append(ChannelReport(subtask, *channel, *size, tally.records, tally.watermarks, *tally.times))
-        gate = channel[0]
+    def _add_records(self, subtask: int, gate: int, tally: Tally) -> None:
         self._unreadable_by_gate[gate] += tally.unreadable
         if self._handover and gate not in self._keys:
             new_subtask = self._handover.first_reader(self._input.gates[gate].partitioner, subtask)

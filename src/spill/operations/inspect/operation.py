@@ -1,14 +1,16 @@
 """`spill inspect`: what is in flight, and where."""
 
+import gc
 import logging
 from dataclasses import replace
 from typing import Unpack
 
 from spill.files.locations import Location
 from spill.operations.inspect.counting import InputCounter, empty_report
-from spill.operations.inspect.report import Inspection, OperatorReport
+from spill.operations.inspect.report import ChannelReport, Inspection, OperatorReport
 from spill.records.keys import check_parallelism
 from spill.records.owners import NewOwners
+from spill.scan._channel_counts import ChannelCounts
 from spill.scan.progress import Meter, Progress
 from spill.sources.description import Description
 from spill.sources.opening import open_source
@@ -16,6 +18,8 @@ from spill.sources.operators import Receiver
 from spill.sources.source import Source, warn_of_doubts
 
 log = logging.getLogger("spill")
+
+_MANY_CHANNELS = 200_000
 
 
 def inspect(
@@ -58,37 +62,50 @@ def inspect(
         MismatchError: A type or key does not fit the records.
     """
     with open_source(source, description) as opened:
-        inputs = opened.inputs
-        warn_of_doubts(opened, inputs)
-        meter = Meter(progress, lambda: sum(operator_input.channels.size() for operator_input in inputs))
-        reports, problems = [], []
-        for operator_input in inputs:
-            receiver = operator_input.receiver
-            is_capped = len(inputs) > 1 and owners is None and _exceeds_max(parallelism, receiver)
-            if is_capped:
-                log.warning(
-                    "%s has the max parallelism %d, so it has no loads", receiver.label, receiver.max_parallelism
-                )
-            counter = InputCounter(operator_input, None if is_capped else parallelism, owners)
-            reports.append(counter.count(meter))
-            problems += counter.problems
-        meter.finish()
-        reports = _with_shares([*reports, *map(empty_report, opened.idle_operators())], opened)
-        unpaired = opened.unpaired()
-        if unpaired.outputs and (parallelism is not None or owners is not None):
-            log.warning("the loads after the rescale leave out the unpaired outputs: give `plan=`, `jar=` or `job=`")
-        if unpaired.obstacle:
-            problems.append(str(unpaired.obstacle))
-        return Inspection(
-            path=opened.path,
-            checkpoint_id=opened.checkpoint_id,
-            metadata_version=opened.metadata_version,
-            operators=reports[: len(inputs)],
-            other_operators=reports[len(inputs) :],
-            unpaired=list(unpaired.outputs),
-            job_template=unpaired.job_template,
-            problems=list(dict.fromkeys(problems)),
-        )
+        found, channels = _count(opened, parallelism, owners, progress)
+    del opened
+    if sum(map(len, channels)) > _MANY_CHANNELS:
+        gc.collect()  # the source has cycles, and takes about as much memory as the channels' reports will
+    for report, counts in zip(found.operators, channels, strict=True):
+        report.channels.extend(counts.as_objects(ChannelReport))
+    return found
+
+
+def _count(
+    opened: Source, parallelism: int | None, owners: NewOwners | None, progress: Progress | None
+) -> tuple[Inspection, list[ChannelCounts]]:
+    """The reports of the operators still lack their channels, which come beside them."""
+    inputs = opened.inputs
+    warn_of_doubts(opened, inputs)
+    meter = Meter(progress, lambda: sum(operator_input.channels.size() for operator_input in inputs))
+    reports, channels, problems = [], [], []
+    for operator_input in inputs:
+        receiver = operator_input.receiver
+        is_capped = len(inputs) > 1 and owners is None and _exceeds_max(parallelism, receiver)
+        if is_capped:
+            log.warning("%s has the max parallelism %d, so it has no loads", receiver.label, receiver.max_parallelism)
+        counter = InputCounter(operator_input, None if is_capped else parallelism, owners)
+        reports.append(counter.count(meter))
+        channels.append(counter.channels)
+        problems += counter.problems
+    meter.finish()
+    reports = _with_shares([*reports, *map(empty_report, opened.idle_operators())], opened)
+    unpaired = opened.unpaired()
+    if unpaired.outputs and (parallelism is not None or owners is not None):
+        log.warning("the loads after the rescale leave out the unpaired outputs: give `plan=`, `jar=` or `job=`")
+    if unpaired.obstacle:
+        problems.append(str(unpaired.obstacle))
+    found = Inspection(
+        path=opened.path,
+        checkpoint_id=opened.checkpoint_id,
+        metadata_version=opened.metadata_version,
+        operators=reports[: len(inputs)],
+        other_operators=reports[len(inputs) :],
+        unpaired=list(unpaired.outputs),
+        job_template=unpaired.job_template,
+        problems=list(dict.fromkeys(problems)),
+    )
+    return found, channels
 
 
 def _exceeds_max(parallelism: int | None, receiver: Receiver) -> bool:

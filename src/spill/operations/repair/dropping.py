@@ -61,7 +61,7 @@ def records_of(
     """The offset and the element of each record before `end`."""
     found: list[tuple[int, bytes]] = []
     splitter = Splitter(found)
-    for data in first_bytes(bundle.located_pieces(), end):
+    for data in first_bytes(bundle.payloads(), end):
         splitter.feed(data)
         yield from ((offset, element) for offset, element in found if is_record(element))
         found.clear()

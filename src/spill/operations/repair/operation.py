@@ -200,7 +200,6 @@ def _find_removals(
         for bundle in operator_input.channels.select():
             gate = operator_input.gates[bundle.channel.gate]
             if matcher := selection.matcher_for(operator_input, bundle):
-                source.checkpoint.expect(bundle.handles)
                 drop_matches(bundle, gate, matcher, removals, dropped_log, meter)
                 if bundle.start is None:
                     continue

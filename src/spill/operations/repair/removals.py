@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from spill.flink.channels import ChannelBundle
-from spill.flink.checkpoint import Checkpoint, Piece
-from spill.flink.metadata.model import Handle
+from spill.flink.checkpoint import Checkpoint
+from spill.flink.metadata.model import Handle, Handles
+from spill.flink.packs import chunks_by_channel
 
 _NO_END = 1 << 62
 
@@ -64,26 +65,29 @@ class Removals:
                 self._by_handle[handle.at] = removals
         return self._by_handle[handles[0].at]
 
-    def remaining(self, handle: Handle) -> Iterator[bytes]:
-        """What stays of one side of a channel."""
-        pieces = self._checkpoint.pieces(handle)
-        removals = self._by_handle.get(handle.at)
-        if removals is None:
-            return (piece.data for piece in pieces)
-        start = 0 if handle is removals.bundle.received else self._received_size(removals) + removals.bundle.shift
+    def remaining(self, handles: Handles) -> Iterator[tuple[tuple[int, int], Iterator[bytes]]]:
+        """What stays of one side of each channel."""
+        for channel, pieces in chunks_by_channel(self._checkpoint, handles):
+            handle = handles[channel]
+            removals = self._by_handle.get(handle.at)
+            yield channel, self._remaining_of(handle, removals, pieces) if removals else pieces
+
+    def _remaining_of(self, handle: Handle, removals: _ChannelRemovals, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        start = 0 if handle == removals.bundle.received else self._received_size(removals) + removals.bundle.shift
         return _without_spans(first_bytes(pieces, removals.end - start), start, removals.spans())
 
     def _received_size(self, removals: _ChannelRemovals) -> int:
         if removals.bundle.received is None:
             return 0
-        return sum(map(len, first_bytes(self._checkpoint.pieces(removals.bundle.received), removals.end)))
+        pieces = (piece.data for piece in self._checkpoint.pieces(removals.bundle.received))
+        return sum(map(len, first_bytes(pieces, removals.end)))
 
 
-def first_bytes(pieces: Iterator[Piece], size: int) -> Iterator[bytes]:
+def first_bytes(pieces: Iterator[bytes], size: int) -> Iterator[bytes]:
     """Nothing past `size` is asked for, since that may be the damage."""
     while size > 0 and (piece := next(pieces, None)) is not None:
-        yield piece.data[:size]
-        size -= len(piece.data)
+        yield piece[:size]
+        size -= len(piece)
 
 
 def _without_spans(pieces: Iterator[bytes], offset: int, spans: Iterator[tuple[int, int]]) -> Iterator[bytes]:

@@ -151,10 +151,10 @@ def _find_damage(bundle: ChannelBundle, tally: Tally, advance: Callable[[int], N
     """In the channel's order: each value that does not fit, and then whatever ended the reading."""
     fatal = []
     try:
-        for piece in bundle.located_pieces():
-            tally.feed(piece.data)
+        for data in bundle.payloads():
+            tally.feed(data)
             if advance:
-                advance(len(piece.data))
+                advance(len(data))
         if bundle.complete:
             tally.end()
     except ElementError as report:
@@ -172,7 +172,7 @@ def _located(bundle: ChannelBundle, report: ElementError) -> _Damage:
 
 def _end_of_whole_elements(bundle: ChannelBundle, size: int) -> int:
     elements = ElementStream()
-    for data in first_bytes(bundle.located_pieces(), size):
+    for data in first_bytes(bundle.payloads(), size):
         elements.feed(data)
     return elements.offset
 
@@ -184,7 +184,7 @@ def _require_within_limit(bundle: ChannelBundle, offset: int) -> None:
         return
     length_field, at = b"", 0
     with suppress(CorruptionError):
-        for data in first_bytes(bundle.located_pieces(), offset + LENGTH_SIZE):
+        for data in first_bytes(bundle.payloads(), offset + LENGTH_SIZE):
             length_field += data[max(0, offset - at) :]
             at += len(data)
     length = int.from_bytes(length_field, signed=True)

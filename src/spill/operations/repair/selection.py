@@ -8,7 +8,7 @@ from contextlib import suppress
 from spill.arguments import argument
 from spill.errors import ElementError, MismatchError, NoMatchError, SpillError, UsageError
 from spill.flink.channels import ChannelBundle
-from spill.flink.graph.ends import End, payload_size
+from spill.flink.graph.ends import End
 from spill.flink.graph.topology import Topology
 from spill.operations.conditions.condition import Condition
 from spill.operations.conditions.syntax import Test
@@ -118,7 +118,7 @@ def _offset_behind_input(bundle: ChannelBundle, address: Address) -> int:
 
     That counts from the element that is cut between the two halves, or else from the one after it.
     """
-    received = payload_size(bundle.received) if bundle.received else 0
+    received = bundle.received.payload_size if bundle.received else 0
     origins: list[int] = []
     found: list[tuple[int, bytes]] = []
     splitter = Splitter(found)

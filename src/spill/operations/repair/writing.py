@@ -6,9 +6,8 @@ from spill.errors import PairingError, SpillError
 from spill.files.outputs import Output
 from spill.files.storage import Storage
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.ends import payload_size
 from spill.flink.graph.topology import Topology
-from spill.flink.metadata.model import Handle
+from spill.flink.metadata.model import Handles
 from spill.flink.metadata.splicing import NewChannelState
 from spill.flink.paths import METADATA
 from spill.operations.repair.removals import Removals
@@ -24,13 +23,15 @@ from spill.sources.statement import Statement
 def write_checkpoint(
     original: Checkpoint, removals: Removals, state_files: StateFilePlan, output: Output, meter: Meter
 ) -> None:
-    def chunks_of(handle: Handle) -> Iterator[bytes]:
-        for chunk in removals.remaining(handle):
+    def chunks_of(handles: Handles) -> Iterator[tuple[tuple[int, int], Iterator[bytes]]]:
+        return ((channel, metered(chunks)) for channel, chunks in removals.remaining(handles))
+
+    def metered(chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
             meter(len(chunk))
             yield chunk
 
     name = state_files.free_name("channel-state")
-    original.expect(original.handles())
     with output.create(name) as file:
         channel_state = NewChannelState(original.metadata, file, chunks_of)
     if not channel_state:
@@ -57,7 +58,7 @@ def verify_written(original: Topology, removals: Removals, output: Output, *, sa
             advice = _advice(original, salvage=salvage)
             raise SpillError(f"the repaired checkpoint would not restore, so nothing was written{advice}: {cause}")
 
-    original_size = sum(map(payload_size, original.checkpoint.handles()))
+    original_size = sum(table.payload_size for table in original.checkpoint.metadata.handle_tables())
     expected = original_size - removals.record_bytes - removals.given_up_bytes
     if (found := channels.bytes + rest.bytes_read) != expected:
         raise SpillError(f"the repaired checkpoint has {found} bytes in flight, not {expected}; nothing was written")

@@ -10,6 +10,7 @@ from spill.flink.graph.ends import End, has_bytes, outputs_of
 from spill.flink.graph.topology import Topology
 from spill.flink.metadata.model import StreamKind
 from spill.flink.metadata.properties import check_properties
+from spill.flink.packs import chunks_by_channel
 from spill.flink.state_files import StateFile, check_state_files
 from spill.sources.findings import Findings, collect_problem
 
@@ -23,9 +24,9 @@ def check_channel_state(topology: Topology, findings: Findings, *, damage_found:
         if ignored := check_properties(checkpoint.metadata, checkpoint.path):
             findings.warnings.append(f"{checkpoint.path} ends in {ignored} bytes that Flink does not read")
     for partition in _unread_outputs(topology):
-        for handle in outputs_of(partition).values():
+        for _, chunks in chunks_by_channel(checkpoint, outputs_of(partition)):
             with collect_problem(findings.problems):
-                findings.bytes_read += sum(len(piece.data) for piece in checkpoint.pieces(handle))
+                findings.bytes_read += sum(map(len, chunks))
     for partition in topology.unpaired_for(topology.chosen):
         starts = topology.open_outputs.readable.get(partition, {}).values()
         findings.bytes_read += sum(start.skip - len(start.head) for start in starts)
@@ -47,8 +48,7 @@ def _unread_outputs(topology: Topology) -> list[End]:
 
 
 def _check_file_sizes(checkpoint: Checkpoint, findings: Findings) -> None:
-    streams = {handle.stream.identity: handle.stream for handle in checkpoint.handles()}
-    for stream in streams.values():
+    for stream in checkpoint.metadata.channel_files:
         if stream.kind not in _WHOLE_FILES:
             continue
         file = checkpoint.file_of(stream)
@@ -60,7 +60,7 @@ def _check_file_sizes(checkpoint: Checkpoint, findings: Findings) -> None:
 
 def check_other_state(checkpoint: Checkpoint, findings: Findings) -> None:
     """Look for the files of keyed and operator state."""
-    channel_files = {handle.stream.path for handle in checkpoint.handles()}
+    channel_files = {stream.path for stream in checkpoint.metadata.channel_files}
     by_folder: defaultdict[str, list[StateFile]] = defaultdict(list)
     for file in check_state_files(checkpoint):
         by_folder[posixpath.dirname(file.path)].append(file)

@@ -12,7 +12,7 @@ from spill.files.locations import absolute
 from spill.files.storage import Storage
 from spill.flink.channels import CheckpointTable, short_id_in
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.graph.ends import End, outputs_of, payload_size
+from spill.flink.graph.ends import End, outputs_of
 from spill.flink.graph.template import explain_unpaired
 from spill.flink.metadata.sizes import StateSizes, sizes_of
 from spill.runtime.caching import cached_property
@@ -111,9 +111,8 @@ class CheckpointSource:
         return Unpaired(outputs, template, pairing.obstacle if pairing.unpaired else None)
 
     def _unpaired_output(self, partition: End) -> UnpairedOutput:
-        handles = outputs_of(partition)
-        channels = sorted((sender, receiver, payload_size(handle)) for (receiver, sender), handle in handles.items())
-        size = sum(map(payload_size, handles.values()))
+        table = outputs_of(partition).table
+        size, channels = table.payload_size, sorted(table.payload_sizes())
         why = explain_unpaired(self.topology.pairing, partition)
         return UnpairedOutput(partition.operator.label, partition.number, size, channels, why)
 

@@ -1,3 +1,0 @@
-from array import array
-
-def sort_offsets(offsets: array[int]) -> None: ...
