@@ -5,13 +5,11 @@ from functools import cache, partial
 from typing import Any
 
 from spill.records.spec import GateSpec
-from spill.rescale._filter import Lane
 from spill.rescale.base_handlers import RoutingHandler, run_routing
 from spill.rescale.handover import Handover, spreading
 from spill.rescale.routing import Routing
-from spill.scan.bundles import Channel, feed_bundle
+from spill.scan.bundles import feed_bundle
 from spill.scan.table import ChannelFilter, ChannelTable
-from spill.store.channel import ChannelInfo
 
 
 def inherited_channels(gates: Mapping[int, GateSpec], handover: Handover, subtasks: range) -> ChannelFilter:
@@ -36,16 +34,13 @@ def feed(
 
 
 def _feed(channels: ChannelTable, advance: Callable[[int], None] | None, routing: Routing) -> list[int]:
-    old_subtask = 0
+    old_subtask = None
     for bundle in channels.bundles(inherited_channels(routing.gates, routing.handover, routing.subtasks)):
         if bundle.subtask != old_subtask:
             old_subtask = bundle.subtask
             routing.retire(old_subtask)
-        for size in feed_bundle(bundle, partial(_lane_for, routing, old_subtask)):
+            open_lane = partial(routing.lane, old_subtask=old_subtask)
+        for size in feed_bundle(bundle, open_lane):
             if advance:
                 advance(size)
     return routing.records()
-
-
-def _lane_for(routing: Routing, old_subtask: int, channel: Channel) -> Lane:
-    return routing.lane(ChannelInfo(*channel), old_subtask)

@@ -1,7 +1,7 @@
 """Sets up the filter kernel: one lane for each old channel of each old subtask."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
@@ -15,7 +15,6 @@ from spill.rescale._filter import KeyedLane, Lane, Router, WatermarkValve
 from spill.rescale.handover import Handover, spreading
 from spill.rescale.ownership import Rescale
 from spill.scan.job_streams import Answer, Lookahead, groups_by, job_key_of, picks_subtask
-from spill.store.channel import ChannelInfo
 
 
 class FilterSpec(NamedTuple):
@@ -79,6 +78,16 @@ class _JobLane(KeyedLane):
         super().feed(buffer)
 
 
+class _Way(NamedTuple):
+    """What the lanes of one gate of one old subtask have in common."""
+
+    gate: int
+    old_subtask: int
+    is_rescaled: bool
+    # Takes the new channel, and what finds its valves.
+    open_lane: Callable[[tuple[int, int], Any], Lane]
+
+
 class Routing:
     """Routes into `encoders`, one for each of `subtasks`. With none, its lanes only check types and keys."""
 
@@ -99,56 +108,75 @@ class Routing:
         self._valves: dict[tuple[int, int], dict[int, WatermarkValve]] = {}
         # A heap of the keys of `_valves`, each behind the last old subtask that feeds it.
         self._retirements: list[tuple[int, tuple[int, int]]] = []
+        # That of the latest lane. A stored input has its channels in the order in which this is mostly the next one's.
+        self._way: _Way | None = None
 
     def _output(self, subtask: int) -> int:
         return subtask - self.subtasks.start if subtask in self.subtasks else -1
 
-    def lane(self, channel: ChannelInfo, old_subtask: int) -> Lane:
-        handover = self.handover
-        gate = self.gates.get(channel.gate)
+    def lane(self, channel: tuple[int, int], old_subtask: int) -> Lane:
+        number, sender = channel
+        way = self._way
+        if way is None or way.gate != number or way.old_subtask != old_subtask:
+            way = self._way = self._way_of(number, old_subtask)
+        gate, new_channel = self.gates.get(number), channel
+        if gate and gate.senders:
+            old_senders, new_senders = gate.senders
+            if not 0 <= sender < old_senders:
+                check_subtask(f"the channel of gate {number}, by its senders,", sender, old_senders)
+            new_channel = number, sender % new_senders
+        valves = partial(self._valves_of, gate, channel, old_subtask) if gate and way.is_rescaled else None
+        return way.open_lane(new_channel, valves)
+
+    def _way_of(self, number: int, old_subtask: int) -> _Way:
+        handover, router = self.handover, self._router
+        gate = self.gates.get(number)
         check_subtask("old_subtask", old_subtask, handover.old.parallelism)
         if gate is None:
             if handover.moves_keys:
-                raise UsageError(f"gate {channel.gate} has data, but no Gate describes it")
-            return Lane(self._router, None, channel, self._output(old_subtask), None)
+                raise UsageError(f"gate {number} has data, but no Gate describes it")
+            output = self._output(old_subtask)
+            return _Way(number, old_subtask, False, lambda channel, _: Lane(router, None, channel, output, None))
 
-        handover.require_clear(channel.gate, gate)
-        new_channel = channel
-        rescaled = handover.moves(spreading(gate))
-        if gate.senders:
-            old_senders, new_senders = gate.senders
-            check_subtask(f"the channel of gate {channel.gate}, by its senders,", channel.channel, old_senders)
-            new_channel = ChannelInfo(channel.gate, channel.channel % new_senders)
-            rescaled = rescaled or old_senders != new_senders
-        valves = partial(self._valves_of, gate, channel, old_subtask) if rescaled else None
+        handover.require_clear(number, gate)
+        is_rescaled = handover.moves(spreading(gate)) or bool(gate.senders and gate.senders[0] != gate.senders[1])
+        return _Way(number, old_subtask, is_rescaled, self._lane_opener(gate, old_subtask))
+
+    def _lane_opener(self, gate: GateSpec, old_subtask: int) -> Callable[[tuple[int, int], Any], Lane]:
+        handover, router, plan = self.handover, self._router, gate.plan
         output = self._output(handover.first_reader(spreading(gate), old_subtask))
         if not gate.is_keyed:
-            return Lane(self._router, gate.plan, new_channel, output, valves)
+            return lambda channel, valves: Lane(router, plan, channel, output, valves)
         first, stop = 0, handover.groups  # under a table, the router knows who held each
         if handover.old.table is None and not picks_subtask(gate):
             owned = handover.old.groups_of(old_subtask)
             first, stop = owned[0], owned[-1] + 1
         if key := job_key_of(gate):
             answer = groups_by(key, old_subtask, handover.old.parallelism, handover.new)
-            return _JobLane(answer, self._router, gate.plan, new_channel, output, valves, first, stop, old_subtask)
+            return lambda channel, valves: _JobLane(
+                answer, router, plan, channel, output, valves, first, stop, old_subtask
+            )
         by_function = gate.group_of_bytes(handover.groups)
-        return KeyedLane(self._router, gate.plan, new_channel, output, valves, first, stop, old_subtask, by_function)
+        return lambda channel, valves: KeyedLane(
+            router, plan, channel, output, valves, first, stop, old_subtask, by_function
+        )
 
     def _valves_of(
-        self, gate: GateSpec, channel: ChannelInfo, old_subtask: int
+        self, gate: GateSpec, channel: tuple[int, int], old_subtask: int
     ) -> list[tuple[int, WatermarkValve, int]]:
         """A valve has one input for each old channel of each old subtask that goes into its new channel."""
-        old_channels = _merged_channels(gate, channel.channel)
+        gate_number, sender = channel
+        old_channels = _merged_channels(gate, sender)
         new_channel = old_channels.start
         found = []
         for subtask in self.handover.heirs_among(spreading(gate), old_subtask, self.subtasks):
             ancestors = self.handover.ancestors(spreading(gate), subtask)
-            if (channel.gate, subtask) not in self._valves:
-                heappush(self._retirements, (ancestors[-1], (channel.gate, subtask)))
-            valves = self._valves.setdefault((channel.gate, subtask), {})
+            if (gate_number, subtask) not in self._valves:
+                heappush(self._retirements, (ancestors[-1], (gate_number, subtask)))
+            valves = self._valves.setdefault((gate_number, subtask), {})
             if new_channel not in valves:
                 valves[new_channel] = WatermarkValve(len(ancestors) * len(old_channels))
-            number = bisect_left(ancestors, old_subtask) * len(old_channels) + old_channels.index(channel.channel)
+            number = bisect_left(ancestors, old_subtask) * len(old_channels) + old_channels.index(sender)
             found.append((self._output(subtask), valves[new_channel], number))
         return found
 

@@ -23,7 +23,6 @@ from spill.rescale.routing import ChannelStateFilteringHandler, Routing, check_s
 from spill.scan.bundles import Channel, feed_bundle
 from spill.sources.checkpoint.inputs import open_topology, resolve_input
 from spill.sources.statement import Statement
-from spill.store.channel import ChannelInfo
 from spill.store.state import FetchedChannelState
 
 log = logging.getLogger("spill")
@@ -93,7 +92,7 @@ class _Restore(NamedTuple):
         routing = Routing(dict(self.specs), self.rescale)
 
         def open_checker(channel: Channel) -> ElementStream:
-            return routing.lane(ChannelInfo(*channel), self.subtask)
+            return routing.lane(channel, self.subtask)
 
         with SpillingNoFilteringHandler(
             directory,
