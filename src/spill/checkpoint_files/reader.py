@@ -23,7 +23,7 @@ from spill.checkpoint_files.manifest import CheckpointManifest
 from spill.checkpoint_files.names import INDEX, MANIFEST, part_name
 from spill.errors import CorruptionError
 from spill.files.storage import Storage
-from spill.scan.table import ChannelFilter
+from spill.scan.table import ChannelFilter, OneGate
 
 
 class StoredCheckpoint:
@@ -120,3 +120,6 @@ class OperatorChannels(NamedTuple):
 
     def size(self) -> int:
         return self.checkpoint.manifest.contents[self.operator].bytes
+
+    def of_gate(self, gate: int) -> OneGate:
+        return OneGate(self, gate)

@@ -12,7 +12,7 @@ from spill.flink.metadata.model import NO_HANDLES, Handle, Operator
 from spill.flink.packs import PackReader, Sides
 from spill.scan.addresses import address_prefix, short_id
 from spill.scan.bundles import Channel, ChannelSize
-from spill.scan.table import ChannelFilter, PackedBundles
+from spill.scan.table import ChannelFilter, ChannelTable, OneGate, PackedBundles
 from spill.store.channel import ChannelInfo
 
 _ON_A_BOUNDARY = Start()
@@ -152,6 +152,9 @@ class CheckpointTable(NamedTuple):
     def size(self) -> int:
         return sum(each.received.table.payload_size + each.unsent.table.payload_size for each in self._sides().values())
 
+    def of_gate(self, gate: int) -> ChannelTable:
+        return self._replace(gate=gate) if self.gate in (None, gate) else OneGate(self, gate)
+
     def _selection(self, wanted: ChannelFilter | None) -> _Selection:
         return _Selection(PackReader(self.checkpoint, self._sides(), wanted), self.operator)
 
@@ -184,6 +187,9 @@ class OutputTable(NamedTuple):
     def size(self) -> int:
         shifts = sum(len(start.head) - start.skip for start in self.starts.values())
         return outputs_of(self.partition).table.payload_size + shifts
+
+    def of_gate(self, gate: int) -> ChannelTable:
+        return self if gate == self.partition.number else OneGate(self, gate)
 
     def _selection(self, wanted: ChannelFilter | None) -> _Selection:
         operator, number = self.partition

@@ -43,7 +43,7 @@ def sample_records(channels: ChannelTable, gate: int) -> Sample:
     chosen: dict[int, set[Channel]] = {}
 
     def wanted(subtask: int, channel: Channel) -> bool:
-        if channel[0] != gate or (subtask not in chosen and len(chosen) == _MOST_SUBTASKS):
+        if subtask not in chosen and len(chosen) == _MOST_SUBTASKS:
             return False
         of_subtask = chosen.setdefault(subtask, set())
         if len(of_subtask) < _CHANNELS_PER_SUBTASK:
@@ -51,7 +51,7 @@ def sample_records(channels: ChannelTable, gate: int) -> Sample:
         return channel in of_subtask
 
     sample, total = [], 0
-    for bundle in islice(channels.bundles(wanted), _MOST_SUBTASKS * _CHANNELS_PER_SUBTASK):
+    for bundle in islice(channels.of_gate(gate).bundles(wanted), _MOST_SUBTASKS * _CHANNELS_PER_SUBTASK):
         for place, element in enumerate(_first_records(bundle)):
             is_held = len(element) <= _BYTES_PER_BUNDLE or total < _ENOUGH_HELD
             sample.append(SampledRecord(bundle.subtask, len(element), element if is_held else None, bundle, place))

@@ -22,6 +22,30 @@ class ChannelTable(Protocol):
     def size(self) -> int:
         """About how many bytes all bundles hold."""
 
+    def of_gate(self, gate: int) -> "ChannelTable":
+        """The channels of one gate. Whoever goes through the gates in turn would otherwise pass all for each."""
+
+
+class OneGate(NamedTuple):
+    """`of_gate`, for a table that has no quicker way to a gate's channels than to pass the others by."""
+
+    whole: ChannelTable
+    gate: int
+
+    def gates_in_flight(self) -> list[int]:
+        return [gate for gate in self.whole.gates_in_flight() if gate == self.gate]
+
+    def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[Bundle]:
+        return self.whole.bundles(
+            lambda subtask, channel: channel[0] == self.gate and (wanted is None or wanted(subtask, channel))
+        )
+
+    def size(self) -> int:
+        return sum(bundle.size for bundle in self.bundles())
+
+    def of_gate(self, gate: int) -> ChannelTable:
+        return self if gate == self.gate else OneGate(self, gate)
+
 
 class PackedBundles(NamedTuple):
     """`bundle_at(first + index)` is the pack's channel of that index, as a bundle."""

@@ -6,29 +6,12 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from spill.files.storage import Storage
-from spill.scan.bundles import Bundle
-from spill.scan.table import ChannelFilter, ChannelTable
+from spill.scan.table import ChannelTable
 from spill.sources.claims import Claim
 from spill.sources.operators import Receiver
 from spill.sources.source import Bookmark
 
 log = logging.getLogger("spill")
-
-
-class _GateTable(NamedTuple):
-    whole: ChannelTable
-    gate: int
-
-    def gates_in_flight(self) -> list[int]:
-        return [gate for gate in self.whole.gates_in_flight() if gate == self.gate]
-
-    def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[Bundle]:
-        return self.whole.bundles(
-            lambda subtask, channel: channel[0] == self.gate and (wanted is None or wanted(subtask, channel))
-        )
-
-    def size(self) -> int:
-        return sum(bundle.size for bundle in self.bundles())
 
 
 class _GateBookmark(NamedTuple):
@@ -38,11 +21,11 @@ class _GateBookmark(NamedTuple):
     @contextmanager
     def reopen(self, storage: Storage) -> Iterator[ChannelTable]:
         with self.whole.reopen(storage) as channels:
-            yield _GateTable(channels, self.gate)
+            yield channels.of_gate(self.gate)
 
 
 def narrowed_table(channels: ChannelTable, gate: int | None) -> ChannelTable:
-    return channels if gate is None else _GateTable(channels, gate)
+    return channels if gate is None else channels.of_gate(gate)
 
 
 def narrowed_bookmark(bookmark: Bookmark, gate: int | None) -> Bookmark:

@@ -49,7 +49,7 @@ def choose_null_flags(spec: GateSpec, gate: int, channels: ChannelTable, rule: N
     best = [candidate for candidate, score in zip(candidates, scores, strict=True) if score == max(scores)]
     if len(best) > 1:
         for candidate in best:
-            bundles = channels.bundles(lambda _, channel: channel[0] == gate)
+            bundles = channels.of_gate(gate).bundles()
             if all(_fits_bundle(candidate, bundle) for bundle in bundles):
                 return candidate
     return best[0]

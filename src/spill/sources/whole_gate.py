@@ -12,7 +12,7 @@ from spill.scan.table import ChannelTable
 
 def every_value(channels: ChannelTable, gate: int) -> Iterator[tuple[int, bytes]]:
     """The bytes of each record's value, with the subtask that held it."""
-    for bundle in channels.bundles(lambda _, channel: channel[0] == gate):
+    for bundle in channels.of_gate(gate).bundles():
         for values in value_batches(bundle, gate):
             yield from ((bundle.subtask, value) for value in values)
 

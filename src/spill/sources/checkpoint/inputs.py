@@ -75,7 +75,7 @@ def _warn_of_idle_operator(topology: Topology, chosen: Operator, with_input: lis
 
 
 def table_of(topology: Topology, operator: Operator) -> CheckpointTable:
-    cut_gates = [gate.number for gate in topology.open_outputs.cut_gates if gate.operator is operator]
+    cut_gates = {gate.number for gate in topology.open_outputs.cut_gates if gate.operator is operator}
     partitions = topology.partitions_feeding(operator)
     return CheckpointTable(topology.checkpoint, operator, partitions, cut_gates, topology.gate)
 

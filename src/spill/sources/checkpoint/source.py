@@ -163,7 +163,7 @@ class CheckpointSource:
             path_map={old: absolute(new) for old, new in (self._statement.path_map or {}).items()},
             receiver=receiver.id,
             partitions={gate: (sender.id, number) for gate, (sender, number) in table.partitions.items()},
-            cut_gates=list(table.cut_gates),
+            cut_gates=set(table.cut_gates),
             gate=table.gate,
         )
 
@@ -177,7 +177,7 @@ class CheckpointBookmark(NamedTuple):
     receiver: str
     # By gate, the sender's id and the number of its partition.
     partitions: dict[int, tuple[str, int]]
-    cut_gates: list[int]
+    cut_gates: set[int]
     gate: int | None
 
     @contextmanager

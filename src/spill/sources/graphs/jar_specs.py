@@ -49,7 +49,7 @@ def spec_from_jar(
     spec = choose(records)
     if trusts_sample or isinstance(spec.value_type, SqlRow):  # Flink's serializer takes any bytes for such a row
         return spec
-    for bundle in channels.bundles(lambda _, channel: channel[0] == link.gate):
+    for bundle in channels.of_gate(link.gate).bundles():
         while not spec.job_code and (misfits := _misfits(spec, link.gate, receiver, bundle)):
             if misfits == {ElementError.KEY}:
                 records = Records(records.type, [])

@@ -1,10 +1,13 @@
 """Spills as the kernels' input."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from spill.runtime.caching import cached_property
 from spill.scan.bundles import Channel, ChannelSize
-from spill.scan.table import ChannelFilter
+from spill.scan.table import ChannelFilter, ChannelTable, OneGate
 from spill.store.channel import ChannelInfo
 from spill.store.channel_bytes import channel_pieces, locate_byte
 from spill.store.manifest import Manifest
@@ -42,7 +45,8 @@ class SpillBundle(NamedTuple):
         return str(ChannelInfo(*channel))
 
 
-class SpillTable(NamedTuple):
+@dataclass(frozen=True)
+class SpillTable:
     """The `ChannelTable` of one operator's spills."""
 
     # By subtask.
@@ -71,3 +75,38 @@ class SpillTable(NamedTuple):
 
     def size(self) -> int:
         return sum(SpillBundle(state).size for state in self.states.values())
+
+    def of_gate(self, gate: int) -> ChannelTable:
+        return _SpillGate(gate, self._bundles_by_gate[gate]) if gate in self._bundles_by_gate else OneGate(self, gate)
+
+    @cached_property
+    def _bundles_by_gate(self) -> Mapping[int, list[SpillBundle]]:
+        found = defaultdict(list)
+        for subtask, state in self.states.items():
+            by_gate = defaultdict(list)
+            for channel in state.channels:
+                by_gate[channel.gate].append(channel)
+            for gate, channels in by_gate.items():
+                found[gate].append(SpillBundle(state, subtask, channels))
+        return found
+
+
+class _SpillGate(NamedTuple):
+    """The `ChannelTable` of one gate that has data."""
+
+    gate: int
+    whole_bundles: list[SpillBundle]
+
+    def gates_in_flight(self) -> list[int]:
+        return [self.gate]
+
+    def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[SpillBundle]:
+        for state, subtask, all_channels in self.whole_bundles:
+            if channels := [channel for channel in all_channels or () if wanted is None or wanted(subtask, channel)]:
+                yield SpillBundle(state, subtask, channels)
+
+    def size(self) -> int:
+        return sum(bundle.size for bundle in self.whole_bundles)
+
+    def of_gate(self, gate: int) -> ChannelTable:
+        return self if gate == self.gate else OneGate(self, gate)
