@@ -43,7 +43,8 @@ from spill.records.forms._text import Text
 from spill.records.forms.numpy import batch_builder
 from spill.records.gate import spec_of
 from spill.rescale.routing import Routing
-from spill.scan._tally import KeyCounts, Tally
+from spill.scan._key_counts import GroupLoads, KeyCounts
+from spill.scan._tally import Tally
 from spill.store._indexer import PAGE_ENTRIES
 from spill.store.index import ENTRY, ROW
 from spill.store.manifest import checksum_of
@@ -120,7 +121,7 @@ def through_kernels(gate, data, cut):
     plan, groups = spec.plan, 16
     for stream in (
         Tally(),
-        Tally(plan, groups, range(groups), None, KeyCounts(groups)) if gate.key else Tally(plan),
+        Tally(plan, groups, range(groups), None, KeyCounts(GroupLoads(groups))) if gate.key else Tally(plan),
         LineStream(Text(), plan, b"{", b"at", True, True, ()),
         LineStream(Text(), plan, b"{", None, False, False, (b"a",), named=True),
         LineStream(Text(), None, b"{", None, False, True, ()),

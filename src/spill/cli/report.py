@@ -16,6 +16,8 @@ _LONGEST_TITLE = 200
 _SHORTEST_TITLE = 20
 _LONGEST_SENDER = 40
 _LONGEST_KEY = 56
+# Escaping is slow, and a key may have megabytes. Some characters take no room, so this is far more than is shown.
+_MOST_OF_A_KEY = 2000
 _PARTS = ("input", "output", "keyed", "operator", "coordinator")
 
 # Of a moment such as "2023-11-14 22:13:20.624".
@@ -109,7 +111,7 @@ def _show_gate(screen: "Console", operator: OperatorReport, gate: GateReport, ta
         rows = []
         for hot in gate.hottest_keys:
             records = f">={hot.records:,}" if hot.undercount else f"{hot.records:,}"
-            rows.append(BarRow((clipped(safe(hot), _LONGEST_KEY), records), hot.records))
+            rows.append(BarRow((clipped(safe(str(hot)[:_MOST_OF_A_KEY]), _LONGEST_KEY), records), hot.records))
         show_bars(screen, ("key", "records"), rows, "keys", left=["key"])
 
 

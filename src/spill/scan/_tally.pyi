@@ -1,7 +1,4 @@
-import builtins
-from array import array
 from collections.abc import Callable
-from typing import Any
 
 from typing_extensions import disjoint_base
 
@@ -9,22 +6,8 @@ from spill.errors import ElementError
 from spill.records._elements import ElementStream
 from spill.records._plan import Plan
 from spill.scan._channel_counts import ChannelCounts
+from spill.scan._key_counts import KeyCounts
 from spill.scan._packs import Pack
-
-@disjoint_base
-class KeyCounts:
-    def __new__(cls, groups: int) -> KeyCounts: ...
-    @property
-    def records(self) -> array[int]: ...
-    @property
-    def bytes(self) -> array[int]: ...
-    @property
-    def keys(self) -> dict[builtins.bytes, int]: ...
-    @property
-    def values(self) -> dict[builtins.bytes, Any]: ...
-    @property
-    def undercount(self) -> int: ...
-    def add_text(self, key: builtins.bytes) -> None: ...
 
 @disjoint_base
 class Tally(ElementStream):

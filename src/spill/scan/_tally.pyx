@@ -3,74 +3,17 @@
 from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint8_t, uint32_t
 
 from spill.records._elements cimport INTERNAL_WATERMARK, RECORD, WATERMARK, ElementStream, timestamp_of, value_of
-from spill.records.forms._form cimport feed_key
-from spill.records.forms._json cimport JsonForm
 from spill.records._plan cimport Plan, Walk, fits
-from spill.records.forms._text cimport Text
-from spill.records.forms._objects cimport ObjectForm
 from spill.scan._channel_counts cimport ChannelCounts, Counts
+from spill.scan._key_counts cimport KeyCounts
 from spill.scan._packs cimport Pack, Packed
-
-import json
-from array import array
 
 from spill.errors import ElementError
 from spill.scan.owned import describe_groups
 
 cdef enum:
-    MOST_KEYS = 100000
     MOST_BAD_TAGS = 100
     MOST_MISFITS = 5
-
-
-cdef class KeyCounts:
-    """One gate's records and bytes by key group, and its most frequent keys in bounded memory.
-
-    A key is known by its JSON, since Python's equality differs from Java's: NaN is not itself, and 0.0 is -0.0.
-    `keys` has the counts by that text, and `values` the keys as objects.
-
-    When there are too many keys, every count is lowered by the median and those that reach zero go, as in the
-    Misra-Gries summary. A count in `keys` is therefore too low by at most `undercount`.
-    """
-
-    cdef readonly object records, bytes
-    cdef readonly dict keys, values
-    cdef Text text
-    cdef JsonForm json
-    cdef ObjectForm objects
-    cdef readonly int64_t undercount
-    cdef int64_t[::1] record_counts, byte_counts
-
-    def __cinit__(self, Py_ssize_t groups):
-        self.record_counts = self.records = array("q", [0]) * groups
-        self.byte_counts = self.bytes = array("q", [0]) * groups
-        self.keys, self.values = {}, {}
-        self.text = Text()
-        self.json, self.objects = JsonForm(self.text), ObjectForm()
-
-    cdef int add_key(self, Plan plan, const Walk* walk, const uint8_t* end) except -1:
-        self.text.size = 0
-        feed_key(self.json, &plan.program, walk, end)
-        key = self.text.data[:self.text.size]
-        if key not in self.keys:
-            feed_key(self.objects, &plan.program, walk, end)
-            self.values[key] = self.objects.take()
-        return self.count_key(key)
-
-    def add_text(self, key):
-        """For a key that is known only as JSON."""
-        if key not in self.keys:
-            self.values[key] = json.loads(key)
-        self.count_key(key)
-
-    cdef int count_key(self, key) except -1:
-        self.keys[key] = self.keys.get(key, 0) + 1
-        if len(self.keys) > MOST_KEYS:
-            median = sorted(self.keys.values())[MOST_KEYS // 2]
-            self.keys = {key: count - median for key, count in self.keys.items() if count > median}
-            self.values = {key: self.values[key] for key in self.keys}
-            self.undercount += median
-        return 0
 
 
 cdef class Tally(ElementStream):
@@ -95,7 +38,7 @@ cdef class Tally(ElementStream):
             raise ValueError("key groups need a key")
         if isinstance(owned, frozenset):
             self.scattered, owned = owned, range(groups)
-        if not 0 <= owned.start <= owned.stop <= groups or (counts is not None and len(counts.records) != groups):
+        if not 0 <= owned.start <= owned.stop <= groups or (counts is not None and not counts.takes(groups)):
             raise ValueError("the counts of key groups differ")
         self.plan = plan
         self.groups, self.first, self.stop = groups, owned.start, owned.stop
@@ -188,8 +131,8 @@ cdef class Tally(ElementStream):
             owned = f"the subtask that held it owned {describe_groups(self.scattered)}"
             raise ElementError(ElementError.KEY, self.offset, f"the record's key is in key group {group}, but {owned}")
         if self.counts is not None:
-            self.counts.record_counts[group] += 1
-            self.counts.byte_counts[group] += size
+            if self.counts.loads is not None:
+                self.counts.loads.add(group, size)
             if self.key_group is None:
                 self.counts.add_key(self.plan, &walk, at + size)
         return 0

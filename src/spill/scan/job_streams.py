@@ -12,7 +12,8 @@ from spill.records.elements import is_record, value_bytes
 from spill.records.job_code import JobKey, Thrown
 from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
-from spill.scan._tally import KeyCounts, Tally
+from spill.scan._key_counts import KeyCounts
+from spill.scan._tally import Tally
 from spill.scan.owned import Groups
 
 if TYPE_CHECKING:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from spill.records.owners import Ownership
-from spill.scan._tally import KeyCounts, Tally
+from spill.scan._key_counts import KeyCounts
+from spill.scan._tally import Tally
 from spill.scan.job_streams import JobTally, job_key_of, keyed_job_tally
 from spill.scan.table import ChannelTable
 from spill.sources.operators import Receiver, Sender

@@ -17,7 +17,8 @@ from spill.records.open_layouts import (
 from spill.records.plan import compile_plan
 from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType
-from spill.scan._tally import KeyCounts, Tally
+from spill.scan._key_counts import KeyCounts
+from spill.scan._tally import Tally
 from spill.scan.sampling import Sample, sample_records, thinned
 from spill.scan.table import ChannelTable
 from spill.sources.operators import Receiver
@@ -97,7 +98,7 @@ class _Prover:
     ) -> _Verdict:
         """The `unproved` records may be wider too, so a misfit inside one of them rules no rival out."""
         rivals = list(wider_layouts(stated, record, self._longest))
-        keys = KeyCounts(self._groups)
+        keys = KeyCounts()
         stated_fits = self._fits(stated, None)
         possible = stated_fits and (not by_key or self._fits(stated, keys))
         if possible and self._keys_prove(keys, rivals):
@@ -112,7 +113,7 @@ class _Prover:
             if not by_key or key_is_hidden:
                 return _Verdict(None, possible)
             rival_fits = True
-            keys = KeyCounts(self._groups)
+            keys = KeyCounts()
             if self._fits(probe, keys):
                 rival_fits_key = True
                 if may_widen and self._keys_prove(keys, rivals[index + 1 :]):
@@ -122,11 +123,11 @@ class _Prover:
 
     def _keys_prove(self, keys: KeyCounts, wider: list[LogicalType]) -> bool:
         """Whether keys that lie with their owners bear their layout out."""
-        if not is_convincing(len(keys.keys), self._receiver):
+        if not is_convincing(keys.different, self._receiver):
             return False
         if not hash_survives_shift(self._spec):
             return True
-        return not any(self._fits(layout, KeyCounts(self._groups)) for layout in wider)
+        return not any(self._fits(layout, KeyCounts()) for layout in wider)
 
     def _fits(self, layout: LogicalType, keys: KeyCounts | None, *, keyless: bool = False) -> bool:
         """With `keys`, which it counts, each record must also lie with the owner of its key."""

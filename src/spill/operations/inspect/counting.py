@@ -1,6 +1,5 @@
 """One pass over an operator's channels, which counts their elements and keys."""
 
-import heapq
 import logging
 from collections import Counter
 from collections.abc import Mapping
@@ -14,7 +13,8 @@ from spill.rescale.handover import Handover
 from spill.rescale.key_advice import with_key_advice
 from spill.rescale.key_checks import rescale_of, routing_specs
 from spill.scan._channel_counts import ChannelCounts
-from spill.scan._tally import KeyCounts, Tally
+from spill.scan._key_counts import GroupLoads, KeyCounts
+from spill.scan._tally import Tally
 from spill.scan.bundles import Bundle, ChannelSize
 from spill.scan.progress import Meter
 from spill.scan.tally import BundleTally, tally_table
@@ -23,7 +23,6 @@ from spill.sources.operators import Receiver
 from spill.sources.resolved import ResolvedGate, specs_of
 
 log = logging.getLogger("spill")
-_HOTTEST = 10
 
 
 def empty_report(operator: Receiver) -> OperatorReport:
@@ -44,7 +43,9 @@ class InputCounter:
             self._handover = Handover(rescale)
             self._specs = routing_specs(operator_input, rescale)
         groups = operator_input.receiver.max_parallelism
-        self._keys = {number: KeyCounts(groups) for number, spec in self._specs.items() if spec.is_keyed and groups}
+        self._by_group = GroupLoads(groups or 0)
+        keyed = [number for number, spec in self._specs.items() if spec.is_keyed and groups]
+        self._keys = {number: KeyCounts(self._by_group) for number in keyed}
         self._unreadable_by_gate: Counter[int] = Counter()
         # By new subtask.
         self._new_records: Counter[int] = Counter()
@@ -120,15 +121,13 @@ class InputCounter:
         )
 
     def _loads(self, new: Ownership) -> list[Load]:
-        for keys in self._keys.values():
-            for group, (records, size) in enumerate(zip(keys.records, keys.bytes, strict=True)):
-                owner = new.owner_of(group)
-                self._new_records[owner] += records
-                self._new_bytes[owner] += size
+        for group, (records, size) in enumerate(zip(self._by_group.records, self._by_group.bytes, strict=True)):
+            owner = new.owner_of(group)
+            self._new_records[owner] += records
+            self._new_bytes[owner] += size
         subtasks = range(new.parallelism)
         return [Load(subtask, self._new_records[subtask], self._new_bytes[subtask]) for subtask in subtasks]
 
 
 def _hottest(counts: KeyCounts) -> list[HotKey]:
-    texts = heapq.nlargest(_HOTTEST, counts.keys, key=counts.keys.__getitem__)
-    return [HotKey(counts.values[text], counts.keys[text], counts.undercount, text.decode()) for text in texts]
+    return [HotKey(value, records, counts.undercount, text.decode()) for text, value, records in counts.hottest()]
