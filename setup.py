@@ -21,7 +21,7 @@ kernels = [
         module_name(source),
         [source.as_posix()],
         include_dirs=["src/spill/runtime"],
-        depends=["src/spill/runtime/machine.h", "src/spill/runtime/stripes.h"],
+        depends=sorted(header.as_posix() for header in Path("src/spill/runtime").glob("*.h")),
         extra_compile_args=["-Og", "-g1", *SANITIZERS] if sanitize else ["-O3", "-g0"],
         extra_link_args=SANITIZERS if sanitize else [],
     )

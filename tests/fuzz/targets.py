@@ -37,6 +37,7 @@ from spill.flink.graph.edges import spec_of_edge
 from spill.flink.graph.job_file import parse_job
 from spill.flink.metadata.parser import parse_metadata
 from spill.flink.metadata.properties import check_properties
+from spill.records._runs import codes_by_column
 from spill.records.forms._columns import ColumnStream
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
@@ -114,6 +115,16 @@ def gates():
     return [Gate(type_, key, key_as=key_as, senders=(2, 1)) for type_, key, key_as, _ in SAMPLES]
 
 
+def both_walks_agree(plan, data):
+    """The bytes are repeated until there are enough of them to be checked column by column."""
+    data *= 4 + 128 // len(data)
+    at = 0
+    for code in codes_by_column(plan, data):
+        end = at + 4 + int.from_bytes(data[at : at + 4])
+        assert code is None or code == plan.hash_code(data[at + (5 if data[at + 4] else 13) : end])
+        at = end
+
+
 def through_kernels(gate, data, cut):
     # Each piece is its own allocation, so that reading past it is seen.
     pieces = [data[:cut], data[cut:]]
@@ -141,6 +152,8 @@ def through_kernels(gate, data, cut):
         for piece in pieces:
             for batch in decoder.feed((0, 0), piece):
                 gate.partition(batch, 2) if gate.key else gate.encode_batch(batch)
+    if gate.key and data:
+        both_walks_agree(plan, data)
     encoders = [SegmentEncoder(lambda block, *_: block, 64, 200) for _ in range(2)]
     routing = Routing({0: spec}, Rescale(1, 2, groups), range(2), encoders, 1 << 40)
     lanes = [routing.lane(ChannelInfo(0, channel), 0) for channel in range(2)]

@@ -12,6 +12,7 @@ from spill.records._rows cimport (
     array_says_null,
     array_slot,
     array_slot_size,
+    fixed_size,
     header_size,
     padded,
     slot_of,
@@ -21,13 +22,10 @@ from spill.runtime._machine cimport load_le32, load_le64
 
 
 cdef const uint8_t* check_binary_row(Walk* walk, const Node* node, const uint8_t* row, int64_t size) noexcept nogil:
-    cdef int64_t header = header_size(node.arity)
-    cdef int64_t fixed = header + SLOT_SIZE * <int64_t>node.arity
-    cdef int64_t used = fixed
-    cdef uint64_t slot
+    cdef int64_t used = fixed_size(node.arity)
     cdef const Node* column = node + 1
     cdef Py_ssize_t index
-    if size < fixed:
+    if size < used:
         return fail(walk, node, b"is too short for that many columns")
     if row[0] > LAST_ROW_KIND:
         return fail(walk, node, b"has an unknown row kind")
@@ -35,15 +33,23 @@ cdef const uint8_t* check_binary_row(Walk* walk, const Node* node, const uint8_t
         walk.key_row = row
 
     for index in range(node.count):
-        slot = load_le64(row + header + SLOT_SIZE * index)
-        if slot_of(node, row, index) == NULL:
-            used += room_of_null(column, slot)
-        elif check_slot(walk, column, slot, row, fixed, size, &used) == NULL:
+        if check_column(walk, node, column, index, row, size, &used) == NULL:
             return NULL
         column += column.span
     if used > size or size % 8 or (used < size and not node.is_partial):
         return fail(walk, node, b"has a size that its columns do not account for")
     return row + size
+
+
+cdef inline const uint8_t* check_column(
+    Walk* walk, const Node* node, const Node* column, Py_ssize_t index, const uint8_t* row, int64_t size, int64_t* used
+) noexcept nogil:
+    """For a row that has room for all slots. The column's item is added to `used`."""
+    cdef uint64_t slot = load_le64(row + header_size(node.arity) + SLOT_SIZE * index)
+    if slot_of(node, row, index) != NULL:
+        return check_slot(walk, column, slot, row, fixed_size(node.arity), size, used)
+    used[0] += room_of_null(column, slot)
+    return row
 
 
 cdef inline bint is_reserved(const Node* column) noexcept nogil:

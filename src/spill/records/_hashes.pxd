@@ -8,6 +8,10 @@ cdef extern from *:
     const uint32_t NO_GROUP "UINT32_MAX"
 
 
+cdef enum:
+    BINARY_ROW_SEED = 42
+
+
 cdef uint32_t bytes_hash(const uint8_t* data, int64_t size) noexcept nogil
 cdef uint32_t utf8_hash(const uint8_t* text, int64_t size) noexcept nogil
 cdef uint32_t big_integer_hash(const uint8_t* data, int64_t size) noexcept nogil
@@ -20,6 +24,10 @@ cdef inline uint32_t murmur_step(uint32_t state, uint32_t word) noexcept nogil:
     word = (word << 15 | word >> 17) * 0x1B873593U
     state ^= word
     return (state << 13 | state >> 19) * 5 + 0xE6546B64U
+
+
+cdef inline uint32_t murmur_long(uint32_t state, uint64_t word) noexcept nogil:
+    return murmur_step(murmur_step(state, <uint32_t>word), <uint32_t>(word >> 32))
 
 
 cdef inline uint32_t murmur_finish(uint32_t state, uint32_t size) noexcept nogil:

@@ -11,12 +11,7 @@ from spill.runtime._machine cimport load_le64
 
 
 cdef enum:
-    BINARY_ROW_SEED = 42
     REPLACEMENT = 0xFFFD
-
-
-cdef inline uint32_t murmur_long(uint32_t state, uint64_t word) noexcept nogil:
-    return murmur_step(murmur_step(state, <uint32_t>word), <uint32_t>(word >> 32))
 
 
 cdef uint32_t murmur_padded(uint32_t state, const uint8_t* data, int64_t size, int64_t total) noexcept nogil:

@@ -104,13 +104,11 @@ cdef struct Node:
 
 
 cdef struct Shortcut:
-    # For a value of `head` fixed bytes, one field, and `tail` fixed bytes. Otherwise `head` is -1.
+    # For a value of `head` fixed bytes, an int or a long of `width` bytes, and `tail` fixed bytes. Otherwise `width`
+    # is 0. That number is the key, if there is one.
     int32_t head
-    int32_t tail
-    # That field is a number of this width, or for 0 a string. It is the key, if there is one.
     int32_t width
-    # The shortcut holds only if so many bytes at the start are zero: the mask of a row without nulls.
-    int32_t mask_size
+    int32_t tail
 
 
 cdef struct Program:

@@ -1,5 +1,6 @@
 from libc.stdint cimport uint8_t, uint32_t
 
+from spill.records._checks cimport fits, key_hash
 from spill.records._nodes cimport Program
 from spill.records._walk cimport Walk
 
@@ -16,7 +17,3 @@ cdef class Plan:
     cdef bint has_row_kind(self) noexcept
     cdef str why_no_group(self, uint32_t groups)
     cdef bint may_be_sound(self, const uint8_t* value, const uint8_t* end) noexcept
-
-
-cdef bint fits(const Program* program, Walk* walk, const uint8_t* value, const uint8_t* end) noexcept nogil
-cdef uint32_t key_hash(const Program* program, const Walk* walk) noexcept nogil

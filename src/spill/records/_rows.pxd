@@ -46,9 +46,18 @@ cdef inline Py_ssize_t header_size(Py_ssize_t columns) noexcept nogil:
     return padded(1 + ((columns + 7) >> 3))
 
 
+cdef inline int64_t fixed_size(Py_ssize_t columns) noexcept nogil:
+    """The header and the slots."""
+    return header_size(columns) + SLOT_SIZE * <int64_t>columns
+
+
+cdef inline bint row_says_null(const uint8_t* row, Py_ssize_t column) noexcept nogil:
+    return row[1 + (column >> 3)] >> (column & 7) & 1
+
+
 cdef inline const uint8_t* slot_of(const Node* node, const uint8_t* row, Py_ssize_t column) noexcept nogil:
     """NULL if the column is null."""
-    if row[1 + (column >> 3)] >> (column & 7) & 1:
+    if row_says_null(row, column):
         return NULL
     return row + header_size(node.arity) + SLOT_SIZE * column
 

@@ -1,10 +1,7 @@
 from libc.stdint cimport uint8_t, uint32_t
 
+from spill.records._cursors cimport RUN_LENGTH
 from spill.records._nodes cimport Program
-
-
-cdef enum:
-    RUN_LENGTH = 256
 
 
 cdef struct Run:

@@ -1,1 +1,5 @@
-# This kernel is called only from other kernels, through `_runs.pxd`.
+from typing_extensions import Buffer
+
+from spill.records._plan import Plan
+
+def codes_by_column(plan: Plan, data: Buffer) -> list[int | None]: ...

@@ -4,15 +4,18 @@ Neither has a branch that depends on a key, and neither reads outside the bytes 
 anything but a whole, sound record, and the caller looks at that alone.
 """
 
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcmp
 
+from spill.records._checks cimport fits, key_hash
+from spill.records._column_checks cimport check_columns
+from spill.records._cursors cimport MARGIN, Cursors
 from spill.records._elements cimport LONGEST, RECORD, value_of
-from spill.runtime._machine cimport load_be32, load_be64, load_le64, prefetch
-from spill.records._hashes cimport fold_eight, group_of_code, long_hash, spread
+from spill.runtime._machine cimport has_vectors, load_be32, load_be64, load_le64, prefetch
+from spill.records._hashes cimport group_of_code, long_hash, spread
 from spill.records._nodes cimport Hashing, Program, Shortcut
-from spill.records._own_hashes cimport own_hash
-from spill.records._plan cimport Walk, fits, key_hash
-from spill.records._strings cimport check_string
+from spill.records._plan cimport Plan
+from spill.records._walk cimport Walk
 
 
 cdef extern from *:
@@ -28,13 +31,12 @@ cdef extern from *:
 cdef enum:
     # How far ahead of the record at hand to ask for memory.
     AHEAD = 4096
-    # Which code a record gets.
-    NO_CODE = 0
-    JAVA_CODE = 1
-    OWN_CODE = 2
+    # Of larger records, mostly the starts are read here.
+    LARGE = 256
+    # Fewer records are checked sooner one by one.
+    WORTH_COLUMNS = 4
 
-# Sixteen bytes from index `n` keep the last `n` of sixteen.
-cdef uint8_t[32] KEEP_LAST = [0] * 16 + [0xFF] * 16
+cdef bint WITH_VECTORS = has_vectors()
 
 
 cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexcept nogil:
@@ -42,40 +44,66 @@ cdef inline Py_ssize_t record_size(const uint8_t* at, const uint8_t* end) noexce
     if end - at < 5 or at[4] > RECORD:
         return 0
     cdef int64_t length = load_be32(at)
-    return 4 + length if (1 if at[4] else 9) <= length <= min(end - at - 4, LONGEST) else 0
+    return 4 + length if (1 if at[4] else 9) <= length <= end - at - 4 else 0
 
 
 cdef void find_records(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
     """Without a key, the codes mean nothing."""
     cdef Shortcut shortcut = program.shortcut
-    if shortcut.head < 0:
-        run.count = find_any(program, at, end, run)
-    elif program.hashing != Hashing.FLINK:
-        run.count = find_by_shortcut(program, OWN_CODE, shortcut.mask_size, shortcut.width, at, end, run)
-    elif shortcut.width and not shortcut.mask_size:
+    end = at + min(end - at, 4 + LONGEST)
+    if shortcut.width:
         run.count = find_fixed(shortcut.head, shortcut.width == 8, shortcut.tail, at, end, run)
-    elif not program.key_count:
-        run.count = find_by_shortcut(program, NO_CODE, shortcut.mask_size, shortcut.width, at, end, run)
-    elif shortcut.width or shortcut.mask_size > 1:
-        run.count = find_by_shortcut(program, JAVA_CODE, shortcut.mask_size, shortcut.width, at, end, run)
-    elif shortcut.mask_size:
-        run.count = find_by_shortcut(program, JAVA_CODE, 1, 0, at, end, run)
     else:
-        run.count = find_by_shortcut(program, JAVA_CODE, 0, 0, at, end, run)
+        run.count = find_any(program, at, end, run)
 
 
 cdef Py_ssize_t find_any(const Program* program, const uint8_t* at, const uint8_t* end, Run* run) noexcept nogil:
+    cdef Cursors cursors
     cdef Walk walk
-    cdef Py_ssize_t count, size
-    for count in range(RUN_LENGTH + 1):
-        run.starts[count] = at
+    cdef Py_ssize_t index, count = frame_records(at, end, run, &cursors)
+    check_together(program, run, count, end, &cursors)
+    cdef bint have_all_passed = memcmp(cursors.at, cursors.ends, cursors.count * sizeof(cursors.at[0])) == 0
+    for index in range(cursors.count if have_all_passed else 0, count):
+        if index >= cursors.count or cursors.at[index] != cursors.ends[index]:
+            if not fits(program, &walk, value_of(run.starts[index]), run.starts[index + 1]):
+                return index
+            run.keys[index] = key_hash(program, &walk)
+    return count
+
+
+cdef inline void check_together(
+    const Program* program, Run* run, Py_ssize_t count, const uint8_t* end, Cursors* cursors
+) noexcept nogil:
+    """Take as many of the run's first records as can go column by column."""
+    while count and end - run.starts[count] < MARGIN:
+        count -= 1
+    cursors.count = count if count >= WORTH_COLUMNS else 0
+    if cursors.count:
+        cursors.program, cursors.data, cursors.codes = program, run.starts[0], run.keys
+        cursors.ahead, cursors.limit = 0, cursors.ends[count - 1] + 1
+        check_columns(cursors)
+
+
+cdef inline Py_ssize_t frame_records(
+    const uint8_t* start, const uint8_t* end, Run* run, Cursors* cursors
+) noexcept nogil:
+    """Note where the whole records lie, and return their count."""
+    cdef const uint8_t* at = start
+    cdef Py_ssize_t size, count = 0
+    while count < RUN_LENGTH:
         size = record_size(at, end)
-        # Of large records, only the starts are read here.
-        prefetch(at, 4 * size if size > 256 else AHEAD)
-        if count == RUN_LENGTH or not size or not fits(program, &walk, value_of(at), at + size):
-            return count
-        run.keys[count] = key_hash(program, &walk)
+        if not size:
+            break
+        if size > LARGE:
+            prefetch(at, 4 * size)
+        else:
+            prefetch(at, AHEAD)
+            prefetch(at, AHEAD + 64)
+        run.starts[count], cursors.at[count], cursors.ends[count] = at, value_of(at) - start, at + size - start
         at += size
+        count += 1
+    run.starts[count] = at
+    return count
 
 
 cdef Py_ssize_t find_fixed(
@@ -100,76 +128,13 @@ cdef Py_ssize_t find_fixed(
     return count
 
 
-cdef inline bint hash_ascii(const uint8_t* text, Py_ssize_t size, uint32_t* code) noexcept nogil:
-    """Return whether the text is ASCII. It reads up to 16 bytes before the text, as zeros, which hash to nothing."""
-    cdef const uint8_t* end = text + size
-    cdef Py_ssize_t first = size if size <= 16 else size % 16
-    text += first
-    cdef uint64_t left = load_le64(text - 16) & load_le64(KEEP_LAST + first)
-    cdef uint64_t right = load_le64(text - 8) & load_le64(KEEP_LAST + first + 8)
-    cdef uint64_t seen = left | right
-    code[0] = fold_eight(fold_eight(0, left), right)
-    while text < end:
-        left, right = load_le64(text), load_le64(text + 8)
-        seen |= left | right
-        code[0] = fold_eight(fold_eight(code[0], left), right)
-        text += 16
-    return not seen & 0x8080808080808080ULL
-
-
-cdef inline bint hash_field(
-    const uint8_t* first, const uint8_t* field, Py_ssize_t size, int width, uint32_t* code
+cdef int assign_with_vectors "spill_assign_groups"(
+    uint32_t* keys, Py_ssize_t count, uint32_t groups, uint32_t first, uint32_t stop
 ) noexcept nogil:
-    """Return whether the bytes are one number of that width, or for 0 one string. They may be read from `first` on."""
-    if width:
-        if size == width:
-            code[0] = long_hash(load_be64(field)) if width == 8 else load_be32(field)
-        return size == width
-    # A string of one byte for each letter starts with its own size, counting that first byte.
-    if field[0] == size < 0x80 and field - first >= 16 and hash_ascii(field + 1, size - 1, code):
-        return True
-    return check_string(field, field + size, code) == field + size
+    return assign_groups(keys, count, groups, first, stop)
 
 
-cdef inline bint is_zero(const uint8_t* at, Py_ssize_t size) noexcept nogil:
-    if size == 1:
-        return not at[0]
-    while size and not at[size - 1]:
-        size -= 1
-    return not size
-
-
-cdef inline Py_ssize_t find_by_shortcut(
-    const Program* program, int wanted, int mask_size, int width, const uint8_t* at, const uint8_t* end, Run* run
-) noexcept nogil:
-    """A record that the shortcut does not hold for takes the checked walk."""
-    cdef const uint8_t* first = at
-    cdef const uint8_t* value
-    cdef Py_ssize_t head = program.shortcut.head, tail = program.shortcut.tail
-    cdef Py_ssize_t count, size, field_size
-    cdef uint32_t code = 0
-    cdef bint is_plain
-    cdef Walk walk
-    for count in range(RUN_LENGTH + 1):
-        run.starts[count] = at
-        prefetch(at, AHEAD)
-        size = record_size(at, end)
-        if count == RUN_LENGTH or not size:
-            return count
-        value = value_of(at)
-        at += size
-        field_size = at - value - head - tail
-        is_plain = field_size > 0 and is_zero(value, mask_size)
-        if not (is_plain and hash_field(first, value + head, field_size, width, &code)):
-            if not fits(program, &walk, value, at):
-                return count
-            code = key_hash(program, &walk)
-        elif wanted == OWN_CODE:
-            code = own_hash(program, value + head, NULL)
-        run.keys[count] = code if wanted != NO_CODE else 0
-
-
-cdef int assign_groups "spill_assign_groups"(
+cdef inline int assign_groups(
     uint32_t* keys, Py_ssize_t count, uint32_t groups, uint32_t first, uint32_t stop
 ) noexcept nogil:
     """Turn hash codes into key groups, and return whether any lies outside `first` to before `stop`."""
@@ -194,9 +159,23 @@ cdef void group_keys(const Program* program, Run* run, uint32_t groups, uint32_t
     if program.hashing != Hashing.FLINK:
         for index in range(run.count):
             run.keys[index] = group_of_code(program, run.keys[index], groups)
+    elif WITH_VECTORS:
+        if not assign_with_vectors(run.keys, run.count, groups, first, stop):
+            return
     elif not assign_groups(run.keys, run.count, groups, first, stop):
         return
     for index in range(run.count):
         if not first <= run.keys[index] < stop:
             run.count = index
             return
+
+
+def codes_by_column(Plan plan not None, const uint8_t[::1] data not None):
+    """For comparing the two checked walks: each record's hash code, or None, as far as they go column by column."""
+    cdef Cursors cursors
+    cdef Run run
+    if not 0 < data.shape[0] <= LONGEST:
+        raise ValueError("there is no data, or too much")
+    cdef const uint8_t* end = &data[0] + data.shape[0]
+    check_together(&plan.program, &run, frame_records(&data[0], end, &run, &cursors), end, &cursors)
+    return [<int32_t>run.keys[n] if cursors.at[n] == cursors.ends[n] else None for n in range(cursors.count)]

@@ -28,14 +28,12 @@ _ITEM_KINDS = {Kind.FIXED, Kind.COUNTED, Kind.VOID, Kind.BINARY_ROW, *_ONLY_IN_S
 _COLUMN_KINDS = {Kind.UNREAD, *_ITEM_KINDS}
 _STREAM_KINDS = set(Kind) - _ONLY_IN_SLOTS
 _KINDS_INSIDE = {Kind.BINARY_ROW: _COLUMN_KINDS, Kind.BINARY_ARRAY: _ITEM_KINDS}
-_MASK_KIND_BITS = 2
 
 
 class Shortcut(NamedTuple):
-    head: int = -1
-    tail: int = -1
+    head: int = 0
     width: int = 0
-    mask_size: int = 0
+    tail: int = 0
 
 
 def compile_plan(
@@ -77,7 +75,7 @@ def _compile(root: LogicalType, key: tuple[FieldPath, ...], key_as: str | None, 
     _finish(tree, _STREAM_KINDS)
     nodes = list(tree.walk())
     numbers = {node: number for number, node in enumerate(nodes)}
-    is_bare_field = len(key) == 1 and key_as in (None, "field", "tuple", "record")
+    is_bare_field = len(key) == 1 and hashing == Hashing.FLINK and key_as in (None, "field", "tuple", "record")
     shortcut = _shortcut(tree, key_nodes[0] if key else None) if is_bare_field or not key else Shortcut()
     return Plan(str(root), nodes, [numbers[node] for node in key_nodes], key_columns, hashing, hash_start, shortcut)
 
@@ -176,21 +174,14 @@ def _add_up_children(node: Node) -> None:
 
 
 def _shortcut(root: Node, key: Node | None) -> Shortcut:
-    """There is one if the key is an int, a long or a string, and all else can be skipped.
+    """There is one if the key is an int or a long, and all else can be skipped.
 
     Without a key, any such field will do.
     """
-    is_row = root.kind == Kind.MASKED_STRUCT
-    fields = [each.children[0] if each.kind == Kind.MASK_BIT else each for each in root.children] if is_row else [root]
-    leaves = [node for field in fields for node in field.walk() if node.kind != Kind.STRUCT]
-    if not leaves:
-        return Shortcut()
-    pivot = key or next((node for node in leaves if node.skip < 0), None) or max(leaves, key=lambda node: node.width)
-    is_number = is_integer(pivot) and pivot.width >= 4 and not pivot.bounds
+    leaves = [node for node in root.walk() if node.kind != Kind.STRUCT]
+    pivot = key or max(leaves, key=lambda node: node.width, default=root)
     others = [node for node in leaves if node is not pivot]
-    if not (is_number or pivot.kind == Kind.JAVA_STRING) or any(node.skip < 0 for node in others):
+    if not is_integer(pivot) or pivot.width < 4 or pivot.bounds or any(node.skip < 0 for node in others):
         return Shortcut()
     place = leaves.index(pivot)
-    mask_size = (_MASK_KIND_BITS + root.arity + 7) // 8 if is_row else 0
-    head, tail = (sum(node.skip for node in part) for part in (others[:place], others[place:]))
-    return Shortcut(mask_size + head, tail, pivot.width, mask_size)
+    return Shortcut(sum(node.skip for node in others[:place]), pivot.width, sum(node.skip for node in others[place:]))

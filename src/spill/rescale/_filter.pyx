@@ -171,37 +171,45 @@ cdef struct ChannelStatus:
     bint seen, idle
 
 
+@cython.final
 cdef class WatermarkValve:
     """Merges the watermarks and statuses of the `count` old channels that make up one new channel of one subtask."""
 
     cdef ChannelStatus* inputs
     cdef Py_ssize_t count, seen, idle
+    # A tree of the inputs' numbers. Input `n` is at `count + n`, and place `p` has the lower of `2p` and `2p + 1`.
+    cdef int32_t* lowest
 
-    def __cinit__(self, Py_ssize_t count):
+    def __cinit__(self, int32_t count):
         self.count = count
         self.inputs = <ChannelStatus*>PyMem_Calloc(count, sizeof(ChannelStatus))
-        if not self.inputs:
+        self.lowest = <int32_t*>PyMem_Calloc(count, 2 * sizeof(int32_t))
+        if not (self.inputs and self.lowest):
             raise MemoryError
 
     def __dealloc__(self):
         PyMem_Free(self.inputs)
+        PyMem_Free(self.lowest)
 
     cdef const uint8_t* watermark(self, Py_ssize_t number, const uint8_t* at, Py_ssize_t size) noexcept:
         """Note an input's watermark. Return the lowest of all inputs' latest, or NULL until each has had one."""
         cdef ChannelStatus* status = self.inputs + number
-        cdef ChannelStatus* lowest = self.inputs
-        cdef Py_ssize_t index
+        cdef Py_ssize_t place = self.count + number
         if not status.seen:
             status.seen = True
             self.seen += 1
         status.time = timestamp_of(at)
         memcpy(status.watermark, at, size)
-        if self.seen < self.count:
-            return NULL
-        for index in range(1, self.count):
-            if self.inputs[index].time < lowest.time:
-                lowest = self.inputs + index
-        return lowest.watermark
+        self.lowest[place] = number
+        while place > 1:
+            place >>= 1
+            self.lowest[place] = self.lower(self.lowest[2 * place], self.lowest[2 * place + 1])
+        return self.inputs[self.lowest[1]].watermark if self.seen == self.count else NULL
+
+    cdef inline int32_t lower(self, int32_t one, int32_t other) noexcept:
+        """Of two that tie, it is the first."""
+        cdef int64_t time = self.inputs[one].time, other_time = self.inputs[other].time
+        return one if time < other_time or (time == other_time and one < other) else other
 
     cdef int32_t status(self, Py_ssize_t number, bint idle) noexcept:
         """Note an input's status. The new channel is idle only while all inputs are."""

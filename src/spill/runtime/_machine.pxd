@@ -5,6 +5,7 @@ cdef extern from "machine.h" nogil:
     ctypedef long long Wide "spill_wide"
 
     bint product_overflows "__builtin_mul_overflow"(Wide left, Wide right, Wide* product)
+    bint has_vectors()
     uint16_t load_be16(const uint8_t* at)
     uint32_t load_be32(const uint8_t* at)
     uint64_t load_be64(const uint8_t* at)

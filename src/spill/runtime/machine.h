@@ -3,6 +3,7 @@
 #define SPILL_MACHINE_H
 
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
@@ -13,14 +14,24 @@
 #define SPILL_LE(bits, x) __builtin_bswap##bits(x)
 #endif
 
-/* Compiles a function for several vector widths, and lets the loader choose, so that one build runs on any CPU. */
+/* A function that is marked `SPILL_WITH_VECTORS` may be called only if `has_vectors`. The variable is for tests. */
+#ifdef __x86_64__
+#define SPILL_WITH_VECTORS __attribute__((target("avx2,bmi,bmi2")))
+#define has_vectors() \
+    (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2") && !getenv("SPILL_TEST_WITHOUT_VECTORS"))
+#else
+#define SPILL_WITH_VECTORS
+#define has_vectors() 0
+#endif
+
+/* The same for plain loops, which the compiler turns into vectors of each width. The loader chooses one. */
 #if defined(__x86_64__) && defined(__GLIBC__) && defined(__has_attribute)
 #if __has_attribute(target_clones)
 #define SPILL_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
 #endif
 #endif
 #ifndef SPILL_VECTORISED
-#define SPILL_VECTORISED
+#define SPILL_VECTORISED SPILL_WITH_VECTORS
 #endif
 
 #define SPILL_LOAD(name, bits, order)                     \

@@ -45,9 +45,8 @@ DEFINE_ADD_STRIPES(add_stripes_plainly, QUAD_AT, PLAIN_PRODUCT)
 #define AVX2_QUAD_AT(at) ((spill_quad)_mm256_loadu_si256((const __m256i_u *)(at)))
 #define AVX2_PRODUCT(quad) ((spill_quad)_mm256_mul_epu32((__m256i)quad, (__m256i)(quad >> 32)))
 __attribute__((target("avx2"))) DEFINE_ADD_STRIPES(add_stripes_with_avx2, AVX2_QUAD_AT, AVX2_PRODUCT)
-#define add_stripes(...) (__builtin_cpu_supports("avx2") ? add_stripes_with_avx2 : add_stripes_plainly)(__VA_ARGS__)
 #else
-#define add_stripes add_stripes_plainly
+#define add_stripes_with_avx2 add_stripes_plainly
 #endif
 
 #endif

@@ -6,13 +6,13 @@ buffers of 2 KiB a third slower.
 
 from libc.stdint cimport uint8_t, uint64_t
 
-from spill.runtime._machine cimport load_le32, load_le64
+from spill.runtime._machine cimport has_vectors, load_le32, load_le64
 
 
 cdef extern from "stripes.h" nogil:
     uint64_t byte_swapped "__builtin_bswap64"(uint64_t value)
     uint64_t folded_product(uint64_t left, uint64_t right)
-    void add_stripes(uint64_t* lanes, const uint8_t* data, long size, const uint8_t* secret)
+    void add_stripes_with_avx2(uint64_t* lanes, const uint8_t* data, long size, const uint8_t* secret)
     void add_stripes_plainly(uint64_t* lanes, const uint8_t* data, long size, const uint8_t* secret)
 
 
@@ -38,6 +38,7 @@ cdef bytes SECRET = bytes.fromhex(
     "170ddd51b7f0da49d316552629d4689e2b16be587d47a1fc8ff8b8d17ad031ce45cb3a8f95160428afd7fbcabb4b407e"
 )
 cdef const uint8_t* secret = SECRET
+cdef bint WITH_VECTORS = has_vectors()
 
 
 cdef inline uint64_t key(Py_ssize_t at) noexcept nogil:
@@ -78,7 +79,7 @@ cdef uint64_t of_many_stripes(const uint8_t* data, Py_ssize_t size, bint plainly
     if plainly:
         add_stripes_plainly(lanes, data, size, secret)
     else:
-        add_stripes(lanes, data, size, secret)
+        add_stripes_with_avx2(lanes, data, size, secret)
     for lane in range(0, LANES, 2):
         total += folded_product(lanes[lane] ^ key(11 + 8 * lane), lanes[lane + 1] ^ key(19 + 8 * lane))
     return total
@@ -108,11 +109,11 @@ cdef inline uint64_t xxh3(const uint8_t* data, Py_ssize_t size, bint plainly) no
 
 
 cdef uint64_t checksum_at(const uint8_t* data, Py_ssize_t size) noexcept nogil:
-    return xxh3(data, size, False)
+    return xxh3(data, size, not WITH_VECTORS)
 
 
 def checksum(const uint8_t[::1] data not None, bint plainly):
     """For comparing this with the package. With `plainly`, it runs as on a CPU that has no AVX2."""
     if not data.shape[0]:
         raise ValueError("there is no data")
-    return xxh3(&data[0], data.shape[0], plainly)
+    return xxh3(&data[0], data.shape[0], plainly or not WITH_VECTORS)
