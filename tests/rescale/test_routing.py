@@ -1,6 +1,7 @@
 """Where the filter and the fan-out send records and control elements."""
 
 import os
+import random
 
 import pytest
 from hypothesis import given
@@ -116,6 +117,20 @@ def test_one_channels_watermark_cannot_make_a_merged_channels_record_late(tmp_pa
     arrivals = [(0, LONGS.encode_watermark(100)), (1, record), (1, LONGS.encode_watermark(60))]
     assert merged(tmp_path, arrivals[:2]) == [record]
     assert merged(tmp_path, arrivals) == [record, twin.watermark(60)]
+
+
+@pytest.mark.parametrize("senders", [3, 4, 5, 13, 64, 100])
+def test_many_merged_channels_pass_the_lowest_of_their_latest_watermarks(tmp_path, senders):
+    """Times go back too, and tie. Of those that tie, the first channel's passes, which its subpartition shows."""
+    dice = random.Random(senders)
+    channels = [dice.randrange(senders) for _ in range(30 * senders)]
+    arrivals = [
+        (0, channel, 0, twin.internal_watermark(dice.randrange(-9, 3 * senders), channel)) for channel in channels
+    ]
+    gate = twin.Gate("long", [()], senders=(senders, 1))
+    expected = twin.route([gate], 1, 1, 128, arrivals)
+    assert len(set(twin.split(expected[0][0, 0]))) > 10
+    assert fan_out(tmp_path, [native(gate)], Rescale(1, 1), arrivals) == expected
 
 
 def test_merged_channels_are_idle_only_while_both_are(tmp_path):

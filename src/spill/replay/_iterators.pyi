@@ -1,10 +1,9 @@
-from collections import deque
 from collections.abc import Generator
-from threading import Lock
 from typing import Any, Self
 
 from typing_extensions import disjoint_base
 
+from spill.replay.buffer_queue import BufferQueue
 from spill.store.channel import ChannelInfo
 from spill.store.position import SpillOffset
 
@@ -12,13 +11,7 @@ from spill.store.position import SpillOffset
 class QueueIterator:
     @property
     def _offset(self) -> SpillOffset: ...
-    def _attach(
-        self,
-        queued: deque[tuple[tuple[ChannelInfo, bytes], SpillOffset]],
-        start: SpillOffset,
-        room: Lock,
-        low_water: int,
-    ) -> None: ...
+    def _attach(self, queue: BufferQueue, start: SpillOffset) -> None: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> tuple[ChannelInfo, bytes]: ...
     def __aiter__(self) -> Self: ...

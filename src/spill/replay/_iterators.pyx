@@ -1,32 +1,35 @@
 """The last step of an iterator, in native code: no interrupt and no other thread can split it."""
 
 from cpython.exc cimport PyErr_CheckSignals
+from posix.types cimport pid_t
+from posix.unistd cimport getpid
 
 from spill.errors import SpillError, UsageError
 
 
 cdef class QueueIterator:
-    """Hands out the items of a deque of `(item, offset)`, and keeps the last one's offset.
+    """Hands out the items of a `BufferQueue`, and keeps the last one's offset.
 
     A subclass gives `_wait` and `_wait_async`, which return when there may be an item, and raise at the end.
     """
 
-    cdef object queued, room, low_water
+    cdef object queue, queued, room, low_water
+    cdef pid_t pid
     cdef readonly object _offset
 
-    def _attach(self, queued, start, room, low_water):
-        """The lock `room` is released each time that `low_water` items are left."""
-        self.queued = queued
+    def _attach(self, queue, start):
+        """The queue's lock `room` is released each time that half of its capacity is left."""
+        self.queue, self.queued, self.room, self.low_water = queue, queue.buffers, queue.room, queue.capacity // 2
         self._offset = start
-        self.room = room
-        self.low_water = low_water
+        self.pid = getpid()
 
     def __iter__(self):
         return self
 
     def __next__(self):
         while True:
-            self._wait()
+            if not self.queued or self.queue.closed or getpid() != self.pid:
+                self._wait()
             if (item := self.take()) is not None:
                 return item
 

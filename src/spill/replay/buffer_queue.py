@@ -7,34 +7,36 @@ from contextlib import suppress
 from spill.errors import UsageError
 from spill.replay.drain import POLL_INTERVAL, Drain
 from spill.replay.notifier import Notifier
-from spill.store.channel import ChannelInfo
-from spill.store.cursor import SpillCursor
-from spill.store.position import SpillOffset
+from spill.store.cursor import PlacedBuffer, SpillCursor
+
+# The thread holds the GIL while it cuts so many buffers.
+_MOST_AT_ONCE = 1024
 
 
 class BufferQueue:
-    """One bounded queue for all channels. Each buffer comes with the offset just past it.
+    """One bounded queue for all channels.
 
     Consumers hold no lock, so an interrupt cannot leave one held.
     """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.buffers: deque[tuple[tuple[ChannelInfo, bytes], SpillOffset]] = deque()
+        self.buffers: deque[PlacedBuffer] = deque()
         self.room = threading.Lock()  # the drain acquires it, and a consumer that has made room releases it
         self.ready = Notifier()
         self.ended = False
         self.closed = False
         self._error: BaseException | None = None
 
-    def wait_for_room(self, timeout: float) -> bool:
+    def wait_for_room(self, timeout: float) -> int:
+        """Return for how many buffers there is room."""
         if len(self.buffers) >= self.capacity:
             self.room.acquire(timeout=timeout)
-        return len(self.buffers) < self.capacity
+        return self.capacity - len(self.buffers)
 
-    def deliver(self, channel: ChannelInfo, data: bytes, end: SpillOffset) -> None:
-        self.buffers.append(((channel, data), end))
-        if len(self.buffers) <= 1:  # nobody waits while there are buffers
+    def deliver(self, buffers: list[PlacedBuffer]) -> None:
+        self.buffers.extend(buffers)
+        if len(self.buffers) <= len(buffers):  # nobody waits while there are buffers
             self.ready.notify_all()
 
     def end(self, error: BaseException | None) -> None:
@@ -68,12 +70,11 @@ class ReadAhead(Drain):
     def _deliver_all(self) -> bool:
         cursor, queue = self.cursor, self._queue
         while body := cursor.next_body():
-            while body.remaining:
-                data = cursor.read(body, self.buffer_size)
-                while not self._stopping and not queue.wait_for_room(POLL_INTERVAL):
-                    pass
+            while cursor.body is body and body.remaining:
+                room = queue.wait_for_room(POLL_INTERVAL)
                 if self._stopping:
                     return False
-                queue.deliver(body.channel, data, body.offset())
-                cursor.commit()
+                if room:
+                    queue.deliver(cursor.read_buffers(body, self.buffer_size, min(room, _MOST_AT_ONCE)))
+                    cursor.commit()
         return True

@@ -56,7 +56,7 @@ class Replay(QueueIterator, Closing):
         # Before the start, so that no interrupt can leave a thread that nothing stops. The reference is weak because
         # the drain's error comes to refer to this replay, through its traceback.
         self._finalizer = Finalizer(partial(_abandon, weakref.ref(self._drain)))
-        self._attach(queue.buffers, cursor.committed, queue.room, queue.capacity // 2)
+        self._attach(queue, cursor.committed)
         self._drain.start()
 
     def _wait(self) -> None:

@@ -8,12 +8,16 @@ _MOST_BYTES_QUEUED = 12 * BLOCK_SIZE
 _MOST_BLOCKS_QUEUED = 48
 
 
+def queue_depth(block_size: int, spills: int) -> int:
+    """Evenly spread keys fill the blocks of all spills at about the same moment."""
+    return min(2 + spills, _MOST_BLOCKS_QUEUED, _MOST_BYTES_QUEUED // block_size)
+
+
 class BlockQueue:
     """A failed write is raised by a later call, `drain` at the latest."""
 
-    def __init__(self, block_size: int, spills: int) -> None:
-        # Evenly spread keys fill the blocks of all spills at about the same moment.
-        self._depth = min(2 + spills, _MOST_BLOCKS_QUEUED, _MOST_BYTES_QUEUED // block_size)
+    def __init__(self, depth: int) -> None:
+        self._depth = depth
         self._appender: Appender | None = None
         self._total = 0
 

@@ -9,6 +9,7 @@ from typing import Any
 from spill._segment import scan_header
 from spill.errors import UsageError
 from spill.runtime.closing import Closing
+from spill.store._cutting import cut_buffers
 from spill.store.blocks import BlockReader, SegmentFile
 from spill.store.channel import ChannelInfo
 from spill.store.grants import Grant
@@ -16,6 +17,9 @@ from spill.store.index import PieceFinder
 from spill.store.pieces import HEADER_SIZE, PieceReader
 from spill.store.position import ChannelSet, Position, SpillOffset, channel_set, from_position, to_position
 from spill.store.spill_files import SpillFiles
+
+# A buffer with its channel, and the offset just past it.
+PlacedBuffer = tuple[tuple[ChannelInfo, bytes], SpillOffset]
 
 
 class Body:
@@ -131,6 +135,23 @@ class SpillCursor(Closing):
         self.require_current(body)  # if another thread closed the cursor meanwhile, the bytes may be another file's
         body.at += size
         return data
+
+    def read_buffers(self, body: Body, size: int, most: int) -> list[PlacedBuffer]:
+        """From 1 to `most` buffers of up to `size` bytes. If they go on past `body`, the cursor leaves it."""
+        self.require_current(body)
+        file_size = self.spill.files[body.file].size
+        takes_all = self.channels is None and not self._floors
+        block = self._blocks.view(body.file, body.at, file_size if takes_all else body.remaining)
+        buffers = cut_buffers(block, body, file_size, size, most)
+        self.require_current(body)
+        if not buffers:  # the first goes on in another block
+            return [((body.channel, self.read(body, size)), body.offset())]
+        end = buffers[-1][1]
+        if end.header == body.header:
+            body.at = end.header + HEADER_SIZE + end.consumed
+        else:
+            self.body, self.upcoming = None, end
+        return buffers
 
     def read_into(self, body: Body, buffer: memoryview) -> int:
         self.require_current(body)

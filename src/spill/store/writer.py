@@ -17,7 +17,8 @@ from spill.errors import UsageError
 from spill.files import disk
 from spill.files.locks import DirectoryLock
 from spill.runtime._exclusion import Mutex
-from spill.store.block_queue import BlockQueue
+from spill.store.block_queue import BlockQueue, queue_depth
+from spill.store.compression import CompressionQueue
 from spill.store.directory import SUBTASK_NAME, clear, lock_directory, refuse_durable
 from spill.store.index_writer import IndexWriter
 from spill.store.manifest import (
@@ -109,11 +110,12 @@ class SpillWriter:
     ) -> None:
         self._options = options
         self._pid = os.getpid()
-        self._compress = _compressor() if options.compression else None
         self._outputs: list[_Output] = []
         self._aborted = False
         self._aborting = Mutex()
-        self._queue = BlockQueue(block_size, len(origins))
+        depth = queue_depth(block_size, len(origins))
+        self._queue = BlockQueue(depth)
+        self._frames = CompressionQueue(depth) if options.compression else None
         # Absolute, so that a later change of working directory cannot redirect a write or a deletion.
         root = Path(root).absolute()
         self._lock = lock_directory(root)
@@ -150,20 +152,26 @@ class SpillWriter:
 
     def _write_block(self, output: _Output, block: bytearray, size: int, starts_file: bool) -> bytearray:
         self._require_owner()
+        if self._frames:
+            return self._frames.append(block, size, partial(self._write_frame, output, starts_file))
+        plain = memoryview(block)[:size]
+        return self._queue.append(self._enter_block(output, starts_file, plain, plain), block, size, create=starts_file)
+
+    def _write_frame(self, output: _Output, starts_file: bool, plain: memoryview, frame: bytes) -> None:
+        self._require_owner()
+        disk.append(self._enter_block(output, starts_file, plain, frame), frame, create=starts_file)
+
+    def _enter_block(self, output: _Output, starts_file: bool, plain: memoryview, stored: bytes | memoryview) -> str:
+        """Note it in the manifest and the index, and return the file that it goes to."""
         files = output.manifest.files
         if not files:
             # If this process dies, that tells its files from those of Flink, which never have a manifest.
             disk.append(output.directory / UNFINISHED_MANIFEST, b"", create=True)
         if starts_file:
             files.append(BlockTable())
-        plain = memoryview(block)[:size]
-        stored = self._compress(plain) if self._compress else plain
-        files[-1].add(size, len(stored), xxhash.xxh3_64_intdigest(stored))
+        files[-1].add(len(plain), len(stored), xxhash.xxh3_64_intdigest(stored))
         output.index.add_block(plain)
-        if not self._compress:
-            return self._queue.append(output.file(len(files) - 1), block, size, create=starts_file)
-        disk.append(output.file(len(files) - 1), stored, create=starts_file)
-        return block
+        return output.file(len(files) - 1)
 
     def finish(self, last_check: Callable[[], None] = lambda: None) -> list[FetchedChannelState]:
         """Put the manifests in place, and hand the files over to one state for each spill.
@@ -171,8 +179,11 @@ class SpillWriter:
         If `last_check` raises, `abort` can still remove durable spills too.
         """
         self._require_owner()
-        for output, encoder in zip(self._outputs, self.encoders, strict=True):
+        for encoder in self.encoders:
             encoder.finish()
+        if self._frames:
+            self._frames.drain()
+        for output in self._outputs:
             output.manifest.channels, output.manifest.index = output.index.finish()
         self._queue.drain()
         for output in self._outputs:
@@ -208,7 +219,7 @@ class SpillWriter:
         return state_of(output.directory, output.manifest, partial(output.remove, self._lock))
 
     def abort(self, *, threadless: bool = False) -> None:
-        """Remove what was written. With `threadless`, no thread is started for that.
+        """Remove what was written. With `threadless`, no thread is started or waited for.
 
         It may be repeated after an interrupt. After `finish`, it is for states that never reached a caller, and
         leaves durable ones whole: without the lock, the files may be someone else's.
@@ -216,6 +227,8 @@ class SpillWriter:
         self._aborted = True
         self.encoders = []
         self._queue.stop()
+        if self._frames:
+            self._frames.stop(wait=not threadless)
         if os.getpid() == self._pid:
             self._aborting.run(self._remove, threadless)
 
@@ -258,9 +271,3 @@ def _subtask_directories(root: Path, origins: Mapping[str, Origin]) -> list[Path
         if name and (path.name in origins or int(name[1]) >= parallelism) and path.is_dir():
             directories.append(path)
     return directories
-
-
-def _compressor() -> Callable[[memoryview], bytes]:
-    import zstandard
-
-    return zstandard.ZstdCompressor(level=1).compress
