@@ -1,10 +1,23 @@
 """The last step of an iterator, in native code: no interrupt and no other thread can split it."""
 
 from cpython.exc cimport PyErr_CheckSignals
-from posix.types cimport pid_t
-from posix.unistd cimport getpid
+
+from spill.store._cutting cimport PlacedBuffer
+
+import os
 
 from spill.errors import SpillError, UsageError
+
+# Cheaper than asking the system for the process's id at each buffer.
+cdef Py_ssize_t forks = 0
+
+
+def _count_fork():
+    global forks
+    forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
 
 
 cdef class QueueIterator:
@@ -14,21 +27,24 @@ cdef class QueueIterator:
     """
 
     cdef object queue, queued, room, low_water
-    cdef pid_t pid
-    cdef readonly object _offset
+    cdef PlacedBuffer last
+    cdef Py_ssize_t forks
 
     def _attach(self, queue, start):
         """The queue's lock `room` is released each time that half of its capacity is left."""
         self.queue, self.queued, self.room, self.low_water = queue, queue.buffers, queue.room, queue.capacity // 2
-        self._offset = start
-        self.pid = getpid()
+        self.last, self.forks = PlacedBuffer((), start), forks
+
+    @property
+    def _offset(self):
+        return self.last.end
 
     def __iter__(self):
         return self
 
     def __next__(self):
         while True:
-            if not self.queued or self.queue.closed or getpid() != self.pid:
+            if not self.queued or self.queue.closed or forks != self.forks:
                 self._wait()
             if (item := self.take()) is not None:
                 return item
@@ -47,7 +63,9 @@ cdef class QueueIterator:
         PyErr_CheckSignals()
         if not self.queued:  # another consumer was faster
             return None
-        item, self._offset = self.queued.popleft()
+        self.last = self.queued.popleft()
+        # Only the caller is to keep the bytes alive.
+        item, self.last.buffer = self.last.buffer, None
         # Waking the producer for every single item would cost more than making it.
         if len(self.queued) == self.low_water and self.room.locked():
             self.room.release()

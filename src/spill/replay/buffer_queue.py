@@ -7,7 +7,8 @@ from contextlib import suppress
 from spill.errors import UsageError
 from spill.replay.drain import POLL_INTERVAL, Drain
 from spill.replay.notifier import Notifier
-from spill.store.cursor import PlacedBuffer, SpillCursor
+from spill.store._cutting import PlacedBuffer
+from spill.store.cursor import SpillCursor
 
 # The thread holds the GIL while it cuts so many buffers.
 _MOST_AT_ONCE = 1024

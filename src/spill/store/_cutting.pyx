@@ -1,5 +1,6 @@
 """Cuts a verified block into the buffers of a replay. In Python, each would cost more than its bytes do."""
 
+cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
@@ -13,8 +14,22 @@ from spill.store.position import SpillOffset
 cdef object new_tuple = tuple.__new__
 
 
+@cython.final
+@cython.no_gc
+cdef class PlacedBuffer:
+    """`buffer` is `(channel, data)`, and `end` the offset just past it, which is made only if someone asks."""
+
+    def __init__(self, tuple buffer not None, end):
+        self.buffer = buffer
+        self.file, self.header, self.consumed = end
+
+    @property
+    def end(self):
+        return new_tuple(SpillOffset, (self.file, self.header, self.consumed))
+
+
 def cut_buffers(const uint8_t[::1] block not None, body, int64_t file_size, Py_ssize_t size, Py_ssize_t most):
-    """Up to `most` buffers of up to `size` bytes, each as `((channel, data), the offset just past it)`.
+    """Up to `most` buffers of up to `size` bytes.
 
     `block` starts at the body's next byte. It stops before what is not whole in the block, and before a bad header.
     """
@@ -22,7 +37,9 @@ def cut_buffers(const uint8_t[::1] block not None, body, int64_t file_size, Py_s
     cdef int32_t gate, number, length
     cdef Py_ssize_t count
     cdef list buffers = []
-    channel, file = body.channel, body.file
+    cdef int64_t file = body.file
+    cdef PlacedBuffer placed
+    channel = body.channel
     if size < 1 or at > end:
         raise ValueError("a buffer needs a byte, and the body a start before its end")
     while len(buffers) < most:
@@ -39,8 +56,11 @@ def cut_buffers(const uint8_t[::1] block not None, body, int64_t file_size, Py_s
         count = min(size, end - at)
         if count > stop - at:
             break
-        data = PyBytes_FromStringAndSize(<const char*>&block[at - start], count)
+        placed = PlacedBuffer.__new__(PlacedBuffer)
+        placed.buffer = channel, PyBytes_FromStringAndSize(<const char*>&block[at - start], count)
         at += count
-        offset = (file, end, 0) if at == end else (file, header, at - header - HEADER_SIZE)
-        buffers.append(((channel, data), new_tuple(SpillOffset, offset)))
+        placed.file = file
+        placed.header = end if at == end else header
+        placed.consumed = 0 if at == end else at - header - HEADER_SIZE
+        buffers.append(placed)
     return buffers

@@ -9,7 +9,7 @@ from typing import Any
 from spill._segment import scan_header
 from spill.errors import UsageError
 from spill.runtime.closing import Closing
-from spill.store._cutting import cut_buffers
+from spill.store._cutting import PlacedBuffer, cut_buffers
 from spill.store.blocks import BlockReader, SegmentFile
 from spill.store.channel import ChannelInfo
 from spill.store.grants import Grant
@@ -17,9 +17,6 @@ from spill.store.index import PieceFinder
 from spill.store.pieces import HEADER_SIZE, PieceReader
 from spill.store.position import ChannelSet, Position, SpillOffset, channel_set, from_position, to_position
 from spill.store.spill_files import SpillFiles
-
-# A buffer with its channel, and the offset just past it.
-PlacedBuffer = tuple[tuple[ChannelInfo, bytes], SpillOffset]
 
 
 class Body:
@@ -145,8 +142,8 @@ class SpillCursor(Closing):
         buffers = cut_buffers(block, body, file_size, size, most)
         self.require_current(body)
         if not buffers:  # the first goes on in another block
-            return [((body.channel, self.read(body, size)), body.offset())]
-        end = buffers[-1][1]
+            return [PlacedBuffer((body.channel, self.read(body, size)), body.offset())]
+        end = buffers[-1].end
         if end.header == body.header:
             body.at = end.header + HEADER_SIZE + end.consumed
         else:
