@@ -11,11 +11,15 @@ JSON ?= build/bench.json
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
 # What runs under the sanitizers: the rooms that are mostly kernels, and the tests of the other kernels.
-KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py \
+KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py tests/operations/test_corpus.py \
 	$(addprefix tests/flink/test_,packs.py metadata.py damaged_checkpoints.py) \
-	$(addprefix tests/replay/test_,reading.py read_arrow.py) \
+	$(addprefix tests/replay/test_,reading.py read_arrow.py cutting.py) \
 	$(addprefix tests/store/test_,index.py store_writing.py store_reading.py stored_format.py write_behind.py) \
 	$(addprefix tests/runtime/test_,threads.py dropped.py)
+# The comparisons with the twins and with Flink that reach vector code. They run again as on a CPU without it.
+VECTOR_TESTS := tests/rescale tests/operations/test_corpus.py tests/store/test_index.py \
+	$(addprefix tests/records/test_,column_checks.py batches.py flink_samples.py key_groups.py)
+PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
 # Python is not built with the sanitizers, so they are preloaded, and it allocates where ASan can see it.
 # The argument goes before ASan, whose own coverage hooks do nothing. ASan looks for C++'s `throw` only at the start,
 # and DuckDB needs it later.
@@ -59,7 +63,8 @@ demo: build
 	$(BIN)/spill cat build/demo/subtask-4 --named | head -n 3
 
 test: build .venv/.group-test
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+	$(PYTEST)
+	SPILL_TEST_WITHOUT_VECTORS=1 $(PYTEST) $(VECTOR_TESTS)
 
 build/sanitized/coverage.so: tests/fuzz/coverage.c
 	mkdir -p $(@D)
@@ -72,7 +77,8 @@ sanitized: build/sanitized/coverage.so | .venv/.installed
 
 # A sanitizer reports on descriptor 2 and ends the process, so pytest must not capture that.
 test-sanitized: sanitized .venv/.group-test
-	$(call sanitized_with) $(BIN)/pytest --quiet --capture=sys --numprocesses auto --maxprocesses 4 $(KERNEL_TESTS)
+	$(call sanitized_with) $(PYTEST) --capture=sys $(KERNEL_TESTS)
+	SPILL_TEST_WITHOUT_VECTORS=1 $(call sanitized_with) $(PYTEST) --capture=sys $(VECTOR_TESTS)
 
 build/sanitized/libfuzzer.so: .venv/.group-fuzz
 	mkdir -p $(@D)

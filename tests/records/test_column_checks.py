@@ -1,7 +1,10 @@
 """The walk that checks a run column by column gives the verdicts and the codes of the one that checks each record."""
 
 import json
+import os
 import random
+import subprocess
+import sys
 from contextlib import suppress
 
 import numpy as np
@@ -128,3 +131,8 @@ def test_records_too_close_to_the_end_are_left_to_the_other_walk():
     gate = Gate("string", "*")
     record = gate.encode("a" * 26)
     assert len(codes_by_column(spec_of(gate).plan, record * 10)) == 10 - MARGIN // len(record)
+
+
+def test_the_switch_that_runs_these_tests_without_vectors_reaches_the_kernels():
+    script = "from spill.records._runs import uses_vectors; raise SystemExit(uses_vectors())"
+    subprocess.run([sys.executable, "-c", script], env=os.environ | {"SPILL_TEST_WITHOUT_VECTORS": "1"}, check=True)

@@ -41,7 +41,7 @@ cdef const uint8_t* check_binary_row(Walk* walk, const Node* node, const uint8_t
     return row + size
 
 
-cdef inline const uint8_t* check_column(
+cdef const uint8_t* check_column(
     Walk* walk, const Node* node, const Node* column, Py_ssize_t index, const uint8_t* row, int64_t size, int64_t* used
 ) noexcept nogil:
     """For a row that has room for all slots. The column's item is added to `used`."""

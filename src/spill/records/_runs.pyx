@@ -179,3 +179,7 @@ def codes_by_column(Plan plan not None, const uint8_t[::1] data not None):
     cdef const uint8_t* end = &data[0] + data.shape[0]
     check_together(&plan.program, &run, frame_records(&data[0], end, &run, &cursors), end, &cursors)
     return [<int32_t>run.keys[n] if cursors.at[n] == cursors.ends[n] else None for n in range(cursors.count)]
+
+
+def uses_vectors():
+    return WITH_VECTORS

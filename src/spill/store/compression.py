@@ -35,7 +35,7 @@ class _Job:
 
 
 class CompressionQueue:
-    """Stores the frames in the order of their blocks, on the caller's thread: in a later call, `drain` at the latest."""
+    """Stores the frames in order, on the caller's thread: in a later call, `drain` at the latest."""
 
     def __init__(self, depth: int) -> None:
         self._depth = depth
