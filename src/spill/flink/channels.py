@@ -10,7 +10,7 @@ from spill.flink.graph.ends import End, has_bytes, inputs_of, outputs_of
 from spill.flink.graph.evidence import Start
 from spill.flink.metadata.model import NO_HANDLES, Handle, Operator
 from spill.flink.packs import PackReader, Sides
-from spill.scan.addresses import address_prefix, short_id
+from spill.scan.addresses import address_prefix
 from spill.scan.bundles import Channel, ChannelSize
 from spill.scan.table import ChannelFilter, ChannelTable, OneGate, PackedBundles
 from spill.store.channel import ChannelInfo
@@ -91,7 +91,7 @@ class ChannelBundle(NamedTuple):
 
     def address_prefix(self) -> str:
         """What the addresses of its records start with."""
-        operator = short_id_in(self.checkpoint, self.operator.id)
+        operator = self.checkpoint.short_id(self.operator.id)
         return address_prefix(operator, self.subtask, *self.channel, is_output=self.start is not None)
 
     def describe(self, channel: Channel) -> str:
@@ -195,8 +195,3 @@ class OutputTable(NamedTuple):
         operator, number = self.partition
         reader = PackReader(self.checkpoint, {number: Sides(NO_HANDLES, outputs_of(self.partition))}, wanted)
         return _Selection(reader, operator, self.starts)
-
-
-def short_id_in(checkpoint: Checkpoint, operator_id: str) -> str:
-    """What the addresses of an operator's records start with."""
-    return short_id(operator_id, (operator.id for operator in checkpoint.operators))

@@ -24,6 +24,7 @@ from spill.flink.metadata.tags import HEADER_MAGIC_NUMBER, STREAM_HEADER
 from spill.flink.paths import Locator, PathMap, find_metadata
 from spill.runtime.caching import cached_property
 from spill.runtime.closing import Closing
+from spill.scan.addresses import short_id
 
 # Channel state up to this size is fetched once and whole, however often and in whatever order it is read.
 _SMALL = 4 << 20
@@ -82,6 +83,7 @@ class Checkpoint(Closing):
         self.operators = self.metadata.operators
         # Nothing may be written there: it is what was named, or Flink clears it out.
         self.own_folders = [absolute(location), *self.locator.own_folders()]
+        self._short_ids: dict[str, str] = {}
         self._all_expected = False
         self._checked: set[tuple[str, int]] = set()
 
@@ -115,6 +117,12 @@ class Checkpoint(Closing):
         if not close and not any(operator.name for operator in self.operators):
             hint += ". It stores no names, so a name needs the job's `plan=` or `jar=`"
         return UsageError(f"{self.path} has no operator {text!r}; {hint}")
+
+    def short_id(self, operator_id: str) -> str:
+        """What the addresses of an operator's records start with."""
+        if operator_id not in self._short_ids:
+            self._short_ids[operator_id] = short_id(operator_id, (operator.id for operator in self.operators))
+        return self._short_ids[operator_id]
 
     def file_of(self, stream: StreamHandle) -> str:
         return self.path if stream.kind == StreamKind.INLINE else self.locator.find(stream)

@@ -119,3 +119,11 @@ def doubtful_channels(checkpoint: Checkpoint, handles: Handles) -> Iterator[tupl
     for pack in PackReader.of_one_side(checkpoint, handles).packs():
         for receiver, _, sender in map(pack.place, pack.not_whole()):
             yield receiver, sender
+
+
+def packed_channels(checkpoint: Checkpoint, handles: Handles) -> Iterator[tuple[tuple[int, int], bytes | None]]:
+    """Each channel with its bytes, or with None if it is large or cannot be read."""
+    for pack in PackReader.of_one_side(checkpoint, handles).packs():
+        for index in range(len(pack)):
+            receiver, _, sender = pack.place(index)
+            yield (receiver, sender), pack.bytes_of(index)

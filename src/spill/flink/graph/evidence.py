@@ -1,23 +1,35 @@
 """What a checkpoint's bytes say of a pairing: whether the two sides of each channel join into whole elements."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from spill.errors import CorruptionError, ElementError, PairingError, SpillError
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.ends import End, has_bytes, highest_receiver, highest_sender, inputs_of, outputs_of
-from spill.flink.metadata._handles import HandleTable
 from spill.flink.metadata.model import Handle, Handles
-from spill.flink.packs import chunks_by_channel, doubtful_channels
+from spill.flink.packs import chunks_by_channel, doubtful_channels, packed_channels
 from spill.records._elements import ElementStream
-from spill.records.elements import LENGTH_SIZE
+from spill.records.elements import LENGTH_SIZE, is_record
 from spill.scan._tally import Tally
 
 # How many channels of each side to try, round by round, until all is paired.
 SAMPLE_SIZES = (6, 100, 1 << 62)
 _MOST_CACHED_BYTES = 16 << 20
+# An output is tried with one gate after the other, so the latest answers and small channels are kept.
+_MOST_KEPT_FITS = 4096
+_MOST_KEPT_CHANNELS = 256
+_LARGEST_KEPT = 64 << 10
+# Gates up to this size are read whole, to find those that are cut alike.
+_MOST_COMPARED_CHANNELS = 1024
+_MOST_COMPARED_BYTES = 1 << 20
+
+# A receiving and a sending subtask.
+_Channel = tuple[int, int]
+# One side of an edge, and the step between the channels that are tried.
+_Sample = tuple[Handles, int]
 
 
 class _Seam(NamedTuple):
@@ -41,10 +53,17 @@ class Start(NamedTuple):
 class Evidence:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
-        self._tails: dict[int, bytes | None] = {}
+        self._tails: dict[tuple[Handles, _Channel], bytes | None] = {}
         self._cached_bytes = 0
-        self._alone: dict[int, _Seam | None] = {}
-        self._doubtful_by_table: dict[HandleTable, list[tuple[int, int]]] = {}
+        self._alone: dict[tuple[Handles, _Channel], _Seam | None] = {}
+        self._kept = lru_cache(_MOST_KEPT_CHANNELS)(self._read_if_small)
+        self._doubtful = cache(lambda handles: list(doubtful_channels(checkpoint, handles)))
+        self._sampled = cache(lambda handles, step: list(handles.table.channels(step)))
+        self._inputs_by_cuts: dict[Hashable, Handles] = {}
+        self._first_alike = cache(self._find_first_alike)
+        self._outputs = cache(lambda partition, sample: _with_step(outputs_of(partition), sample))
+        self._inputs = cache(lambda gate, sample: _with_step(self._first_alike(inputs_of(gate)), sample))
+        self._fits = lru_cache(_MOST_KEPT_FITS)(lambda *sides: all(seam.joins for seam in self._seams(*sides)))
         # Whether some channel of a gate ends inside an element.
         self.is_cut = cache(self._find_cut)
         self.obstacle: Exception | None = None
@@ -78,40 +97,51 @@ class Evidence:
         return broken <= max(rejoined, spared)
 
     def fits(self, partition: End, gate: End | None, sample: int) -> bool:
-        return all(seam.joins for seam in self.seams(partition, gate, sample))
+        return self._fits(self._outputs(partition, sample), self._inputs(gate, sample))
 
     def seams(self, partition: End, gate: End | None, sample: int) -> Iterator[_Seam]:
         """One for each channel that gives evidence. Those that are whole on both sides may be left out."""
-        inputs, outputs = inputs_of(gate), outputs_of(partition)
-        output_step, input_step = _step(outputs, sample), _step(inputs, sample)
+        return self._seams(self._outputs(partition, sample), self._inputs(gate, sample))
+
+    def _find_first_alike(self, inputs: Handles) -> Handles:
+        """The first gate's inputs that have the same channels, cut in the same way. Any output fits both or neither."""
+        if len(inputs) > _MOST_COMPARED_CHANNELS or inputs.table.size > _MOST_COMPARED_BYTES:
+            return inputs
+        cuts = []
+        for channel, data in packed_channels(self._checkpoint, inputs):
+            try:
+                if data is None:
+                    return inputs
+                cuts.append((channel, _cut_of(_remainder_of([data]))))
+            except ElementError:
+                return inputs
+        return self._inputs_by_cuts.setdefault(tuple(cuts), inputs)
+
+    def _seams(self, unsent: _Sample, received: _Sample) -> Iterator[_Seam]:
+        (outputs, output_step), (inputs, input_step) = unsent, received
         if output_step == input_step == 1:
-            channels = [*self._doubtful(outputs), *self._doubtful(inputs)]
+            channels = chain(self._doubtful(outputs), self._doubtful(inputs))
         else:
-            channels = [*outputs.table.channels(output_step), *inputs.table.channels(input_step)]
-        for channel in dict.fromkeys(channels):
-            tail = self._tail(handle) if (handle := inputs.get(channel)) else b""
-            if tail is not None and (seam := self._seam(tail, outputs.get(channel))):
-                yield seam
+            channels = chain(self._sampled(outputs, output_step), self._sampled(inputs, input_step))
+        seen = set()
+        for channel in channels:
+            if channel not in seen:
+                seen.add(channel)
+                tail = self._tail(inputs, channel)
+                if tail is not None and (seam := self._seam(tail, outputs, channel)):
+                    yield seam
 
-    def _doubtful(self, handles: Handles) -> list[tuple[int, int]]:
-        """The other channels are sound, whole elements."""
-        if handles.table not in self._doubtful_by_table:
-            self._doubtful_by_table[handles.table] = list(doubtful_channels(self._checkpoint, handles))
-        return self._doubtful_by_table[handles.table]
-
-    def _seam(self, tail: bytes, output: Handle | None) -> _Seam | None:
-        if output is None:
-            return _Seam(joins=not tail, cuts_element=bool(tail))
-        if not tail and output.at in self._alone:
-            return self._alone[output.at]
+    def _seam(self, tail: bytes, outputs: Handles, channel: _Channel) -> _Seam | None:
+        if not tail and (outputs, channel) in self._alone:
+            return self._alone[outputs, channel]
         seam: _Seam | None
         try:
-            rest = self._remainder(tail, output)
+            rest = self._remainder(tail, outputs, channel)
             seam = None if rest is None else _Seam(joins=not rest, cuts_element=bool(tail))
         except ElementError:
             seam = _Seam(joins=False, cuts_element=bool(tail))
         if not tail:
-            self._alone[output.at] = seam
+            self._alone[outputs, channel] = seam
         return seam
 
     def rejoins(self, partition: End, gate: End) -> bool:
@@ -121,12 +151,12 @@ class Evidence:
 
     def _find_cut(self, gate: End) -> bool:
         inputs = inputs_of(gate)
-        return any(self._tail(inputs[channel]) for channel in self._doubtful(inputs))
+        return any(self._tail(inputs, channel) for channel in self._doubtful(inputs))
 
     def is_empty(self, partition: End) -> bool:
         """Damage may make an output look so by its sizes, and so its chunks are read."""
         outputs = outputs_of(partition)
-        return not has_bytes(partition) and all(self._seam(b"", outputs[each]) for each in self._doubtful(outputs))
+        return not has_bytes(partition) and all(self._seam(b"", outputs, each) for each in self._doubtful(outputs))
 
     def has_records(self, partition: End) -> bool:
         """For an output that starts on a boundary. What cannot be read may hold some."""
@@ -144,62 +174,93 @@ class Evidence:
 
     def starts(self, partition: End, gates: Sequence[End | None]) -> dict[tuple[int, int], Start] | None:
         """For the channels that start inside an element. None unless all these gates agree on where each does."""
-        starts, outputs = {}, outputs_of(partition)
-        for channel in dict.fromkeys(each for gate in gates for each in self._doubtful(inputs_of(gate))):
-            if (output := outputs.get(channel)) is None:
+        starts, outputs, all_inputs = {}, outputs_of(partition), list(map(inputs_of, gates))
+        for channel in dict.fromkeys(chain.from_iterable(map(self._doubtful, all_inputs))):
+            if channel not in outputs:
                 continue
-            inputs = [inputs_of(gate).get(channel) for gate in gates]
-            tails = {self._tail(handle) if handle else b"" for handle in inputs}
-            if None in tails and self._seam(b"", output) != _Seam(joins=True, cuts_element=False):
+            tails = {self._tail(inputs, channel) for inputs in all_inputs}
+            if None in tails and self._seam(b"", outputs, channel) != _Seam(joins=True, cuts_element=False):
                 return None
             cut = [tail for tail in tails if tail]
             if not cut:
                 continue
-            rests = {self._rest_of(tail, output) for tail in cut}
+            rests = {self._rest_of(*each, outputs, channel) for each in {(t[:LENGTH_SIZE], len(t)) for t in cut}}
             if len(cut) < len(tails) or len(rests) > 1 or not (rest := rests.pop()):
                 return None
             starts[channel] = Start(head=cut[0]) if len(cut) == 1 else Start(skip=rest)
         return starts
 
-    def _rest_of(self, tail: bytes, output: Handle) -> int | None:
-        """How many of the output's bytes belong to the cut element."""
-        length = tail[:LENGTH_SIZE]
+    def _rest_of(self, length: bytes, received: int, outputs: Handles, channel: _Channel) -> int | None:
+        """How many of the output's bytes belong to the cut element, which starts with as much of its `length`."""
         with suppress(SpillError, OSError):
-            for piece in self._checkpoint.pieces(output):
-                length += piece.data[: LENGTH_SIZE - len(length)]
+            for piece in self._pieces(outputs, channel):
+                length += piece[: LENGTH_SIZE - len(length)]
                 if len(length) == LENGTH_SIZE:
-                    rest = LENGTH_SIZE + int.from_bytes(length) - len(tail)
-                    return rest if rest <= output.payload_size else None
+                    rest = LENGTH_SIZE + int.from_bytes(length) - received
+                    return rest if rest <= outputs[channel].payload_size else None
         return None
 
-    def _tail(self, handle: Handle) -> bytes | None:
+    def _tail(self, inputs: Handles, channel: _Channel) -> bytes | None:
         """The unfinished element at the end of an input, or None if the input cannot be read."""
-        if handle.at in self._tails:
-            return self._tails[handle.at]
+        if (place := (inputs, channel)) in self._tails:
+            return self._tails[place]
         try:
-            tail = self._remainder(b"", handle)
+            tail = self._remainder(b"", inputs, channel)
         except ElementError:
             tail = None
         if not tail or self._cached_bytes + len(tail) <= _MOST_CACHED_BYTES:
             self._cached_bytes += len(tail or b"")
-            self._tails[handle.at] = tail
+            self._tails[place] = tail
         return tail
 
-    def _remainder(self, head: bytes, handle: Handle) -> bytes | None:
-        stream = ElementStream()
-        stream.feed(head)
+    def _remainder(self, head: bytes, handles: Handles, channel: _Channel) -> bytes | None:
         try:
-            self._checkpoint.expect([handle])
-            for piece in self._checkpoint.pieces(handle):
-                stream.feed(piece.data)
+            return _remainder_of(chain([head], self._pieces(handles, channel)))
         except CorruptionError:
             return None
         except (OSError, SpillError) as error:
             self.obstacle = self.obstacle or error
             return None
-        return stream.held
+
+    def _pieces(self, handles: Handles, channel: _Channel) -> Iterable[bytes]:
+        """There are none where that side does not have the channel."""
+        kept = self._kept(handles, channel)
+        return self._read(handles[channel]) if kept is None else kept
+
+    def _read_if_small(self, handles: Handles, channel: _Channel) -> list[bytes] | None:
+        if (handle := handles.get(channel)) is None:
+            return []
+        if handle.size > _LARGEST_KEPT:
+            return None
+        # Damage may make it any size, and what comes before the damage counts, so that is met piece by piece.
+        kept, size = [], 0
+        with suppress(CorruptionError):
+            for piece in self._read(handle):
+                kept.append(piece)
+                if (size := size + len(piece)) > _LARGEST_KEPT:
+                    return None
+            return kept
+        return None
+
+    def _read(self, handle: Handle) -> Iterator[bytes]:
+        self._checkpoint.expect([handle])
+        return (piece.data for piece in self._checkpoint.pieces(handle))
 
 
-def _step(handles: Handles, sample: int) -> int:
-    """It is odd, so that it does not land on the same peer of every subtask."""
-    return max(1, len(handles) // sample) | 1
+def _remainder_of(pieces: Iterable[bytes]) -> bytes:
+    stream = ElementStream()
+    for piece in pieces:
+        stream.feed(piece)
+    return stream.held
+
+
+def _cut_of(tail: bytes) -> bytes | int:
+    """All of an unfinished element that bears on what may follow. Of a record, that is how many bytes it lacks."""
+    if len(tail) > LENGTH_SIZE and is_record(tail):
+        return LENGTH_SIZE + int.from_bytes(tail[:LENGTH_SIZE]) - len(tail)
+    return tail
+
+
+def _with_step(handles: Handles, sample: int) -> _Sample:
+    # An odd step, so that it does not land on the same peer of every subtask.
+    return handles, max(1, len(handles) // sample) | 1

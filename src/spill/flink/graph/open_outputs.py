@@ -1,6 +1,6 @@
 """The outputs that stay unpaired: how each can be read alone, and whose input it may be."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 
 from spill.flink.graph.ends import End
@@ -13,6 +13,8 @@ from spill.runtime.caching import cached_property
 
 # By channel, for those that start inside an element.
 Starts = Mapping[tuple[int, int], Start]
+# Gates by their operator. One that nothing shows is under None.
+_Numbers = Mapping[Operator | None, Collection[int]]
 
 
 class OpenOutputs:
@@ -62,13 +64,20 @@ class OpenOutputs:
 
     def may_feed(self, partition: End, operator: Operator, number: int | None = None) -> bool:
         """Whether it may lead to the operator's gate of this number, or to any of its gates for None."""
-        choices = self._pairing.unpaired[partition]
-        if any(gate and gate.operator is operator and number in (None, gate.number) for gate in choices):
+        choices = self._choices[partition]
+        if _has_gate(choices, operator, number):
             return True
         if not choices:  # damage leaves it open to every gate that has no other sender
-            free = [gate for gate in self.cut_gates if gate.operator is operator and number in (None, gate.number)]
-            return bool(free) or self._may_hide(partition, operator, number)
+            return _has_gate(self._cut_numbers, operator, number) or self._may_hide(partition, operator, number)
         return None in choices and self._may_hide(partition, operator, number)
+
+    @cached_property
+    def _choices(self) -> dict[End, _Numbers]:
+        return {partition: _numbers_of(gates) for partition, gates in self._pairing.unpaired.items()}
+
+    @cached_property
+    def _cut_numbers(self) -> _Numbers:
+        return _numbers_of(self.cut_gates)
 
     def _may_hide(self, partition: End, operator: Operator, number: int | None) -> bool:
         if not self._wiring.may_hide_a_gate(partition, operator, number):
@@ -101,3 +110,14 @@ class OpenOutputs:
     @cached_property
     def _homeless(self) -> set[End]:
         return crowded_out(self._homes)
+
+
+def _numbers_of(gates: Iterable[End | None]) -> _Numbers:
+    numbers: dict[Operator | None, set[int]] = {}
+    for operator, number in (gate or (None, 0) for gate in gates):
+        numbers.setdefault(operator, set()).add(number)
+    return numbers
+
+
+def _has_gate(numbers: _Numbers, operator: Operator, number: int | None) -> bool:
+    return operator in numbers and (number is None or number in numbers[operator])

@@ -95,18 +95,18 @@ def _by_need(evidence: Evidence, candidates: Candidates) -> Candidates:
     And if N outputs have only N gates to choose from, no other output gets one of those.
     """
     narrowed = dict(candidates)
-    cut_gates = defaultdict(list)
+    cut_gates = defaultdict(set)
     for gate, feeders in feeders_by_gate(candidates).items():
         if evidence.is_cut(gate):
-            cut_gates[tuple(feeders)].append(gate)
+            cut_gates[tuple(feeders)].add(gate)
     for feeders_of_all, gates in cut_gates.items():
         if len(gates) == len(feeders_of_all):
             for partition in feeders_of_all:
                 narrowed[partition] = [gate for gate in narrowed[partition] if gate in gates]
-    rivals = defaultdict(list)
+    rivals = defaultdict(set)
     for partition, choices in narrowed.items():
         if None not in choices:
-            rivals[frozenset(choices)].append(partition)
+            rivals[frozenset(choices)].add(partition)
     owners = {gate: group for choices, group in rivals.items() if len(group) == len(choices) for gate in choices}
     return _narrowed(narrowed, lambda partition, gate: gate not in owners or partition in owners[gate])
 

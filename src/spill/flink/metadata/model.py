@@ -62,6 +62,8 @@ class Handles(Mapping[tuple[int, int], Handle]):
     """
 
     __slots__ = ("table",)
+    # Each is a thing of its own, as an `Operator` is.
+    __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, table: HandleTable) -> None:
         self.table = table

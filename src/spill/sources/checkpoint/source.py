@@ -10,7 +10,7 @@ import xxhash
 from spill.errors import PairingError
 from spill.files.locations import absolute
 from spill.files.storage import Storage
-from spill.flink.channels import CheckpointTable, short_id_in
+from spill.flink.channels import CheckpointTable
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.ends import End, outputs_of
 from spill.flink.graph.template import explain_unpaired
@@ -131,7 +131,7 @@ class CheckpointSource:
         return {operator: tasks[0].name for operator, tasks in found.items() if len(tasks) == 1}
 
     def short_id(self, receiver: Receiver) -> str | None:
-        return receiver.id and short_id_in(self.checkpoint, receiver.id)
+        return receiver.id and self.checkpoint.short_id(receiver.id)
 
     def check_files(self, *, damage_found: bool) -> Findings:
         findings = Findings()
