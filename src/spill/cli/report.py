@@ -1,7 +1,9 @@
 """`spill inspect` on a terminal. It fits 80 columns."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING
 
 from spill.cli.tables import BarRow, aligned, clipped, largest, show_bars, show_loads
@@ -19,6 +21,7 @@ _LONGEST_KEY = 56
 # Escaping is slow, and a key may have megabytes. Some characters take no room, so this is far more than is shown.
 _MOST_OF_A_KEY = 2000
 _PARTS = ("input", "output", "keyed", "operator", "coordinator")
+_BYTES = attrgetter("bytes")
 
 # Of a moment such as "2023-11-14 22:13:20.624".
 _YEAR = slice(0, 4)
@@ -84,28 +87,34 @@ def _show_operator(
         screen.print(f"timestamps from {_moment(operator.oldest)} to {_moment(operator.newest)} UTC")
 
     sizes, records = Counter[int](), Counter[int]()
-    for channel in operator.channels:
-        sizes[channel.subtask] += channel.bytes
-        records[channel.subtask] += channel.records or 0
+    for subtask, group in groupby(operator.channels, attrgetter("subtask")):
+        channels = list(group)
+        sizes[subtask] += sum(map(_BYTES, channels))
+        records[subtask] += sum(filter(None, map(attrgetter("records"), channels)))
     # All the load on one subtask is the worst skew, but a lone spill says nothing of the others.
     if len(sizes) > 1 or (sizes and has_all_subtasks and operator.parallelism != 1):
         screen.print()
         subtasks = range(operator.parallelism or max(sizes) + 1)
         show_loads(screen, [(subtask, records[subtask], sizes[subtask]) for subtask in subtasks])
+    by_gate: defaultdict[int, list[ChannelReport]] = defaultdict(list)
+    for number, group in groupby(operator.channels, attrgetter("gate")):
+        by_gate[number] += group
     for gate in operator.gates:
-        _show_gate(screen, operator, gate, tasks)
+        _show_gate(screen, operator, gate, by_gate[gate.gate], tasks)
     if operator.after_rescale:
         screen.print(f"\nAfter a rescale to {len(operator.after_rescale)}", style="bold")
         show_loads(screen, [(load.subtask, load.records, load.bytes) for load in operator.after_rescale])
 
 
-def _show_gate(screen: "Console", operator: OperatorReport, gate: GateReport, tasks: dict[str, str]) -> None:
+def _show_gate(
+    screen: "Console", operator: OperatorReport, gate: GateReport, channels: list[ChannelReport], tasks: dict[str, str]
+) -> None:
     sender = f", from {clipped(safe(tasks.get(gate.sender, gate.sender)), _LONGEST_SENDER)}" if gate.sender else ""
     partition = f", partition {gate.partition}" if gate.partition else ""
     hash = f", hash {safe(gate.hash)}" if gate.hash not in (None, "flink") else ""
     partitioner = f", {gate.partitioner}" if gate.partitioner in ("forward", "broadcast") else ""
     screen.print(f"\nGate {gate.gate}{sender}{partition}{hash}{partitioner}", style="bold")
-    _show_channels(screen, operator, [channel for channel in operator.channels if channel.gate == gate.gate])
+    _show_channels(screen, operator, channels)
     if gate.hottest_keys:
         screen.print(f"\nHottest keys of gate {gate.gate}", style="bold")
         rows = []
@@ -122,7 +131,7 @@ def _show_channels(screen: "Console", operator: OperatorReport, channels: list[C
     if has_times:
         titles += ["oldest", "newest"]
     rows = []
-    for channel in largest(channels, lambda channel: channel.bytes):
+    for channel in largest(channels, _BYTES):
         cells = [str(channel.subtask), str(channel.channel), size_text(channel.bytes)]
         cells += [_count(channel.records), _count(channel.watermarks)]
         if has_times:
@@ -134,8 +143,9 @@ def _show_channels(screen: "Console", operator: OperatorReport, channels: list[C
 def _show_unpaired(screen: "Console", output: UnpairedOutput) -> None:
     screen.print(f"\nNot paired: {size_text(output.bytes)} in {counted(len(output.channels), 'channel')}", style="bold")
     screen.print(safe(output.why))
-    rows = [BarRow((str(sender), str(receiver), size_text(size)), size) for sender, receiver, size in output.channels]
-    show_bars(screen, ("sender", "receiver", "bytes"), rows, "channels")
+    shown = largest(output.channels, itemgetter(2))
+    rows = [BarRow((str(sender), str(receiver), size_text(size)), size) for sender, receiver, size in shown]
+    show_bars(screen, ("sender", "receiver", "bytes"), rows, "channels", total=len(output.channels))
 
 
 def _show_other_operators(screen: "Console", operators: list[OperatorReport]) -> None:

@@ -1,6 +1,7 @@
 """Aligned columns, with or without a bar for each row. No cell is ever wrapped or cut."""
 
 from collections.abc import Callable, Collection, Sequence
+from heapq import nlargest
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from spill.cli.terminal import bar, size_text
@@ -36,8 +37,8 @@ def aligned(titles: Sequence[str], rows: Sequence[Sequence[str]], left: Collecti
 
 def largest(items: Sequence[Item], size: Callable[[Item], int]) -> list[Item]:
     """Those that fit a screen, in their own order."""
-    by_size = sorted(range(len(items)), key=lambda index: size(items[index]), reverse=True)
-    return [items[index] for index in sorted(by_size[:_MOST_ROWS])]
+    sizes = list(map(size, items))
+    return [items[index] for index in sorted(nlargest(_MOST_ROWS, range(len(items)), key=sizes.__getitem__))]
 
 
 def show_bars(

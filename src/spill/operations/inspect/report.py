@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field, fields, is_dataclass
+from operator import attrgetter
 from typing import Any
 
 from spill.flink.metadata.sizes import StateSizes
@@ -166,9 +167,15 @@ class Inspection:
         return json.dumps(self, default=_as_dict, allow_nan=False)
 
 
+_CHANNEL_FIELDS = [item.name for item in fields(ChannelReport)]
+_channel_values = attrgetter(*_CHANNEL_FIELDS)
+
+
 def _as_dict(report: object) -> dict[str, Any]:
     if isinstance(report, HotKey):
         return {"key": json.loads(str(report)), "records": report.records, "undercount": report.undercount}
+    if isinstance(report, ChannelReport):  # there may be a million
+        return dict(zip(_CHANNEL_FIELDS, _channel_values(report), strict=False))
     if not is_dataclass(report):
         raise TypeError(f"{report!r} has no JSON form")
     return {item.name: getattr(report, item.name) for item in fields(report)}
