@@ -343,3 +343,20 @@ def test_avros_types_can_all_be_stored(tmp_path, out):
     checkpoint = write_checkpoint(tmp_path, [Operator("sink", input={(0, 0, 0): bytes(record)})])
     exported(checkpoint, out, "--type", f"avro<{json.dumps(schema)}>")
     assert query(out, '"empty", "nothing", either.long, four') == [({"@empty": None}, None, 5, b"abcd")]
+
+
+def test_the_nulls_in_other_gates_columns_are_not_made_for_each_part(tmp_path, out, monkeypatch):
+    gates = [Gate(f"row<own{number}:long,shared:string>") for number in range(30)]
+    channels = {
+        (subtask, number, 0): gate.encode((subtask, f"s{number}"))
+        for subtask in range(2)
+        for number, gate in enumerate(gates)
+    }
+    checkpoint = write_checkpoint(tmp_path, [Operator("sink", 2, input=channels)])
+    made, nulls = [], pa.nulls
+    monkeypatch.setattr(pa, "nulls", lambda *arguments: made.append(arguments) or nulls(*arguments))
+    assert operations.export(checkpoint, out, gates=gates) == 60
+    assert len(made) == 1
+    for row in pq.read_table(out).to_pylist():
+        values = {name: value for name, value in row.items() if value is not None and not name.startswith("_")}
+        assert values == {f"own{row['_gate']}": row["_subtask"], "shared": f"s{row['_gate']}"}

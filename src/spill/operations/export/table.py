@@ -4,8 +4,10 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import chain, count, groupby
+from functools import cache, partial
+from itertools import accumulate, chain, count, groupby
 from operator import attrgetter
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -38,6 +40,17 @@ _OWN_TYPES = {
 _Member = tuple[GateColumns, int]
 
 
+class Part(NamedTuple):
+    """Some rows of one gate. It has only that gate's `columns`, by their names in the file."""
+
+    length: int
+    columns: dict[str, pa.Array | pa.ChunkedArray]
+
+    @property
+    def size(self) -> int:
+        return sum(column.get_total_buffer_size() for column in self.columns.values())
+
+
 class FileTable:
     """Fields of one name share a column if one type holds them all. A row is null in the columns of other gates."""
 
@@ -61,15 +74,35 @@ class FileTable:
                         )
                 types[column] = its_type
                 self._names |= dict.fromkeys(places, column)
-        self.schema = pa.schema([*types.items(), *((name, _OWN_TYPES[name]) for name in own)])
+        self._types = types | {name: _OWN_TYPES[name] for name in own}
+        self.schema = pa.schema(self._types.items())
         self._own = own
 
-    def part(self, gate: GateColumns, batch: Batch, rows: Rows) -> pa.Table:
+    def part(self, gate: GateColumns, batch: Batch, rows: Rows) -> Part:
         columns = {self._names[gate, index]: column for index, column in enumerate(rows.columns)}
         own = _own_columns(gate, batch, rows)
         columns |= {name: make() for name, make in own.items() if name in self._own}
-        arrays = [as_type(columns.get(field.name), field.type, len(batch)) for field in self.schema]
-        return pa.Table.from_arrays(arrays, schema=self.schema)
+        return Part(len(batch), {name: as_type(each, self._types[name], len(batch)) for name, each in columns.items()})
+
+    def joined(self, parts: Sequence[Part]) -> pa.Table:
+        """Among many gates most of it is nulls, so those are all slices of one array for each type."""
+        total = sum(part.length for part in parts)
+        nulls = cache(partial(pa.nulls, total))
+        placed: dict[str, list[tuple[int, pa.Array | pa.ChunkedArray]]] = {name: [] for name in self._types}
+        for start, part in zip(accumulate((part.length for part in parts), initial=0), parts, strict=False):
+            for name, column in part.columns.items():
+                placed[name].append((start, column))
+
+        def whole(name: str) -> pa.ChunkedArray:
+            chunks, end = [], 0
+            for start, column in placed[name]:
+                chunks += [nulls(self._types[name])[end:start]] if end < start else []
+                chunks += column.chunks if isinstance(column, pa.ChunkedArray) else [column]
+                end = start + len(column)
+            chunks += [nulls(self._types[name])[end:]] if end < total else []
+            return pa.chunked_array(chunks, self._types[name])
+
+        return pa.Table.from_arrays(list(map(whole, self._types)), schema=self.schema)
 
 
 def _own_names(source: Source, gates: Sequence[GateColumns]) -> list[str]:

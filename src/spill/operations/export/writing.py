@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import BinaryIO
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from spill.operations.export.gates import GateColumns, NativeColumns, UntypedColumns
 from spill.operations.export.job_gates import JobColumns
-from spill.operations.export.table import FileTable
+from spill.operations.export.table import FileTable, Part
 from spill.operations.reading.batches import job_code_of
 from spill.operations.reading.selectors import Selectors
 from spill.operations.reading.unread import UnreadRecords
@@ -40,7 +39,7 @@ def write_parquet(source: Source, selectors: Selectors, file: BinaryIO, progress
     )
     unread = UnreadRecords("there are no values for", "Their rows have the cause in _error, and the bytes in _element")
 
-    def parts() -> Iterator[pa.Table]:
+    def parts() -> Iterator[Part]:
         for operator_input, columns in gates.items():
             for batch in selectors.batches(source, operator_input, on_read=meter):
                 own = columns[batch.gate.number]
@@ -50,7 +49,7 @@ def write_parquet(source: Source, selectors: Selectors, file: BinaryIO, progress
                     unread.add(batch.gate, address, cause)
                 yield table.part(own, batch, rows)
 
-    count = _write_groups(file, table.schema, parts())
+    count = _write_groups(file, table, parts())
     meter.finish()
     selectors.finish(source.path, found=count > 0)
     unread.warn()
@@ -80,17 +79,17 @@ def _survey(
         unsettled = {number: each for number, each in unsettled.items() if not each.settle()}
 
 
-def _write_groups(file: BinaryIO, schema: pa.Schema, parts: Iterable[pa.Table]) -> int:
-    held: list[pa.Table] = []
+def _write_groups(file: BinaryIO, table: FileTable, parts: Iterable[Part]) -> int:
+    held: list[Part] = []
     count = rows = size = 0
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+    with pq.ParquetWriter(file, table.schema, compression="zstd") as writer:
         for part in parts:
             held.append(part)
-            count += len(part)
-            rows, size = rows + len(part), size + part.get_total_buffer_size()
+            count += part.length
+            rows, size = rows + part.length, size + part.size
             if rows >= _GROUP_ROWS or size >= _GROUP_BYTES or len(held) >= _GROUP_PARTS:
-                writer.write_table(pa.concat_tables(held))
+                writer.write_table(table.joined(held))
                 held, rows, size = [], 0, 0
         if held:
-            writer.write_table(pa.concat_tables(held))
+            writer.write_table(table.joined(held))
     return count
