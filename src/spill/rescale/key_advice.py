@@ -12,11 +12,12 @@ from spill.records.owners import Ownership
 from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType
 from spill.records.types.structs import ObjectType, StructType
-from spill.rescale.key_trials import Fit, Key, KeyTrials
+from spill.rescale.key_trials import Fit, KeyTrials
 from spill.scan.bundles import WrongKeyError
 from spill.scan.sampling import sample_records, thinned
 from spill.sources.inputs import AnyInput
 from spill.sources.layouts import is_convincing
+from spill.sources.picked_keys import Key
 from spill.sources.pojo_keys import prove_pojo_key
 from spill.sources.resolved import ResolvedGate
 

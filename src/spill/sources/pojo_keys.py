@@ -6,13 +6,17 @@ thousands of candidates can be tried on them. Candidates that the sample cannot 
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from operator import mul
 from typing import NamedTuple
 
 from spill.arguments import argument
 from spill.errors import UsageError
+from spill.records._plan import Plan
+from spill.records.forms._objects import decode
 from spill.records.keys import FieldPath, field_at, path_text, why_unhashable
+from spill.records.layouts import HashRule
 from spill.records.plan import KEY_FORMS, compile_plan
 from spill.records.spec import GateSpec
 from spill.records.types.base import LogicalType
@@ -23,6 +27,7 @@ from spill.scan.table import ChannelTable
 from spill.sources.key_candidates import POJO_FORMS, Candidate, candidates
 from spill.sources.layouts import is_convincing
 from spill.sources.operators import Receiver
+from spill.sources.picked_keys import KeyPicker, PickedKey
 from spill.sources.whole_gate import every_value
 
 _MOST_FIELDS = 32
@@ -72,6 +77,11 @@ def _hashable_fields(root: LogicalType, pojo: FieldPath) -> list[FieldPath]:
     return [(*pojo, index) for index in order if not why_unhashable(parent.fields[index])][:_MOST_FIELDS]
 
 
+@cache
+def _rule_of(form: str, count: int) -> HashRule:
+    return KEY_FORMS[form](count)
+
+
 class _Key(NamedTuple):
     """By form, what each field adds to the hash before it is weighted."""
 
@@ -84,6 +94,8 @@ class _Search:
 
     def __init__(self, spec: GateSpec, fields: list[FieldPath], receiver: Receiver, sample: Sample) -> None:
         self._root = spec.value_type
+        self._plan = spec.keyless_plan
+        self._picker = KeyPicker(self._root)
         self._fields = fields
         self._forms = (spec.key_as,) if spec.key_as else POJO_FORMS
         self._receiver = receiver
@@ -91,17 +103,25 @@ class _Search:
 
     def _different_keys(self, sample: Sample) -> Iterator[_Key]:
         try:
-            plans = {form: [compile_plan(self._root, (each,), form) for each in self._fields] for form in self._forms}
+            picks = [[self._picked(field, form) for field in self._fields] for form in self._forms]
         except UsageError as error:
             raise _UnprovedError(str(error)) from None
         seen = set()
         for record in _subtasks_in_turn(sample):
             subtask, value = record.subtask, record.value()
             with suppress(ValueError):  # a record that does not fit the type is for the real pass to report
-                codes = tuple(tuple(plan.hash_code(value) for plan in plans[form]) for form in self._forms)
+                decoded = decode(self._plan, value)
+                fields = [each.bytes_in(value, decoded) for each in picks[0]]  # the forms differ only in their plans
+                codes = tuple(tuple(map(Plan.hash_code, (each.plan for each in row), fields)) for row in picks)
                 if (subtask, codes) not in seen:
                     seen.add((subtask, codes))
                     yield _Key(subtask, dict(zip(self._forms, map(self._terms, self._forms, codes), strict=True)))
+
+    def _picked(self, field: FieldPath, form: str) -> PickedKey:
+        """A proof must be exact, so a field that holds a row, which has a kind, is hashed where it is stored."""
+        has_row = any(isinstance(each, StructType) and each.has_row_kind for each in field_at(self._root, field).walk())
+        picked = None if has_row else self._picker.pick((field,), form)
+        return picked or PickedKey(compile_plan(self._root, (field,), form))
 
     def _terms(self, form: str, codes: Sequence[int]) -> dict[FieldPath, int]:
         start = KEY_FORMS[form](1).start
@@ -109,7 +129,7 @@ class _Search:
 
     def _hash_codes(self, candidate: Candidate) -> list[int] | None:
         """None unless each key lies with its owner."""
-        rule = KEY_FORMS[candidate.form](len(candidate.fields))
+        rule = _rule_of(candidate.form, len(candidate.fields))
         groups, codes = self._receiver.max_parallelism or 1, []
         for subtask, terms in self._keys:
             own = map(terms[candidate.form].__getitem__, candidate.fields)
