@@ -1,6 +1,7 @@
 """Conditions, on gates with a type and on those that the job's code reads."""
 
 import json
+import math
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
@@ -11,6 +12,7 @@ from support.job_code import POISON, checkpoint_of, use_job_code
 from support.jobs import job_file
 
 from spill import Gate, UsageError, operations
+from spill.operations.conditions import typed
 from spill.records.elements import watermark
 from spill.records.job_code import MapPairs
 
@@ -347,3 +349,22 @@ def test_a_subclass_that_the_type_lacks_is_passed_over_with_a_warning(tmp_path):
     )
     assert [line["value"] for line in done.lines] == [{"id": 0}]
     assert "3 of the records hold what pojo<id:long> does not describe" in done.err
+
+
+def test_a_record_is_compared_only_with_the_listed_values_that_it_may_have(tmp_path, monkeypatch):
+    checkpoint = typed_checkpoint(tmp_path, "tuple<id:long,user:string>", [(n, f"u{n}") for n in range(600)])
+    where = [f"id={n}" for n in range(0, 600, 3)] + [f"user,id=u{n},{n}" for n in range(0, 600, 5)] + ["id>597"]
+    compared, same = [], typed._same
+    monkeypatch.setattr(typed, "_same", lambda *pair: compared.append(pair) or same(*pair))
+    expected = [n for n in range(600) if n % 3 == 0 or n % 5 == 0 or n > 597]
+    options = {"gates": Gate("tuple<id:long,user:string>")}
+    lines = b"".join(operations.cat(checkpoint, where=where, **options)).splitlines()
+    assert [json.loads(line)["timestamp"] for line in lines] == expected
+    assert operations.repair(checkpoint, None, drop=where, dry_run=True, **options).dropped_records == len(expected)
+    assert len(compared) == 2 * (200 + 2 * 120)
+
+
+@pytest.mark.parametrize(("value", "expected"), [("NaN", [0]), ("0.0", [1]), ("-0.0", [2]), ("null", [3])])
+def test_looking_a_value_up_finds_what_prints_alike(value, expected, tmp_path):
+    checkpoint = typed_checkpoint(tmp_path, "row<double>", [(math.nan,), (0.0,), (-0.0,), (None,), (1.0,)])
+    assert matching(checkpoint, f"0={value}", "--where", "0=1", "--type", "row<double>") == [*expected, 4]

@@ -13,6 +13,7 @@ from support.repairs import channels_of, one_channel, refused, repaired, sides_o
 
 from spill import Gate, SpillError, UsageError
 from spill.operations import repair
+from spill.operations.repair import selection
 
 NESTED = "tuple<long,row<string,tuple<int,boolean>>>"
 NESTED_VALUES = [(0, ("a", (1, True))), (1, ("a", (2, False))), (2, (None, (1, False))), (3, ("b", None))]
@@ -228,3 +229,18 @@ def test_a_callback_may_return_a_task_that_already_runs():
 
     asyncio.run(main())
     assert reported[-1][0] == reported[-1][1] > 0
+
+
+def test_many_addresses_of_an_output_are_placed_behind_its_input_in_one_pass(tmp_path, monkeypatch):
+    records = [Gate("long").encode(number) for number in range(100)]
+    source = Operator("source", output={(0, 0, 0): b"".join(records[10:])})
+    sinks = [Operator(name, input={(0, 0, 0): b"".join(records[:10])}) for name in ("sink", "other")]
+    checkpoint = write_checkpoint(tmp_path / "job", [source, *sinks])
+    addresses = [line["at"] for line in spill("cat", checkpoint).lines if ".p0." in line["at"]][::2]
+    passes, splitter = [], selection.Splitter
+    monkeypatch.setattr(selection, "Splitter", lambda found: passes.append(found) or splitter(found))
+    (job := tmp_path / "job.toml").write_text('[[edge]]\nfrom = "source"\nto = "sink"')
+    repair(checkpoint, tmp_path / "out", drop_at=addresses, job=job)
+    kept = spill("cat", tmp_path / "out", "--job", job, "--operator", "sink").lines
+    assert [bytes.fromhex(line["element"]) for line in kept] == [each[4:] for each in records[:10] + records[11::2]]
+    assert len(passes) == 1

@@ -6,6 +6,7 @@ Only messages come here. Records, keys and names that are printed by themselves 
 import json
 import re
 import sys
+from functools import partial
 
 from spill.quoting import shell_word
 
@@ -38,11 +39,12 @@ _ARGUMENT = re.compile(rf"(?P<keyed>`gates=` with a key)|`(?P<name>{'|'.join(_FL
 
 
 def with_flags(message: str) -> str:
-    return _ARGUMENT.sub(_flag, message)
+    typed = [word for word in sys.argv if "`" in word]
+    return _ARGUMENT.sub(partial(_flag, typed), message)
 
 
-def _flag(found: re.Match[str]) -> str:
-    if any(found[0] in word for word in sys.argv):  # the message quotes what the user typed
+def _flag(typed: list[str], found: re.Match[str]) -> str:
+    if any(found[0] in word for word in typed):  # the message quotes what the user typed
         return found[0]
     if found["keyed"]:
         return "--type and --key"

@@ -10,6 +10,7 @@ from spill.operations.conditions import order
 from spill.operations.conditions.fields import Field, fields_named
 from spill.operations.conditions.literals import Literal
 from spill.operations.conditions.order import Order
+from spill.operations.conditions.searches import Equality
 from spill.operations.conditions.syntax import (
     ABSENT,
     ORDERINGS,
@@ -70,21 +71,37 @@ def typed_test(gate: GateSpec | None, comparison: Comparison) -> Test:
     if gate and comparison.field.lower() == "timestamp" and _has_field(gate, "timestamp"):
         raise ValueError("the type has a field of that name: give its index, or @timestamp for the record's")
     named = [_fields(gate, name) for name in comparison.names]
-    checks: list[Callable[[Field], _Check]]
     if comparison.sign in ORDERINGS:
-        checks = [partial(_in_order, comparison)]
-    elif len(named) > 1 and comparison.value.lstrip().startswith("["):
-        checks = [partial(_equal_to, given) for given in parse_json(comparison.value)]
+        return _all_hold([_verdict(named[0], partial(_in_order, comparison))], wanted=True)
+    readers: list[Callable[[Field], Any]]
+    if len(named) > 1 and comparison.value.lstrip().startswith("["):
+        readers = [partial(_value_for, given) for given in parse_json(comparison.value)]
     else:
-        checks = [partial(_equal_to_text, text) for text in comparison.value.split(",", len(named) - 1)]
-    if len(checks) != len(named):
+        readers = [partial(_value_of_text, text) for text in comparison.value.split(",", len(named) - 1)]
+    if len(readers) != len(named):
         raise ValueError(f"{len(named)} fields need {len(named)} values")
-    verdicts = list(map(_verdict, named, checks))
-    wanted = comparison.sign != "!="
+    pairs = list(zip(named, readers, strict=True))
+    test = _all_hold([_verdict(fields, partial(_equal_to, read)) for fields, read in pairs], comparison.sign == "=")
+    if comparison.sign != "=" or any(len(fields) > 1 for fields in named):
+        return test
+    getters, values = [_getter(field) for (field,) in named], [read(field) for (field,), read in pairs]
+    return Equality(test, tuple(comparison.names), getters, values)
+
+
+def _all_hold(verdicts: Sequence[_Verdict], wanted: bool) -> Test:
     if len(verdicts) == 1:
         (verdict,) = verdicts
         return lambda record: verdict(record) is wanted
     return lambda record: None not in (found := [each(record) for each in verdicts]) and all(found) is wanted
+
+
+def _takes_record(field: Field) -> bool:
+    return field is _TIMESTAMP or field is _ROW_KIND
+
+
+def _getter(field: Field) -> Callable[[Record], Any]:
+    get = field.get
+    return get if _takes_record(field) else lambda record: get(record.value)
 
 
 def _verdict(fields: Sequence[Field], check_for: Callable[[Field], _Check]) -> _Verdict:
@@ -97,7 +114,7 @@ def _verdict(fields: Sequence[Field], check_for: Callable[[Field], _Check]) -> _
             refusals.append(refusal)
     if not checks:
         raise refusals[0]
-    takes_record = fields[0] is _TIMESTAMP or fields[0] is _ROW_KIND
+    takes_record = _takes_record(fields[0])
 
     def verdict(record: Record) -> bool | None:
         for get, check in checks:
@@ -108,12 +125,16 @@ def _verdict(fields: Sequence[Field], check_for: Callable[[Field], _Check]) -> _
     return verdict
 
 
-def _equal_to_text(text: str, field: Field) -> _Check:
-    return _equal_to(_typed_in(field.type, text), field)
+def _value_of_text(text: str, field: Field) -> Any:
+    return _value_for(_typed_in(field.type, text), field)
 
 
-def _equal_to(given: Any, field: Field) -> _Check:
-    wanted = parse_row_kind(given) if field is _ROW_KIND else expected_value(field.type, _unnamed(field.type, given))
+def _value_for(given: Any, field: Field) -> Any:
+    return parse_row_kind(given) if field is _ROW_KIND else expected_value(field.type, _unnamed(field.type, given))
+
+
+def _equal_to(read: Callable[[Field], Any], field: Field) -> _Check:
+    wanted = read(field)
     return lambda found: _same(found, wanted)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from spill.arguments import argument
 from spill.errors import ElementError, UsageError
 from spill.operations.conditions.condition import Condition
-from spill.operations.conditions.syntax import Test
+from spill.operations.conditions.searches import Searches
 from spill.operations.reading.batches import Batch, job_record
 from spill.operations.reading.unread import UnreadRecords, is_unreadable
 from spill.records.decoder import Record
@@ -29,7 +29,7 @@ class Where:
         texts = [where] if isinstance(where, str) else where or ()
         self._conditions = [Condition(text, "where") for text in texts]
         self.is_given = bool(self._conditions)
-        self._tests: defaultdict[_GateKey, list[tuple[str, Test]]] = defaultdict(list)
+        self._searches: defaultdict[_GateKey, Searches] = defaultdict(Searches)
         self._matched: set[str] = set()
         self._unreadable: Counter[_GateKey] = Counter()
         self._thrown = UnreadRecords("the job's code threw on", "No condition can match those: leave out `where=`")
@@ -42,18 +42,17 @@ class Where:
         gates = {(each, gate.number): gate for each in inputs for gate in each.gates_in_flight}
         for condition in self._conditions:
             for key, test in condition.tests_for(gates).items():
-                self._tests[key].append((condition.text, test))
+                self._searches[key].add(condition.text, test)
 
     def searches(self, operator_input: AnyInput, gate: int) -> bool:
         """Whether any of the gate's records can be chosen."""
-        return not self.is_given or (operator_input, gate) in self._tests
+        return not self.is_given or (operator_input, gate) in self._searches
 
     def verdicts(self, operator_input: AnyInput, batch: Batch) -> Iterator[bool]:
         key = operator_input, batch.gate.number
-        tests = self._tests[key]
+        searches = self._searches[key]
         for record in self._job_records(batch) if batch.code else self._native_records(key, batch):
-            # Each is tried, since a test on the job's values learns from every record which fields there are.
-            matched = [text for text, test in tests if record and test(record)]
+            matched = searches.matched_by(record) if record else []
             self._matched.update(matched)
             yield bool(matched)
 

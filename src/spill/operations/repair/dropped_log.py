@@ -26,14 +26,19 @@ class DroppedLog:
     def __init__(self, writers: list[Callable[[bytes], object]]) -> None:
         self.updates = Updates()
         self._writers = writers
+        # The last record's channel, with the start of its addresses and that of its lines.
+        self._channel: tuple[ChannelBundle, str, bytes] | None = None
 
     def write_record(
         self, bundle: ChannelBundle, gate: ResolvedGate, offset: int, element: bytes, text: bytes | Thrown | None
     ) -> None:
         """As the line of `spill cat --raw`. `text` is what the job's code prints, for a gate that needs that."""
-        address = address_of(bundle, offset, element)
+        if not self._channel or self._channel[0] is not bundle:
+            self._channel = bundle, bundle.address_prefix(), json.dumps(_place_of(bundle)).removesuffix("}").encode()
+        _, prefix, place = self._channel
+        address = record_address(prefix, offset, element)
         self.updates.dropped(row_kind_of(gate.typed_spec, element), address)
-        head = json.dumps({**_place_of(bundle), "at": address}).removesuffix("}").encode()
+        head = b'%s, "at": "%s"' % (place, address.encode())
         if text is not None:
             self.write_line(job_line(head, element, text, LineStyle(raw=True)))
             return

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from spill.errors import ElementError
 from spill.flink.channels import ChannelBundle
-from spill.operations.conditions.syntax import Test
+from spill.operations.conditions.searches import Searches
 from spill.operations.reading.batches import job_code_of, job_record
 from spill.operations.reading.unread import UnreadRecords, is_unreadable
 from spill.operations.repair.dropped_log import address_of
@@ -23,12 +22,6 @@ from spill.sources.checkpoint.inputs import CheckpointInput
 # One of an input's gates.
 GateKey = tuple[CheckpointInput, int]
 _OUT_OF_REACH = "They are kept: no condition can match them, but `drop_at=` can"
-
-
-class Search(NamedTuple):
-    # The request, as a message names it.
-    request: str
-    test: Test
 
 
 @dataclass(slots=True)
@@ -55,7 +48,7 @@ class ChannelMatcher:
         operator_input: CheckpointInput,
         bundle: ChannelBundle,
         addresses: Mapping[tuple[int, int], list[str]],
-        searches: Sequence[Search],
+        searches: Searches | None,
         outcome: Outcome,
     ) -> None:
         self._key = operator_input, bundle.channel.gate
@@ -85,7 +78,7 @@ class ChannelMatcher:
         matched = list(self._addresses.get((offset, fingerprint(element)), ())) if offset in self._offsets else []
         is_addressed = bool(matched)
         if self._searches and (record := self._read(offset, element, job_value, is_addressed=is_addressed)):
-            matched += [request for request, test in self._searches if test(record)]
+            matched += self._searches.matched_by(record)
             if matched and not (is_addressed or self.first_found):
                 self.first_found = address_of(self._bundle, offset, element)
         self._outcome.matched.update(matched)

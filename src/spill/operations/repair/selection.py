@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 
 from spill.arguments import argument
 from spill.errors import ElementError, MismatchError, NoMatchError, SpillError, UsageError
@@ -11,8 +12,9 @@ from spill.flink.channels import ChannelBundle
 from spill.flink.graph.ends import End
 from spill.flink.graph.topology import Topology
 from spill.operations.conditions.condition import Condition
+from spill.operations.conditions.searches import Searches
 from spill.operations.conditions.syntax import Test
-from spill.operations.repair.matcher import ChannelMatcher, GateKey, Outcome, Search
+from spill.operations.repair.matcher import ChannelMatcher, GateKey, Outcome
 from spill.records._elements import Splitter
 from spill.records.forms._lines import fingerprint
 from spill.runtime.callbacks import sync_result
@@ -37,15 +39,19 @@ class Selection:
         # By gate or unpaired partition, whether it is the latter, subtask and channel.
         self._addresses: defaultdict[tuple[End, bool, int, int], list[Address]] = defaultdict(list)
         gates = {partition: gate for gate, partition in topology.pairing.senders.items()}
+        chosen: set[tuple[End, bool]] = set()
+        operator_of = cache(topology.checkpoint.operator)
         for address in map(parse_address, drop_at):
-            end, is_output = End(topology.checkpoint.operator(address.operator), address.gate), address.is_output
+            end, is_output = End(operator_of(address.operator), address.gate), address.is_output
             if is_output and end in gates:  # this reading knows more than the one that gave the address
                 end, is_output = gates[end], False
-            self._require_chosen(address, end, is_output=is_output)
+            if (end, is_output) not in chosen:
+                self._require_chosen(address, end, is_output=is_output)
+                chosen.add((end, is_output))
             self._addresses[end, is_output, address.subtask, address.channel].append(address)
             self._requests.append(_address_request(address))
         self._gates: dict[GateKey, ResolvedGate] = {}
-        self._searches: defaultdict[GateKey, list[Search]] = defaultdict(list)
+        self._searches: defaultdict[GateKey, Searches] = defaultdict(Searches)
         self._outcome = Outcome()
 
     def _require_chosen(self, address: Address, end: End, *, is_output: bool) -> None:
@@ -63,7 +69,7 @@ class Selection:
         self._gates = {(each, gate.number): gate for each in inputs for gate in each.gates_in_flight}
         for condition in self._conditions:
             for key, test in condition.tests_for(self._gates).items():
-                self._add_search(key, Search(_condition_request(condition), test))
+                self._add_search(key, _condition_request(condition), test)
         if self._predicate:
             self._add_predicate(self._predicate)
 
@@ -72,28 +78,31 @@ class Selection:
             raise UsageError("a predicate needs the records' type: give `gates=` or `job=`")
         for key, gate in self._gates.items():
             if gate.spec:
-                self._add_search(key, Search(_PREDICATE, predicate))
+                self._add_search(key, _PREDICATE, predicate)
             else:
                 log.warning("%s is not searched: its type is not known", gate.title)
 
-    def _add_search(self, key: GateKey, search: Search) -> None:
+    def _add_search(self, key: GateKey, request: str, test: Test) -> None:
         gate = self._gates[key]
         if gate.doubt and gate.doubt.refuted:
             raise MismatchError(
-                f"{gate.title}: the records do not fit the type and key as they stand, so {search.request} could "
+                f"{gate.title}: the records do not fit the type and key as they stand, so {request} could "
                 "take the wrong ones. Correct the type or the key, or use `drop_at=`"
             )
-        self._searches[key].append(search)
+        self._searches[key].add(request, test)
 
     def matcher_for(self, operator_input: CheckpointInput, bundle: ChannelBundle) -> ChannelMatcher | None:
         """None if nothing in this channel can match."""
         gate, channel = bundle.channel
         is_alone = bundle.start is not None
         requests = defaultdict(list)
-        for address in self._addresses.get((End(bundle.operator, gate), is_alone, bundle.subtask, channel), []):
-            offset = _offset_behind_input(bundle, address) if address.is_output and not is_alone else address.offset
+        addresses = self._addresses.get((End(bundle.operator, gate), is_alone, bundle.subtask, channel), [])
+        behind_input = [] if is_alone else [address for address in addresses if address.is_output]
+        moved = _offsets_behind_input(bundle, behind_input) if behind_input else {}
+        for address in addresses:
+            offset = moved.get(address, address.offset)
             requests[offset, address.fingerprint].append(_address_request(address))
-        searches = self._searches.get((operator_input, gate), [])
+        searches = self._searches.get((operator_input, gate))
         return (
             ChannelMatcher(operator_input, bundle, requests, searches, self._outcome) if requests or searches else None
         )
@@ -107,18 +116,21 @@ class Selection:
         unmatched = [request for request in dict.fromkeys(self._requests) if request not in self._outcome.matched]
         if unmatched:
             # A reading that knew more may have given an address behind an output that is unpaired here.
-            for end, is_output, *_ in self._addresses:
-                if not is_output:
-                    self._topology.require_paired(end.operator)
+            for operator in dict.fromkeys(end.operator for end, is_output, *_ in self._addresses if not is_output):
+                self._topology.require_paired(operator)
             raise NoMatchError(f"no record matches {', or '.join(unmatched)}; nothing was written")
 
 
-def _offset_behind_input(bundle: ChannelBundle, address: Address) -> int:
-    """Where the joined channel has a record whose address counts in the sender's half alone.
+def _offsets_behind_input(bundle: ChannelBundle, addresses: list[Address]) -> dict[Address, int]:
+    """Where the joined channel has each record whose address counts in the sender's half alone, or else -1.
 
     That counts from the element that is cut between the two halves, or else from the one after it.
     """
     received = bundle.received.payload_size if bundle.received else 0
+    offsets = dict.fromkeys(addresses, -1)
+    sought: defaultdict[tuple[int, int], list[Address]] = defaultdict(list)
+    for address in addresses:
+        sought[address.offset, address.fingerprint].append(address)
     origins: list[int] = []
     found: list[tuple[int, bytes]] = []
     splitter = Splitter(found)
@@ -128,10 +140,10 @@ def _offset_behind_input(bundle: ChannelBundle, address: Address) -> int:
             for offset, element in found:
                 if not origins and offset + len(element) > received:
                     origins = [offset, offset + len(element)] if offset < received else [offset]
-                if offset - address.offset in origins and fingerprint(element) == address.fingerprint:
-                    return offset
+                for origin in origins:
+                    offsets |= dict.fromkeys(sought.pop((offset - origin, fingerprint(element)), ()), offset)
             found.clear()
-    return -1
+    return offsets
 
 
 def _condition_request(condition: Condition) -> str:
