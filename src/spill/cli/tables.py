@@ -60,11 +60,14 @@ def show_bars(
     bar_width = max(_NARROWEST_BAR, min(_WIDEST_BAR, room))
     most = max((row.value for row in shown), default=0)
     screen.print(heading.rstrip(), style="bold", soft_wrap=True)
+    drawn_lines = []
     for line, row in zip(lines, shown, strict=True):
         drawn = Text(line + " " * gap)
         drawn.append(bar(row.value, most, bar_width), "yellow" if row.value == most else "blue")
         drawn.rstrip()
-        screen.print(drawn, soft_wrap=True)
+        drawn_lines.append(drawn)
+    if drawn_lines:
+        screen.print(Text("\n").join(drawn_lines), soft_wrap=True)
     total = total or len(rows)
     if len(shown) < total:
         screen.print(f"These are the {len(shown)} largest of {total:,} {noun}.")
