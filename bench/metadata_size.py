@@ -7,6 +7,8 @@ pairing is inferred. The channels' count grows with the size; at 100 MB nearly a
 
 Before that it runs `inspect` on a `_metadata` of each size that is nearly all inlined keyed state. The last column is
 the growth of peak memory over that of an empty checkpoint, as a multiple of that state's size.
+
+Last comes the peak memory of `inspect` on the 90,000 small channels of `all_to_all.py`, which must fit in 80 MB.
 """
 
 import json
@@ -14,12 +16,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import all_to_all
 from support import handles
 from support.checkpoints import Operator, write_checkpoint
 
@@ -31,6 +36,7 @@ RECORDS_PER_CHANNEL = 3
 CHUNK_SIZE = 10
 INLINED_PER_SUBTASK = 20_000  # Flink inlines up to 20 kB by default
 METADATA_PER_CHANNEL = 104  # two table rows, with eight chunks between them
+MOST_MB_FOR_SMALL_CHANNELS = 80
 
 
 def write(job: Path, megabytes: float) -> int:
@@ -58,6 +64,12 @@ def write_inlined(job: Path, megabytes: float) -> None:
     write_checkpoint(job, [Operator("keyed", subtasks, 32768, managed_keyed=state)])
 
 
+def apart(writer: Callable[..., Any], *arguments: object) -> Any:
+    """A child starts with its parent's peak memory, so another process writes."""
+    with ProcessPoolExecutor(1) as process:
+        return process.submit(writer, *arguments).result()
+
+
 def measure(*arguments: object) -> tuple[str, float, float]:
     """The command's output, its processor seconds, and its peak memory in MB."""
     with tempfile.TemporaryFile("w+") as log:
@@ -75,9 +87,7 @@ def measure_inlined(sizes: list[float]) -> None:
     least = None
     for megabytes in (0, *sizes):
         with tempfile.TemporaryDirectory() as scratch:
-            # A child starts with its parent's peak, so another process writes.
-            with ProcessPoolExecutor(1) as writer:
-                writer.submit(write_inlined, Path(scratch), megabytes).result()
+            apart(write_inlined, Path(scratch), megabytes)
             text, seconds, memory = measure("inspect", scratch, "--json")
         inlined = json.loads(text)["other_operators"][0]["sizes"]["inlined"] / 1e6
         least = least or memory
@@ -90,7 +100,7 @@ def measure_channels(sizes: list[float]) -> None:
     for megabytes in sizes:
         with tempfile.TemporaryDirectory() as scratch:
             job, out = Path(scratch, "job"), Path(scratch, "out")
-            records = write(job, megabytes)
+            records = apart(write, job, megabytes)
             size = (job / "chk-1" / "_metadata").stat().st_size
             typed = ("--type", GATE.type, "--key", GATE.key, "--parallelism", NEW_PARALLELISM, "--out", out)
             for command, options in (("inspect", ()), ("rescale", typed)):
@@ -103,10 +113,23 @@ def measure_channels(sizes: list[float]) -> None:
             assert sum(share["records"] for share in shares) == records
 
 
+def measure_small_channels() -> None:
+    print("command  channels  CPU s  peak MB  at most")
+    with tempfile.TemporaryDirectory() as scratch:
+        apart(all_to_all.write, Path(scratch), all_to_all.PARALLELISM)
+        text, seconds, memory = measure("inspect", scratch)
+    if f"{all_to_all.RECORDS:,} records" not in text:
+        sys.exit(f"inspect did not count {all_to_all.RECORDS:,} records:\n{text}")
+    verdict = "holds" if memory <= MOST_MB_FOR_SMALL_CHANNELS else "OVER"
+    figures = f"{all_to_all.PARALLELISM**2:8}  {seconds:5.1f}  {memory:7.0f}  {MOST_MB_FOR_SMALL_CHANNELS:7}"
+    print(f"inspect  {figures}  {verdict}")
+
+
 def main() -> None:
     sizes = list(map(float, sys.argv[1:] or (25, 100)))
     measure_inlined(sizes)
     measure_channels(sizes)
+    measure_small_channels()
 
 
 if __name__ == "__main__":

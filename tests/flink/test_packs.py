@@ -22,7 +22,7 @@ FORMS = [
     {"version": 6, "storage": "inline"},
     {"version": 6, "storage": "absolute", "merged": False},
     {"version": 3, "storage": "segment", "interleave": True},
-    {"version": 5, "storage": "inline"},
+    {"version": 5, "storage": "by_subtask"},
 ]
 
 

@@ -60,8 +60,9 @@ def write_checkpoint(
 ):
     """Write a checkpoint into the job folder `job`, and return its `chk-N` directory.
 
-    `storage` is "relative", "absolute" or "segment", with one file for all channels, or "inline", with one stream
-    of one chunk for each. Absolute URIs start with `origin`, as in a checkpoint that was copied from there.
+    `storage` is "relative", "absolute" or "segment", with one file for all channels, "by_subtask", with a relative
+    file for each subtask, or "inline", with one stream of one chunk for each channel.
+    Absolute URIs start with `origin`, as in a checkpoint that was copied from there.
     `interleave` makes all channels take turns, chunk by chunk. Handles are `merged` by default where the version
     allows it. `master` is a list of master states, as bytes.
     """
@@ -78,6 +79,8 @@ def write_checkpoint(
     )
     if storage == "inline":
         streams = _store_inline(channels, chunk_size)
+    elif storage == "by_subtask":
+        streams = _store_by_subtask(channels, chunk_size, interleave, directory)
     else:
         streams = _store_in_file(channels, chunk_size, interleave, directory, storage, origin)
     lists = {place: _handle_list(*place[1:], stored, version, merged) for place, stored in streams.items()}
@@ -89,7 +92,7 @@ def write_checkpoint(
     return directory
 
 
-# Both ways of storing return, by (operator, side, subtask), a list of (stream handle, rows).
+# All ways of storing return, by (operator, side, subtask), a list of (stream handle, rows).
 # A row is (index, peer, size, offsets), and a channel without data has none.
 
 
@@ -99,6 +102,18 @@ def _store_inline(channels, chunk_size):
         if payload := b"".join(_chunks(data, chunk_size)):
             stream = STREAM_HEADER + blob(payload)
             streams[place].append((handles.inline(f"inline-{number}", stream), [(index, peer, len(stream), [4])]))
+    return streams
+
+
+def _store_by_subtask(channels, chunk_size, interleave, directory):
+    by_subtask, streams = defaultdict(list), {}
+    for channel in channels:
+        operator, _, subtask = channel[0]
+        by_subtask[f"{STATE_FILE}-{operator}-{subtask}"].append(channel)
+    for name, own in by_subtask.items():
+        with (directory / name).open("wb") as file:
+            rows, size = _write_stream(file, own, chunk_size, interleave)
+        streams |= {place: [(handles.relative_file(name, size), rows[place])] for place in rows}
     return streams
 
 
