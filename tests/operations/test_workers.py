@@ -12,9 +12,10 @@ from support.checkpoints import Operator, write_checkpoint
 from support.command import AS_ORDERS, CORPUS, ORDER_TYPE, ORDERS, files_of, spill, spill_process
 
 from spill import Gate, MismatchError, SpillError, UsageError, operations
-from spill.flink.channels import ChannelBundle
+from spill.operations.rescale import scheduling
 from spill.operations.rescale.executors import local_processes
 from spill.operations.rescale.units import UnitWriter, split
+from spill.rescale.routing import Routing
 
 GATE = Gate(ORDER_TYPE, key=1)
 
@@ -69,6 +70,14 @@ def test_blocks_fall_alike_however_a_wide_fan_out_is_split(tmp_path):
     assert files_of(tmp_path / "out") == alone(tmp_path, source, 60, gates=gate)
 
 
+def test_one_worker_takes_many_channels_in_several_units_and_writes_the_same_bytes(tmp_path, monkeypatch):
+    expected, units, write = alone(tmp_path), [], UnitWriter.write
+    monkeypatch.setattr(scheduling, "_CHANNELS_PER_UNIT", 1)
+    monkeypatch.setattr(UnitWriter, "write", lambda *arguments: units.append(arguments[3]) or write(*arguments))
+    operations.rescale(ORDERS, tmp_path / "out", 5, gates=GATE)
+    assert (units, files_of(tmp_path / "out")) == ([range(1), range(1, 3), range(3, 5)], expected)
+
+
 def test_spills_are_rescaled_by_workers_too(tmp_path):
     operations.rescale(ORDERS, tmp_path / "first", 4, gates=GATE)
     operations.rescale(tmp_path / "first", tmp_path / "out", 7, executor=Inline(lambda call: call()))
@@ -96,12 +105,12 @@ def test_a_unit_reads_only_the_old_subtasks_that_feed_it(tmp_path, monkeypatch):
     gate, read = Gate("long", key=0), []
     held = {(n, 0, 0): b"".join(gate.encode(k) for k in range(200) if gate.owner(k, 4) == n) for n in range(4)}
     source = write_checkpoint(tmp_path / "job", [Operator("a"), Operator("b", 4, input=held)])
-    payloads = ChannelBundle.payloads
+    lane = Routing.lane
 
     def watched(call):
         read.append(set())
         with monkeypatch.context() as patch:
-            patch.setattr(ChannelBundle, "payloads", lambda self: read[-1].add(self.subtask) or payloads(self))
+            patch.setattr(Routing, "lane", lambda self, channel, old: read[-1].add(old) or lane(self, channel, old))
             return call()
 
     operations.rescale(source, tmp_path / "out", 8, gates=gate, executor=Inline(watched), workers=2)

@@ -16,6 +16,7 @@ class ChannelList:
         cls,
         gates: list[GateSides],
         wanted: Callable[[int, tuple[int, int]], bool] | None = None,
+        by_gate: bool = False,
         as_stored: bool = False,
     ) -> ChannelList: ...
     def __len__(self) -> int: ...

@@ -86,6 +86,7 @@ cdef int64_t declared_size(HandleTable table, uint64_t key) noexcept:
 cdef class ChannelList:
     """The channels of `gates` that `wanted(subtask, (gate, sender))` picks, by subtask, gate and sender.
 
+    With `by_gate`, its answer for one channel holds for all of that subtask and gate.
     With `as_stored`, they are in the order of `_metadata` instead.
     """
 
@@ -93,9 +94,9 @@ cdef class ChannelList:
     cdef uint64_t* keys
     cdef Py_ssize_t count, capacity
 
-    def __cinit__(self, list gates not None, wanted=None, bint as_stored=False):
+    def __cinit__(self, list gates not None, wanted=None, bint by_gate=False, bint as_stored=False):
         cdef GateSides gate
-        cdef Py_ssize_t place, index, kept = 0
+        cdef Py_ssize_t place
         self.gates = list(gates)
         for place in range(len(self.gates)):
             gate = <GateSides?>self.gates[place]
@@ -104,11 +105,7 @@ cdef class ChannelList:
         if not as_stored:
             sort_wide(self.keys, self.count)
         if wanted is not None:
-            for index in range(self.count):
-                if wanted(subtask_in(self.keys[index]), (self.gate_at(index).number, sender_in(self.keys[index]))):
-                    self.keys[kept] = self.keys[index]
-                    kept += 1
-            self.count = kept
+            self.keep(wanted, by_gate)
 
     def __dealloc__(self):
         PyMem_Free(self.keys)
@@ -126,6 +123,20 @@ cdef class ChannelList:
             if listed is None or row_in(listed, key) == NO_ROW:
                 self.keys[self.count] = key
                 self.count += 1
+        return 0
+
+    cdef int keep(self, wanted, bint by_gate) except -1:
+        cdef Py_ssize_t index, kept = 0
+        cdef uint64_t key, asked = 0
+        cdef bint is_wanted = False
+        for index in range(self.count):
+            key = self.keys[index]
+            if not (by_gate and index and key >> SUBTASK_BITS == asked >> SUBTASK_BITS):
+                is_wanted, asked = wanted(subtask_in(key), (self.gate_at(index).number, sender_in(key))), key
+            if is_wanted:
+                self.keys[kept] = key
+                kept += 1
+        self.count = kept
         return 0
 
     cdef inline GateSides gate_at(self, Py_ssize_t index):

@@ -145,8 +145,11 @@ class CheckpointTable(NamedTuple):
     def bundles(self, wanted: ChannelFilter | None = None) -> Iterator[ChannelBundle]:
         return self._selection(wanted).fetched_ahead().bundles()
 
-    def packs(self) -> Iterator[PackedBundles]:
-        selection = self._selection(None).fetched_ahead()
+    def channel_count(self) -> int:
+        return sum(max(len(each.received), len(each.unsent)) for each in self._sides().values())
+
+    def packs(self, wanted: ChannelFilter | None = None) -> Iterator[PackedBundles]:
+        selection = self._selection(wanted).fetched_ahead()
         return (PackedBundles(pack, pack.first, selection.bundle_at) for pack in selection.reader.packs())
 
     def size(self) -> int:

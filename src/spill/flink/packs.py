@@ -9,7 +9,7 @@ from spill.files.prefetch import Range
 from spill.flink._packing import ChannelList, ChunkPack, GateSides
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.metadata.model import NO_HANDLES, Handle, Handles
-from spill.scan.table import ChannelFilter
+from spill.scan.table import ChannelFilter, GateFilter
 
 
 class Sides(NamedTuple):
@@ -34,7 +34,7 @@ class PackReader:
         self.checkpoint = checkpoint
         self.gates = gates
         tables = [GateSides(n, each.received.table, each.unsent.table, each.complete) for n, each in gates.items()]
-        self.listed = ChannelList(tables, wanted, as_stored)
+        self.listed = ChannelList(tables, wanted, isinstance(wanted, GateFilter), as_stored)
         self._pack: ChunkPack | None = None
         self._first = self._stop = 0
         self._all_expected = False
@@ -124,6 +124,5 @@ def doubtful_channels(checkpoint: Checkpoint, handles: Handles) -> Iterator[tupl
 def packed_channels(checkpoint: Checkpoint, handles: Handles) -> Iterator[tuple[tuple[int, int], bytes | None]]:
     """Each channel with its bytes, or with None if it is large or cannot be read."""
     for pack in PackReader.of_one_side(checkpoint, handles).packs():
-        for index in range(len(pack)):
-            receiver, _, sender = pack.place(index)
-            yield (receiver, sender), pack.bytes_of(index)
+        for receiver, (_, sender), data, _ in pack:
+            yield (receiver, sender), data

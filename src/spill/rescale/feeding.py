@@ -5,11 +5,13 @@ from functools import cache, partial
 from typing import Any
 
 from spill.records.spec import GateSpec
+from spill.rescale._filter import Lane
 from spill.rescale.base_handlers import RoutingHandler, run_routing
 from spill.rescale.handover import Handover, spreading
 from spill.rescale.routing import Routing
-from spill.scan.bundles import feed_bundle
-from spill.scan.table import ChannelFilter, ChannelTable
+from spill.scan.bundles import Channel
+from spill.scan.feeding import feed_table
+from spill.scan.table import ChannelFilter, ChannelTable, GateFilter
 
 
 def inherited_channels(gates: Mapping[int, GateSpec], handover: Handover, subtasks: range) -> ChannelFilter:
@@ -20,7 +22,7 @@ def inherited_channels(gates: Mapping[int, GateSpec], handover: Handover, subtas
         partitioner = spreading(gates[gate]) if gate in gates else "hash"
         return handover.is_read_for(partitioner, old_subtask, subtasks)
 
-    return lambda old_subtask, channel: feeds(old_subtask, channel[0])
+    return GateFilter(feeds)
 
 
 def feed(
@@ -34,13 +36,11 @@ def feed(
 
 
 def _feed(channels: ChannelTable, advance: Callable[[int], None] | None, routing: Routing) -> list[int]:
-    old_subtask = None
-    for bundle in channels.bundles(inherited_channels(routing.gates, routing.handover, routing.subtasks)):
-        if bundle.subtask != old_subtask:
-            old_subtask = bundle.subtask
-            routing.retire(old_subtask)
-            open_lane = partial(routing.lane, old_subtask=old_subtask)
-        for size in feed_bundle(bundle, open_lane):
-            if advance:
-                advance(size)
+    def open_lane(old_subtask: int, channel: Channel) -> Lane:
+        routing.retire(old_subtask)
+        return routing.lane(channel, old_subtask)
+
+    for size in feed_table(channels, inherited_channels(routing.gates, routing.handover, routing.subtasks), open_lane):
+        if advance:
+            advance(size)
     return routing.records()

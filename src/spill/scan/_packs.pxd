@@ -17,3 +17,4 @@ cdef class Pack:
     cdef uint8_t* data
 
     cdef const Packed* packed(self, Py_ssize_t index) except NULL
+    cpdef bytes bytes_of(self, Py_ssize_t index)

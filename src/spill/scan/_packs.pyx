@@ -22,6 +22,14 @@ cdef class Pack:
     def __len__(self):
         return self.count
 
+    def __iter__(self):
+        """Each channel's (subtask, (gate, number in the gate), what `bytes_of` gives, whether it is complete)."""
+        cdef Packed packed
+        cdef Py_ssize_t index
+        for index in range(self.count):
+            packed = self.channels[index]
+            yield packed.subtask, (packed.gate, packed.channel), self.bytes_of(index), packed.complete
+
     def place(self, Py_ssize_t index):
         """The channel's (subtask, gate, number in the gate)."""
         cdef const Packed* packed = self.packed(index)
@@ -30,7 +38,7 @@ cdef class Pack:
     def has(self, Py_ssize_t index):
         return not self.packed(index).missing
 
-    def bytes_of(self, Py_ssize_t index):
+    cpdef bytes bytes_of(self, Py_ssize_t index):
         """All the channel's bytes, or None if the pack does not have them."""
         cdef const Packed* packed = self.packed(index)
         return None if packed.missing else self.data[packed.start:packed.start + packed.size]

@@ -1,6 +1,7 @@
 """One operator's stored channels, wherever they are stored."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from spill.scan._packs import Pack
@@ -8,6 +9,16 @@ from spill.scan.bundles import Bundle, Channel
 
 # Says whether a subtask's channel is wanted.
 ChannelFilter = Callable[[int, Channel], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class GateFilter:
+    """A `ChannelFilter` that goes by the subtask and the gate alone, so that a table need not ask for each channel."""
+
+    is_wanted: Callable[[int, int], bool]
+
+    def __call__(self, subtask: int, channel: Channel) -> bool:
+        return self.is_wanted(subtask, channel[0])
 
 
 class ChannelTable(Protocol):
@@ -59,5 +70,8 @@ class PackedBundles(NamedTuple):
 class PackingTable(Protocol):
     """A `ChannelTable` in which each bundle is one channel, and which can give many at once."""
 
-    def packs(self) -> Iterator[PackedBundles]:
-        """All channels, in the order of `bundles`."""
+    def channel_count(self) -> int:
+        """About how many there are."""
+
+    def packs(self, wanted: ChannelFilter | None = None) -> Iterator[PackedBundles]:
+        """The same channels as `bundles` gives, in the same order."""

@@ -148,7 +148,7 @@ def _write_spills(
     # The executor is left first, so that its workers have stopped before anything is cleared away.
     with (
         output.work_directory(single_thread=workers.single_thread, distributed=workers.distributed) as work_directory,
-        workers.start(plan.rescale) as (executor, units),
+        workers.start(plan.rescale, channels) as (executor, units),
     ):
         if executor is not None:
             output.claim_worker_files(partial(_is_spill_file_of, plan.rescale.new))

@@ -1,5 +1,6 @@
 """Splits a rescale into units, and runs them on this thread or on an executor."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import Executor, as_completed
 from contextlib import contextmanager
@@ -11,11 +12,13 @@ from spill.rescale.feeding import inherited_channels
 from spill.rescale.handover import Handover
 from spill.rescale.ownership import Rescale
 from spill.scan.progress import Meter, Progress
-from spill.scan.table import ChannelTable
+from spill.scan.table import ChannelTable, PackingTable
 from spill.sources.source import Source
 
 # For an executor of unknown size. More units than old subtasks would only read those again.
 _MOST_UNITS = 64
+# A unit holds the lists of all its spills' channels, so a lone worker takes about so many channels at a time.
+_CHANNELS_PER_UNIT = 250_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +39,7 @@ class Workers:
         return not self.distributed and self.count in (None, 1)
 
     @contextmanager
-    def start(self, rescale: Rescale) -> Iterator[tuple[Executor | None, list[range]]]:
+    def start(self, rescale: Rescale, channels: ChannelTable) -> Iterator[tuple[Executor | None, list[range]]]:
         """The executor, or None for this thread, and the units."""
         default_count = min(_MOST_UNITS, max(2, rescale.old))
         if self.executor is not None:
@@ -52,7 +55,8 @@ class Workers:
             with local_processes(processes) as executor:
                 yield executor, split(rescale.new, processes)
         else:
-            yield None, split(rescale.new, 1)
+            count = channels.channel_count() if isinstance(channels, PackingTable) else 1
+            yield None, split(rescale.new, max(1, min(math.ceil(count / _CHANNELS_PER_UNIT), rescale.old)))
 
 
 def run_units(
