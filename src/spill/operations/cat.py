@@ -1,7 +1,6 @@
 """`spill cat`: one JSON line for each record."""
 
 from collections.abc import Collection, Generator, Iterator, Sequence
-from functools import partial
 from typing import Unpack
 
 from spill.errors import SpillError
@@ -13,7 +12,8 @@ from spill.operations.reading.unread import UnreadRecords
 from spill.records.forms._lines import LineStream
 from spill.records.forms._text import Text
 from spill.records.job_code import Thrown
-from spill.scan.bundles import Channel, feed_bundle
+from spill.scan.bundles import Channel
+from spill.scan.feeding import feed_table
 from spill.sources.description import Description
 from spill.sources.inputs import AnyInput
 from spill.sources.opening import open_source
@@ -109,9 +109,8 @@ class _Printer:
             return self._style.stream(out, spec, head_of(place), place.address, self._selectors.text.needles_for(spec))
 
         try:
-            for bundle in operator_input.channels.bundles(self._selectors.wants_channel):
-                for _ in feed_bundle(bundle, partial(open_stream, bundle.subtask)):
-                    yield out.take()
+            for _ in feed_table(operator_input.channels, self._selectors.wants_channel, open_stream):
+                yield out.take()
         except (SpillError, OSError):
             yield out.take()
             raise
