@@ -1,6 +1,7 @@
 import json
 import os
 import secrets
+from itertools import product
 from unittest import mock
 
 import pytest
@@ -97,6 +98,17 @@ def test_large_channel_state_is_fetched_in_few_requests(bucket, relay, tmp_path)
     source = write_checkpoint(tmp_path / "plain", [Operator("a", 2), Operator("b", 2, input=held)])
     assert operations.verify(bucket.upload(source.parent, "plain"), gates=gate).records == 12_000
     assert len(gets(relay)) < 20
+
+
+def test_many_small_channels_among_large_ones_are_fetched_in_few_requests(bucket, relay, tmp_path):
+    record = Gate("bytes").encode(bytes(100))
+    sender, receiver = Operator("a", 60), Operator("b", 60)
+    for subtask, channel in product(range(60), repeat=2):
+        data = record * (1000 if subtask == channel else 30)
+        receiver.input[subtask, 0, channel], sender.output[channel, 0, subtask] = data[:500], data[500:]
+    source = write_checkpoint(tmp_path / "job", [sender, receiver], storage="by_subtask")
+    assert operations.verify(bucket.upload(source.parent)) == operations.verify(source)
+    assert len(gets(relay)) < 3600 / 5
 
 
 @pytest.mark.parametrize("workers", [1, 2])
