@@ -30,7 +30,7 @@ from spill.runtime._machine cimport load_be32
 from spill.scan._packs cimport Pack, Packed
 
 from spill.errors import ElementError
-from spill.files.prefetch import STEP
+from spill.files import prefetch
 
 cdef enum:
     # Of one side of a channel. Beyond this, Python's work for the channel costs less than packing's copies.
@@ -47,7 +47,7 @@ cdef enum:
     # A channel is listed as one number too: its subtask, the place of its gate in the list, and its sender.
     SUBTASK_SHIFT = 48
 
-cdef int64_t LONGEST_READ = STEP
+cdef int64_t LONGEST_READ = prefetch.STEP
 
 
 @cython.final

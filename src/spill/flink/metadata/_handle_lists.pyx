@@ -13,7 +13,7 @@ from spill.runtime._machine cimport load_be16, load_be32, load_be64
 from spill.flink.cursor import Cursor
 from spill.flink.metadata import tags
 from spill.flink.metadata.model import StreamKind
-from spill.records.keys import MAX_PARALLELISM
+from spill.records import keys
 
 
 cdef extern from *:
@@ -33,7 +33,7 @@ cdef enum:
     LEAST_ROW = 20  # head, count of offsets
     NOT_ADDED = -1
 
-cdef int INLINE_TAG = StreamKind.INLINE, MOST_SUBTASKS = MAX_PARALLELISM
+cdef int INLINE_TAG = StreamKind.INLINE, MOST_SUBTASKS = keys.MAX_PARALLELISM
 cdef tuple INPUT_TAGS = (tags.INPUT_CHANNEL_STATE_HANDLE, tags.MERGED_INPUT_CHANNEL_STATE_HANDLE)
 cdef tuple OUTPUT_TAGS = (tags.RESULT_SUBPARTITION_STATE_HANDLE, tags.MERGED_RESULT_SUBPARTITION_STATE_HANDLE)
 

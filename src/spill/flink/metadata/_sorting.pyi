@@ -1,0 +1,1 @@
+# This kernel is called only from other kernels, through `_sorting.pxd`.
