@@ -13,6 +13,7 @@ FUZZ_TARGETS ?=
 # What runs under the sanitizers: the rooms that are mostly kernels, and the tests of the other kernels.
 KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py tests/operations/test_corpus.py \
 	$(addprefix tests/flink/test_,packs.py metadata.py damaged_checkpoints.py) \
+	tests/operations/test_hot_keys.py \
 	$(addprefix tests/replay/test_,reading.py read_arrow.py cutting.py) \
 	$(addprefix tests/store/test_,index.py store_writing.py store_reading.py stored_format.py write_behind.py) \
 	$(addprefix tests/runtime/test_,threads.py dropped.py)
