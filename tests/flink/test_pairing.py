@@ -3,12 +3,16 @@
 import json
 import re
 from collections import defaultdict
+from itertools import pairwise
 
 import pytest
 from support.checkpoints import Operator, operator_id, write_checkpoint
 from support.command import CORPUS, spill
 from support.jobs import AS_TYPED, TYPE, at_owners, connect, job_file, printed, rescaled
 from support.plans import VERSIONS, stored_jobs
+
+from spill import Gate, operations
+from spill.files.storage import LocalFiles
 
 SHOP, APP = {"from": "shop", "to": "totals"}, {"from": "app", "to": "totals", "gate": 1}
 
@@ -182,3 +186,17 @@ def test_real_flinks_parallel_edges_never_cross():
 def test_verify_proves_nothing_of_records_that_an_open_pairing_leaves_out(tmp_path):
     done = spill("verify", write_checkpoint(tmp_path, union(cuts=(45, 45))[0]))
     assert done.out.startswith("Not proved") and "cut between it and its gate are left out" in done.err
+
+
+@pytest.mark.parametrize("cut_of", [lambda _: 7, lambda number: 5 + number], ids=["alike", "each in its own place"])
+def test_an_output_is_not_read_anew_for_each_gate_that_it_may_feed(cut_of, tmp_path, monkeypatch):
+    operators = [Operator(f"step-{number}") for number in range(61)]
+    for number, (sender, receiver) in enumerate(pairwise(operators)):
+        record = Gate("bytes").encode(b"\xff" * 80, number)
+        receiver.input[0, 0, 0], sender.output[0, 0, 0] = record[: cut_of(number)], record[cut_of(number) :]
+    checkpoint = write_checkpoint(tmp_path, operators)
+    reads, read = [], LocalFiles.read
+    monkeypatch.setattr(LocalFiles, "read", lambda *arguments: reads.append(1) or read(*arguments))
+    found = operations.inspect(checkpoint)
+    assert len(found.unpaired) == (60 if cut_of(0) == cut_of(1) else 0)
+    assert len(reads) < 10 * 60
