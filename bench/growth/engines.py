@@ -87,9 +87,9 @@ def buffers(count):
     return calls_on(job_of(2), buffers=[((0, number % 2), FEW) for number in range(count)])
 
 
-@sweep("state of an engine", 20_000)
+@sweep("state of an engine", 100_000)
 def state(count):
-    return calls_on(job_of(), buffers=[((0, 0), FEW)], state={str(number): number for number in range(count)})
+    return calls_on(job_of(), buffers=[((0, 0), FEW)], state={"offsets": list(range(count))})
 
 
 @sweep("checkpoints of an engine", 30, variants={"all kept": 10_000, "one kept": 1})
