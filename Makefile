@@ -110,6 +110,7 @@ bench: build .venv/.group-bench
 # How memory and time grow with the input.
 bench-scale: build
 	@$(on_disk) $(BIN)/python bench/checkpoints.py
+	@$(on_disk) $(BIN)/python bench/growth
 	@$(on_disk) $(BIN)/python bench/memory.py
 	@$(on_disk) $(BIN)/python bench/metadata_size.py
 	@$(on_disk) $(BIN)/python bench/recovery.py
