@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from spill.scan.table import OneGate
+
 
 class MemoryBundle(NamedTuple):
     subtask: int
@@ -23,7 +25,10 @@ class MemoryTable:
     def gates_in_flight(self):
         return sorted({gate for _, gate in self.held})
 
-    def bundles(self, wanted):
+    def of_gate(self, gate):
+        return OneGate(self, gate)
+
+    def bundles(self, wanted=None):
         self.reads += 1
         every = [MemoryBundle(subtask, (gate, 0), data) for (subtask, gate), data in sorted(self.held.items())]
-        return (bundle for bundle in every if wanted(bundle.subtask, bundle.channel))
+        return (bundle for bundle in every if wanted is None or wanted(bundle.subtask, bundle.channel))
