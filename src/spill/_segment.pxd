@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint8_t
 cdef enum:
     HEADER_SIZE = 12
     # Bytes past a block's limit that a fixed-width copy may scribble on.
-    SLACK = 64
+    SLACK = 192
     NO_CHANNEL = -1
 
 

@@ -60,7 +60,7 @@ def test_key_groups_are_exact_for_any_max_parallelism(scratch, groups):
     assert_routed_as_by_the_twin(scratch, "int", (), [data], new=min(groups, 37), groups=groups)
 
 
-@pytest.mark.parametrize("payload", [0, 1, 50, 51, 52])
+@pytest.mark.parametrize("payload", [0, 1, 19, 20, 51, 52, 115, 116, 178, 179, 180])
 def test_records_around_the_copy_width_fill_blocks_to_their_last_byte(scratch, payload):
     type_ = "tuple<int,bytes>"
     record = twin.record(type_, (1, bytes(range(payload))))

@@ -8,7 +8,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
 from spill.records._binary_checks cimport check_column
 from spill.records._column_keys cimport hash_keys
-from spill.records._cursors cimport RUN_LENGTH, Cursors, either
+from spill.records._cursors cimport RUN_LENGTH, Cursors, either, restart
 from spill.records._hashes cimport binary_row_hash
 from spill.records._nodes cimport Kind, Node
 from spill.records._row_runs cimport Rows, load_column
@@ -142,4 +142,4 @@ cdef inline void pass_rows(Cursors* cursors, const Node* node, Rows* rows, const
     for index in range(rows.count):
         rows.has_failed[index] |= is_whole & (unused[index] != 0)
         cursors.at[index] = either(rows.has_failed[index], limit, rows.starts[index] + rows.sizes[index])
-    cursors.ahead = 0
+    restart(cursors)

@@ -5,7 +5,7 @@ Each loop is compiled twice: with vectors, which reach 64 bytes, and with plain 
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 
-from spill.records._cursors cimport Cursors
+from spill.records._cursors cimport Cursors, restart
 from spill.records._hashes cimport fold_eight, utf8_hash
 from spill.records._nodes cimport Node
 from spill.records._rows cimport COUNT_SIZE
@@ -14,7 +14,7 @@ from spill.records._unicode cimport first_bytes
 from spill.runtime._machine cimport has_vectors, load_be32, load_le64
 
 
-cdef extern from "letters.h" nogil:
+cdef extern from "vectors.h" nogil:
     """
     static SPILL_WITH_VECTORS void spill_java_strings_with_vectors(void *, const void *);
     static SPILL_WITH_VECTORS void spill_hash_counted_with_vectors(void *, const void *);
@@ -73,7 +73,7 @@ cdef inline void java_strings(Cursors* cursors, const Node* node, bint is_key, b
             cursors.at[index] = after_string(cursors, at, cursors.data + cursors.ends[index], &code if is_key else NULL)
         if is_key:
             codes[index] += factor * code + (bias if at[0] else 0)
-    cursors.ahead = 0
+    restart(cursors)
 
 
 cdef inline int32_t after_string(
@@ -128,4 +128,4 @@ cdef void check_counted_strings(Cursors* cursors, const Node* node) noexcept nog
         hash_counted(cursors, node, False)
     for index in range(cursors.count):
         cursors.at[index] = min(cursors.at[index] + behind_size + load_be32(data + cursors.at[index]), limit)
-    cursors.ahead = 0
+    restart(cursors)

@@ -13,6 +13,15 @@ cdef enum:
     MOST_AHEAD = 56
     # So many bytes can be read behind the run's last record: `MOST_AHEAD`, a length, and the reach of the vectors.
     MARGIN = 128
+    SUMMARY_SIZE = 32
+    NO_SUMMARY = -SUMMARY_SIZE
+
+
+cdef struct Summary:
+    # Which bits any record has, and which all have, in the bytes from `start` on behind some place of each.
+    int32_t start
+    uint8_t in_any[SUMMARY_SIZE]
+    uint8_t in_all[SUMMARY_SIZE]
 
 
 cdef struct Cursors:
@@ -26,10 +35,17 @@ cdef struct Cursors:
     int32_t ahead
     int32_t at[RUN_LENGTH]
     int32_t ends[RUN_LENGTH]
+    # Of the bytes behind `at`.
+    Summary summary
 
 
 cdef inline int32_t moved(int32_t at, int32_t distance, int32_t limit) noexcept nogil:
     return at + min(distance, limit - at)
+
+
+cdef inline void restart(Cursors* cursors) noexcept nogil:
+    """For a step that has put `at` where each record now is."""
+    cursors.ahead, cursors.summary.start = 0, NO_SUMMARY
 
 
 cdef inline void settle(Cursors* cursors) noexcept nogil:
@@ -38,7 +54,7 @@ cdef inline void settle(Cursors* cursors) noexcept nogil:
     cdef Py_ssize_t index
     for index in range(cursors.count if ahead else 0):
         cursors.at[index] = moved(cursors.at[index], ahead, limit)
-    cursors.ahead = 0
+    restart(cursors)
 
 
 cdef inline void advance(Cursors* cursors, int32_t distance) noexcept nogil:

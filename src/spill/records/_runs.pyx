@@ -80,7 +80,7 @@ cdef inline void check_together(
     cursors.count = count if count >= WORTH_COLUMNS else 0
     if cursors.count:
         cursors.program, cursors.data, cursors.codes = program, run.starts[0], run.keys
-        cursors.ahead, cursors.limit = 0, cursors.ends[count - 1] + 1
+        cursors.limit = cursors.ends[count - 1] + 1
         check_columns(cursors)
 
 

@@ -47,10 +47,14 @@ cdef inline uint8_t* copy_record(
     """A copy of fixed width is a few moves. Blocks have `SLACK` for its excess; the source is checked for it."""
     if size > SLACK or end - at < SLACK:
         memcpy(target, at, size)
-    else:
+    elif size <= 32:
         memcpy(target, at, 32)
-        if size > 32:
-            memcpy(target + 32, at + 32, 32)
+    elif size <= 64:
+        memcpy(target, at, 64)
+    else:
+        memcpy(target, at, 128)
+        if size > 128:
+            memcpy(target + 128, at + 128, 64)
     return target + size
 
 
@@ -139,6 +143,7 @@ cdef class Router:
             cursor = segment.cursor
             for index in range(count):
                 at = run.starts[kept[index]]
+                prefetch(cursor, 2048)
                 cursor = copy_record(cursor, at, run.starts[kept[index] + 1] - at, end)
             self.written += cursor - segment.cursor
             segment.cursor = cursor

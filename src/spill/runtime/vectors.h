@@ -1,8 +1,23 @@
-/* Short ASCII texts, checked and hashed with no branch on their size. Each function reads its whole reach. */
-#ifndef SPILL_LETTERS_H
-#define SPILL_LETTERS_H
+/* The vector code of the walk by column that the compiler does not find itself. Each load has its full width. */
+#ifndef SPILL_VECTORS_H
+#define SPILL_VECTORS_H
 
 #include "machine.h"
+
+/* Every CPU has vectors of this width. */
+typedef uint8_t spill_sixteen __attribute__((vector_size(16), aligned(1), may_alias));
+
+/* The OR and the AND of the 32 bytes at each of the places. */
+static inline void combine_bits(const uint8_t *data, const int32_t *places, long count, uint8_t *in_any, uint8_t *in_all) {
+    spill_sixteen any[2] = {{0}, {0}}, all[2] = {~any[0], ~any[0]};
+    for (long index = 0; index < count; index++) {
+        const spill_sixteen *halves = (const spill_sixteen *)(data + places[index]);
+        any[0] |= halves[0], any[1] |= halves[1];
+        all[0] &= halves[0], all[1] &= halves[1];
+    }
+    memcpy(in_any, any, sizeof any);
+    memcpy(in_all, all, sizeof all);
+}
 
 #define VECTOR_REACH 64
 
