@@ -112,12 +112,12 @@ cdef inline void hash_headers(const Program* program, Rows* rows, Keys* keys) no
 cdef inline void hash_slots(Rows* rows, const Node* column, int32_t number, Keys* keys) noexcept nogil:
     """A string behind its slot gets a new offset."""
     cdef int null_bit = load_column(rows, number)
-    cdef uint32_t low, high, is_there, is_long, is_string = column.kind != Kind.FIXED
+    cdef uint32_t low, high, there, is_long, is_string = column.kind != Kind.FIXED
     cdef Py_ssize_t index
     for index in range(rows.count):
-        is_there = ~(rows.words[index] >> null_bit) & 1
-        low, high = <uint32_t>rows.slots[index] & -is_there, <uint32_t>(rows.slots[index] >> 32) & -is_there
-        is_long = is_string & is_there & ~(high >> 31)
+        there = <int32_t>(~rows.words[index] << 31 - null_bit) >> 31  # all ones, or for a null none
+        low, high = <uint32_t>rows.slots[index] & there, <uint32_t>(rows.slots[index] >> 32) & there
+        is_long = is_string & there & ~(high >> 31)
         keys.is_left[index] |= is_long & ((low < SLOT_SIZE) | (low > LONGEST_STRING))
         high = either(is_long, keys.totals[index], high)
         keys.states[index] = murmur_step(murmur_step(keys.states[index], low), high)
