@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from dataclasses import asdict
 
 import pytest
 from rich.cells import cell_len
@@ -206,3 +207,13 @@ def test_an_operator_that_cannot_grow_does_not_block_the_loads_of_the_others(tmp
 
 def test_a_global_edge_into_one_key_group_is_no_contradiction(tmp_path):
     assert spill("verify", with_ungrouped_aggregate(tmp_path), "--partitioner", "global").out.startswith("Sound")
+
+
+@pytest.mark.parametrize("channels", [1, 1000, 2001])
+def test_the_json_of_many_channels_has_each_of_them(tmp_path, channels):
+    gate = Gate("long")
+    buffers = [(0, number, gate.encode(number, number if number % 2 else None)) for number in range(channels)]
+    with write(tmp_path, buffers, durable=True):
+        found = operations.inspect(tmp_path)
+    assert len(found.operators[0].channels) == channels
+    assert spill("inspect", "--json", tmp_path).out == json.dumps(asdict(found)) + "\n" == found.to_json() + "\n"

@@ -18,6 +18,7 @@ from spill.cli.selectors import selecting
 from spill.cli.terminal import counted, progress_bar, safe, say
 from spill.cli.uploads import uploads
 from spill.errors import CorruptionError
+from spill.operations.inspect.report import json_pieces
 from spill.records.owners import NewOwners
 from spill.sources.description import Description
 
@@ -152,7 +153,8 @@ def inspect(
     )
     with suppress(BrokenPipeError):  # the exit status must still tell of problems
         if as_json:
-            print(found.to_json(), flush=True)
+            sys.stdout.writelines(json_pieces(found))
+            print(flush=True)
         else:
             show_inspection(found)
     for problem in found.problems:

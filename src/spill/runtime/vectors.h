@@ -8,7 +8,8 @@
 typedef uint8_t spill_sixteen __attribute__((vector_size(16), aligned(1), may_alias));
 
 /* The OR and the AND of the 32 bytes at each of the places. */
-static inline void combine_bits(const uint8_t *data, const int32_t *places, long count, uint8_t *in_any, uint8_t *in_all) {
+static inline void combine_bits(const uint8_t *data, const int32_t *places, long count, uint8_t *in_any,
+                                uint8_t *in_all) {
     spill_sixteen any[2] = {{0}, {0}}, all[2] = {~any[0], ~any[0]};
     for (long index = 0; index < count; index++) {
         const spill_sixteen *halves = (const spill_sixteen *)(data + places[index]);
@@ -37,7 +38,8 @@ static inline SPILL_WITH_VECTORS uint32_t hash_of_32(const uint8_t *at, long siz
     const __m256i places = _mm256_setr_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20,
                                             21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31);
     /* 31 to the powers 28, 24 and so on to 0. */
-    const __m256i powers = _mm256_setr_epi32(693101697, -2077209343, 211350913, 1353309697, -293403007, -1807454463, 923521, 1);
+    const __m256i powers = _mm256_setr_epi32(693101697, -2077209343, 211350913, 1353309697,
+                                             -293403007, -1807454463, 923521, 1);
     __m256i letters = _mm256_and_si256(VECTOR_AT(at), _mm256_cmpgt_epi8(_mm256_set1_epi8((char)size), places));
     __m256i pairs = _mm256_maddubs_epi16(letters, _mm256_set1_epi16(31 | 1 << 8));
     __m256i fours = _mm256_mullo_epi32(_mm256_madd_epi16(pairs, _mm256_set1_epi32(961 | 1 << 16)), powers);

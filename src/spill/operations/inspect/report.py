@@ -1,6 +1,7 @@
 """What `inspect` returns. Bytes count elements with their length fields; timestamps are milliseconds."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
 from operator import attrgetter
 from typing import Any
@@ -164,18 +165,40 @@ class Inspection:
 
     def to_json(self) -> str:
         """The whole report as one line of JSON, as `spill inspect --json` prints it."""
-        return json.dumps(self, default=_as_dict, allow_nan=False)
+        return "".join(json_pieces(self))
 
 
 _CHANNEL_FIELDS = [item.name for item in fields(ChannelReport)]
+_CHANNEL_JSON = "{" + ", ".join(f'"{name}": %s' for name in _CHANNEL_FIELDS) + "}"
 _channel_values = attrgetter(*_CHANNEL_FIELDS)
+_CHANNELS_PER_PIECE = 1000
+
+
+def json_pieces(part: object) -> Iterator[str]:
+    """The JSON of a report or a part of one. That of a million channels would take more memory than they do."""
+    if isinstance(part, Inspection | OperatorReport):
+        for number, item in enumerate(fields(part)):
+            yield f'{", " if number else "{"}"{item.name}": '
+            yield from json_pieces(getattr(part, item.name))
+        yield "}"
+    elif isinstance(part, list) and part and isinstance(part[0], OperatorReport):
+        for number, operator in enumerate(part):
+            yield ", " if number else "["
+            yield from json_pieces(operator)
+        yield "]"
+    elif isinstance(part, list) and part and isinstance(part[0], ChannelReport):
+        for first in range(0, len(part), _CHANNELS_PER_PIECE):
+            channels = map(_channel_values, part[first : first + _CHANNELS_PER_PIECE])
+            yield ", " if first else "["
+            yield ", ".join(_CHANNEL_JSON % numbers for numbers in channels).replace("None", "null")
+        yield "]"
+    else:
+        yield json.dumps(part, default=_as_dict, allow_nan=False)
 
 
 def _as_dict(report: object) -> dict[str, Any]:
     if isinstance(report, HotKey):
         return {"key": json.loads(str(report)), "records": report.records, "undercount": report.undercount}
-    if isinstance(report, ChannelReport):  # there may be a million
-        return dict(zip(_CHANNEL_FIELDS, _channel_values(report), strict=False))
     if not is_dataclass(report):
         raise TypeError(f"{report!r} has no JSON form")
     return {item.name: getattr(report, item.name) for item in fields(report)}
