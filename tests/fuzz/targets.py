@@ -117,7 +117,7 @@ def gates():
 
 def both_walks_agree(plan, data):
     """The bytes are repeated until there are enough of them to be checked column by column."""
-    data *= 4 + 128 // len(data)
+    data *= 13 + 128 // len(data)
     at = 0
     for code in codes_by_column(plan, data):
         end = at + 4 + int.from_bytes(data[at : at + 4])

@@ -6,6 +6,7 @@ import random
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -14,11 +15,12 @@ from hypothesis import strategies as st
 from support import strategies, twin
 from support.spills import native
 
-from spill import Gate
+from spill import Gate, UnsupportedError, UsageError
 from spill.records._runs import codes_by_column
 from spill.records.gate import spec_of
+from spill.records.keys import hashable_fields, path_text
 
-MARGIN = 128
+MARGIN, LEAST_RUN = 128, 12
 TELLING_BYTES = [0, 1, 2, 3, 4, 7, 8, 9, 0x10, 0x7F, 0x80, 0x81, 0x87, 0x88, 0xFF]
 
 
@@ -39,7 +41,7 @@ def assert_same_as_alone(gate, values, filler=b"\xff"):
     """Each run ends its allocation but for the margin, so the sanitizers see a read past that."""
     plan = spec_of(gate).plan
     for first in range(0, len(values), 200):
-        run = (values[first : first + 200] * 4)[:256]
+        run = (values[first : first + 200] * LEAST_RUN)[:256]
         data = np.frombuffer(b"".join(map(framed, run)) + filler * MARGIN, "u1").copy()
         assert codes_by_column(plan, data) == [code_alone(plan, value) for value in run]
 
@@ -69,6 +71,7 @@ POJO = "pojo<id:long,user:string,url:string,paid:boolean,at:instant,size:int>"
 AVRO_TYPES = {"id": "long", "user": ["null", "string"], "url": ["string", "null"], "paid": "boolean"}
 AVRO = json.dumps({"type": "record", "name": "E", "fields": [{"name": n, "type": t} for n, t in AVRO_TYPES.items()]})
 SQL = "sql<bigint,string,string,boolean,int,time,decimal(30,2),array<int>>"
+NESTED, NESTED_ROW = "sql<bigint,row<string,row<bigint,string>>>", (1, ("longer than a slot", (2, "a")))
 COLUMNS = (1, "longer than a slot", "short", True, -7, "12:30:00", "1.25", [1, None])
 
 
@@ -88,6 +91,10 @@ COLUMNS = (1, "longer than a slot", "short", True, -7, "12:30:00", "1.25", [1, N
         (Gate(SQL, "6,0"), COLUMNS),
         (Gate(SQL, "1,3", key_as="row"), COLUMNS),
         (Gate(SQL, 1, hash="kafka"), COLUMNS),
+        (Gate(NESTED, "1.0"), NESTED_ROW),
+        (Gate(NESTED, "1.1.0", hash="kafka"), NESTED_ROW),
+        (Gate(NESTED, "1.1.0,1.1.1", key_as="row"), NESTED_ROW),
+        (Gate(NESTED, 1), NESTED_ROW),
         (Gate("sql<string,any,int>", 0), ("longer than a slot", bytes(8), 1)),
         (Gate("row<int,sql<string,int>>", "1.0"), (1, ("longer than a slot", 2))),
         (Gate("tuple<sql<string,int>,long>", "0,1"), (("longer than a slot", 2), 1)),
@@ -111,13 +118,46 @@ def test_strings_of_each_size_with_a_wide_letter_in_each_place(type_):
 
 @pytest.mark.parametrize("fields", [22, 23, 24, 25, 56, 57, 446, 447, 600])
 @pytest.mark.parametrize("kind", ["row", "sql"])
-def test_wide_rows_with_nulls(kind, fields):
+@pytest.mark.parametrize("share", [0.03, 0.5])
+def test_wide_rows_with_nulls(kind, fields, share):
     dice = random.Random(fields)
     type_ = f"{kind}<{','.join(['int', 'string'][number % 2] for number in range(fields))}>"
-    rows = [[dice.choice([None, [n, "x" * (n % 20)][n % 2]]) for n in range(fields)] for _ in range(8)]
+    rows = [[[n, "x" * (n % 20)][n % 2] if dice.random() < share else None for n in range(fields)] for _ in range(8)]
     values = [value_of(twin.record(type_, tuple(row))) for row in rows]
     for key in (range(min(fields, 64)), [fields - 1]):
         assert_same_as_alone(Gate(type_, list(key)), [*values, *(damaged(value, dice) for value in values)])
+
+
+@given(st.data(), strategies.types(rest=False).filter(strategies.has_key))
+def test_each_field_of_any_type_as_the_key(data, type_):
+    values = list(map(value_of, data.draw(st.lists(strategies.records(type_), min_size=2, max_size=3))))
+    for path in islice(hashable_fields(spec_of(Gate(str(type_))).value_type), 12):
+        with suppress(UsageError, UnsupportedError):
+            gate = Gate(str(type_), path_text(spec_of(Gate(str(type_))).value_type, path))
+            spec_of(gate).require_settled_key()
+            assert_same_as_alone(gate, values)
+
+
+@pytest.mark.parametrize("share", [0, 0.02, 0.2, 0.3, 0.9])
+@pytest.mark.parametrize("key", ["0.0", "0.1.0,1", "1"])
+def test_structs_that_few_records_have(share, key):
+    dice = random.Random(1)
+    type_ = "row<row<string,row<long,instant>>,string,pojo<a:string,b:int>>"
+
+    def maybe(value):
+        return value if dice.random() < share else None
+
+    rows = [(maybe((f"k{n}", maybe((n, None)))), maybe("b"), maybe({"a": "é", "b": n})) for n in range(400)]
+    values = [value_of(twin.record(type_, row)) for row in rows]
+    assert_same_as_alone(Gate(type_, key), [*values, *(dice.choice([each, damaged(each, dice)]) for each in values)])
+
+
+@pytest.mark.parametrize("hash", ["flink", "kafka"])
+def test_a_key_in_a_nested_sql_row_goes_to_its_owner(hash):
+    gate = Gate("sql<n:bigint,u:row<name:string,id:bigint>>", key="u.name", hash=hash)
+    rows = [(n, (f"user-{n}", n)) for n in range(1000)]
+    owned = [b"".join(gate.encode(row) for row in rows if gate.owner(row, 4) == subtask) for subtask in range(4)]
+    assert list(map(bytes, gate.partition(rows, 4))) == owned
 
 
 def test_a_type_that_is_nested_deeper_than_the_columns_go():
@@ -130,7 +170,7 @@ def test_a_type_that_is_nested_deeper_than_the_columns_go():
 def test_records_too_close_to_the_end_are_left_to_the_other_walk():
     gate = Gate("string", "*")
     record = gate.encode("a" * 26)
-    assert len(codes_by_column(spec_of(gate).plan, record * 10)) == 10 - MARGIN // len(record)
+    assert len(codes_by_column(spec_of(gate).plan, record * 20)) == 20 - MARGIN // len(record)
 
 
 def test_the_switch_that_runs_these_tests_without_vectors_reaches_the_kernels():

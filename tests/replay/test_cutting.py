@@ -30,7 +30,7 @@ def as_replayed(state, size, **options):
 
 
 @pytest.mark.parametrize("kind", KINDS_OF_SPILL)
-@pytest.mark.parametrize(("size", "capacity"), [(4096, 64), (4096, 3), (1000, 5000), (3 << 20, 2)])
+@pytest.mark.parametrize(("size", "capacity"), [(4096, 64), (4096, 3), (1000, 5000), (3 << 20, 2), (2**64, 2**64)])
 @pytest.mark.parametrize("channels", [None, [(0, 1), (1, 0)]])
 def test_buffers_and_positions_are_a_readers(scratch, kind, size, capacity, channels):
     with spill_of_kind(kind, scratch, BUFFERS, max_file_size=5_000_000) as state:

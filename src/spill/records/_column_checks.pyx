@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, uint8_t, uint32_t
 from libc.string cimport memcpy
 
 from spill.records._checks cimport check_nodes, key_hash
-from spill.records._column_rows cimport check_binary_rows
+from spill.records._column_rows cimport check_binary_rows, suits_columns
 from spill.records._column_strings cimport check_counted_strings, check_java_strings
 from spill.records._cursors cimport (
     MOST_AHEAD,
@@ -49,6 +49,8 @@ cdef extern from "vectors.h" nogil:
 cdef enum:
     # Each level may keep a few kB on the stack.
     MOST_LEVELS = 16
+    # If fewer than one record in so many has a field, the loops would mostly pass over the others.
+    SPARSE = 4
 
 
 cdef struct Masks:
@@ -101,7 +103,7 @@ cdef void check_column(Cursors* cursors, const Node* node, Masks* masks, int lev
         check_fields(cursors, node, NULL, level)
     elif kind == Kind.MASKED_STRUCT and mask_size(node.arity) <= MOST_AHEAD:
         check_masked_structs(cursors, node, level)
-    elif kind == Kind.BINARY_ROW:
+    elif kind == Kind.BINARY_ROW and suits_columns(cursors, node):
         check_binary_rows(cursors, node)
     else:
         check_one_by_one(cursors, node, masks)
@@ -115,6 +117,8 @@ cdef void check_one_by_one(Cursors* cursors, const Node* node, Masks* masks) noe
     cdef Py_ssize_t index
     cdef Walk walk
     for index in range(cursors.count):
+        if cursors.at[index] == cursors.limit:
+            continue
         at, end = data + cursors.at[index] + cursors.ahead, data + cursors.ends[index]
         cursors.at[index] = cursors.limit
         if at > end:
@@ -240,6 +244,9 @@ cdef void check_flags(Cursors* cursors, const Node* node, Masks* masks, int leve
         advance(cursors, node.width)
         check_column(cursors, node + 1, NULL, level + 1)
         return
+    if in_any & guard.bits == in_all & guard.bits == guard.null:
+        advance(cursors, node.width)
+        return
     for index in range(count):
         flags[index] = load_le32(data + guard.places[index])
     for index in range(count):
@@ -272,12 +279,16 @@ cdef void check_beside_nulls(
     cdef int32_t resume[RUN_LENGTH]
     cdef uint32_t kept_codes[RUN_LENGTH]
     cdef uint32_t* codes = cursors.codes
-    cdef int32_t limit = cursors.limit, ahead = cursors.ahead
+    cdef int32_t limit = cursors.limit, ahead = cursors.ahead, present = 0
     cdef Py_ssize_t index, count = cursors.count
     for index in range(count):
         resume[index], kept_codes[index] = moved(cursors.at[index], ahead + null_size, limit), codes[index]
         cursors.at[index] = either(is_null[index], limit, cursors.at[index])
-    check_column(cursors, node, NULL, level + 1)
+        present += cursors.at[index] < limit
+    if node.skip < 0 and present * SPARSE < count:
+        check_one_by_one(cursors, node, NULL)
+    else:
+        check_column(cursors, node, NULL, level + 1)
     ahead = cursors.ahead
     restart(cursors)
     for index in range(count):

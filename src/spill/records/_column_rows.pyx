@@ -14,7 +14,7 @@ from spill.records._nodes cimport Kind, Node
 from spill.records._row_runs cimport Rows, load_column
 from spill.records._rows cimport COUNT_SIZE, INLINE, LAST_ROW_KIND, SLOT_SIZE, fixed_size, header_size
 from spill.records._walk cimport Walk
-from spill.runtime._machine cimport has_vectors, load_be32
+from spill.runtime._machine cimport has_vectors, load_be32, load_le64
 
 
 cdef extern from "machine.h":
@@ -24,9 +24,23 @@ cdef extern from "machine.h":
     #undef CYTHON_INLINE
     #define CYTHON_INLINE inline __attribute__((always_inline))
     """
+    int count_bits "__builtin_popcountll"(uint64_t bits) nogil
 
+
+cdef enum:
+    # Among the 56 columns of the header's first word.
+    MOST_NULLS = 48
 
 cdef bint WITH_VECTORS = has_vectors()
+
+
+cdef bint suits_columns(const Cursors* cursors, const Node* node) noexcept nogil:
+    """Not if the key lies in a row inside this one, which only the walk by record finds.
+
+    Nor if the first row is wide and nearly all nulls: that walk passes a null sooner.
+    """
+    cdef uint64_t nulls = load_le64(cursors.data + cursors.ahead + cursors.at[0] + COUNT_SIZE) >> 8
+    return not node < cursors.program.key_row < node + node.span and count_bits(nulls) <= MOST_NULLS
 
 
 cdef void check_binary_rows(Cursors* cursors, const Node* node) noexcept nogil:

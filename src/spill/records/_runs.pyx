@@ -34,7 +34,7 @@ cdef enum:
     # Of larger records, mostly the starts are read here.
     LARGE = 256
     # Fewer records are checked sooner one by one.
-    WORTH_COLUMNS = 4
+    WORTH_COLUMNS = 12
 
 cdef bint WITH_VECTORS = has_vectors()
 

@@ -3,8 +3,8 @@
 Compressing takes several times as long as filling a block, so the caller's thread compresses too while it waits.
 """
 
-import os
-import threading
+import _thread
+import sys
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,7 +24,7 @@ class _Job:
         self.block = block
         self.plain = memoryview(block)[:size]
         self.outcome: SimpleQueue[bytes | Exception] = SimpleQueue()
-        self._taken = threading.Lock()
+        self._taken = _thread.allocate_lock()
 
     def run_unless_taken(self, compress: Compress) -> None:
         if self._taken.acquire(blocking=False):
@@ -35,35 +35,36 @@ class _Job:
 
 
 class CompressionQueue:
-    """Stores the frames in order, on the caller's thread: in a later call, `drain` at the latest."""
+    """Stores the frames in order, on the caller's thread: in a later call, `drain` at the latest.
+
+    The second thread is a bare one, since an interrupt can wedge the start of a `threading.Thread`. While the
+    interpreter shuts down it no longer runs, so then nothing waits for it.
+    """
 
     def __init__(self, depth: int) -> None:
         self._depth = depth
-        self._compress = _compressor()
+        self._new_compressor = _compressors()
+        self._compress = self._new_compressor()
         self._total = 0
         self._pending: deque[tuple[_Job, Store]] = deque()
         self._offered: SimpleQueue[_Job | None] = SimpleQueue()
-        self._thread: threading.Thread | None = None
-        self._pid = os.getpid()
+        self._ended: SimpleQueue[None] = SimpleQueue()
+        self._has_thread = False
 
     def append(self, block: bytearray, size: int, store: Store) -> bytearray:
         """Take `block` over, and return one like it to fill next."""
         job = _Job(block, size)
         self._pending.append((job, store))
         self._total += size
-        if self._total <= BLOCK_SIZE:
+        if self._total <= BLOCK_SIZE or sys.is_finalizing():
             return self._store_oldest()
-        if self._has_thread():
+        if not self._has_thread:
+            with suppress(RuntimeError):  # without it, the caller does all the work
+                _thread.start_new_thread(_work, (self._offered, self._new_compressor(), self._ended))
+                self._has_thread = True
+        if self._has_thread:
             self._offered.put(job)
         return self._store_oldest() if len(self._pending) > self._depth else bytearray(len(block))
-
-    def _has_thread(self) -> bool:
-        if self._thread is None:
-            arguments = self._offered, _compressor()
-            self._thread = threading.Thread(target=_work, args=arguments, name="spill-compressor", daemon=True)
-            with suppress(RuntimeError):  # no thread can start while the interpreter exits
-                self._thread.start()
-        return self._thread.ident is not None
 
     def _store_oldest(self) -> bytearray:
         oldest, store = self._pending[0]
@@ -71,7 +72,7 @@ class CompressionQueue:
             if not oldest.outcome.empty():
                 break
             job.run_unless_taken(self._compress)
-        frame = oldest.outcome.get()
+        frame = self._compress(oldest.plain) if oldest.outcome.empty() and sys.is_finalizing() else oldest.outcome.get()
         if isinstance(frame, Exception):
             raise frame
         self._pending.popleft()
@@ -82,21 +83,24 @@ class CompressionQueue:
         while self._pending:
             self._store_oldest()
         self.stop()
+        if self._has_thread and not sys.is_finalizing():
+            self._ended.get()
 
-    def stop(self, *, wait: bool = True) -> None:
-        """The thread touches no file, so it is safe to leave it to end by itself."""
+    def stop(self) -> None:
+        """The thread touches no file, so it is left to end by itself."""
         self._offered.put(None)
-        if wait and self._thread and self._thread.ident is not None and os.getpid() == self._pid:
-            self._thread.join()
 
 
-def _work(offered: "SimpleQueue[_Job | None]", compress: Compress) -> None:
-    while job := offered.get():
-        job.run_unless_taken(compress)
+def _work(offered: "SimpleQueue[_Job | None]", compress: Compress, ended: "SimpleQueue[None]") -> None:
+    try:
+        while job := offered.get():
+            job.run_unless_taken(compress)
+    finally:
+        ended.put(None)
 
 
-def _compressor() -> Compress:
-    """Each thread needs its own."""
+def _compressors() -> Callable[[], Compress]:
+    """What makes one. Each thread needs its own."""
     import zstandard
 
-    return zstandard.ZstdCompressor(level=1).compress
+    return lambda: zstandard.ZstdCompressor(level=1).compress

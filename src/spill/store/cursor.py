@@ -139,7 +139,7 @@ class SpillCursor(Closing):
         file_size = self.spill.files[body.file].size
         takes_all = self.channels is None and not self._floors
         block = self._blocks.view(body.file, body.at, file_size if takes_all else body.remaining)
-        buffers = cut_buffers(block, body, file_size, size, most)
+        buffers = cut_buffers(block, body, file_size, min(size, file_size), most)
         self.require_current(body)
         if not buffers:  # the first goes on in another block
             return [PlacedBuffer((body.channel, self.read(body, size)), body.offset())]

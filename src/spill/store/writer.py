@@ -219,7 +219,7 @@ class SpillWriter:
         return state_of(output.directory, output.manifest, partial(output.remove, self._lock))
 
     def abort(self, *, threadless: bool = False) -> None:
-        """Remove what was written. With `threadless`, no thread is started or waited for.
+        """Remove what was written. With `threadless`, no thread is started for that.
 
         It may be repeated after an interrupt. After `finish`, it is for states that never reached a caller, and
         leaves durable ones whole: without the lock, the files may be someone else's.
@@ -228,7 +228,7 @@ class SpillWriter:
         self.encoders = []
         self._queue.stop()
         if self._frames:
-            self._frames.stop(wait=not threadless)
+            self._frames.stop()
         if os.getpid() == self._pid:
             self._aborting.run(self._remove, threadless)
 
