@@ -68,11 +68,23 @@ def conditions(count):
     """As a list of the values to find, which is what `in` would say."""
     checkpoint = keyed_checkpoint(ORDER, orders(10 * count))
     users, pairs = [f"user=user-{n}" for n in range(count)], [f"id,amount={n},{n / 4}" for n in range(count)]
+    wholes = [f'*=[{n},"user-{n}",{n / 4}]' for n in range(count)]
     return {
         "cat --where": command("cat", checkpoint, *FLAGS, *repeated("--where", users)),
+        "cat --where, whole values": command("cat", checkpoint, *FLAGS, *repeated("--where", wholes)),
         "cat --where, two fields": command("cat", checkpoint, *FLAGS, *repeated("--where", pairs)),
         "export --where": command("export", checkpoint, *FLAGS, *repeated("--where", users), "--out", "out.parquet"),
         "repair --drop": command("repair", checkpoint, *FLAGS, *repeated("--drop", users), "--out", "out"),
+    }
+
+
+@sweep("conditions and gates", 50)
+def conditions_among_gates(count):
+    checkpoint = checkpoint_of({(0, gate, 0): ORDER.encode(order) for gate, order in enumerate(orders(count))}, 1, 1)
+    flags, ids = ("--type", ORDER.type), [f"id={n}" for n in range(count)]
+    return {
+        "cat --where": command("cat", checkpoint, *flags, *repeated("--where", ids)),
+        "repair --drop": command("repair", checkpoint, *flags, *repeated("--drop", ids), "--dry-run"),
     }
 
 

@@ -12,7 +12,7 @@ from support.job_code import POISON, checkpoint_of, use_job_code
 from support.jobs import job_file
 
 from spill import Gate, UsageError, operations
-from spill.operations.conditions import typed
+from spill.operations.conditions import condition, typed
 from spill.records.elements import watermark
 from spill.records.job_code import MapPairs
 
@@ -368,3 +368,29 @@ def test_a_record_is_compared_only_with_the_listed_values_that_it_may_have(tmp_p
 def test_looking_a_value_up_finds_what_prints_alike(value, expected, tmp_path):
     checkpoint = typed_checkpoint(tmp_path, "row<double>", [(math.nan,), (0.0,), (-0.0,), (None,), (1.0,)])
     assert matching(checkpoint, f"0={value}", "--where", "0=1", "--type", "row<double>") == [*expected, 4]
+
+
+def test_whole_values_are_looked_up_too(tmp_path, monkeypatch):
+    type_ = "tuple<long,map<string,int>,pojo<b:list<double>,a:int>>"
+    values = [(n, {"x": n, "y": None}, {"b": [n / 2, math.nan], "a": 1}) for n in range(300)]
+    checkpoint = typed_checkpoint(tmp_path, type_, values)
+    where = [f'*=[{n},[["x",{n}],["y",null]],{{"a":1,"b":[{n / 2},NaN]}}]' for n in range(0, 300, 3)]
+    wholes, same = [], typed._same
+    monkeypatch.setattr(
+        typed, "_same", lambda *pair: wholes.append(type(pair[0]) is tuple and len(pair[0]) == 3) or same(*pair)
+    )
+    lines = b"".join(operations.cat(checkpoint, where=where, gates=Gate(type_))).splitlines()
+    assert [json.loads(line)["timestamp"] for line in lines] == list(range(0, 300, 3))
+    assert sum(wholes) == 100
+
+
+def test_gates_share_a_test_only_if_their_types_are_stated_alike(tmp_path, monkeypatch):
+    gates = [Gate("pojo<b:int,a:int>" if number % 2 else "pojo<a:int,b:int>") for number in range(20)]
+    data = {(0, number, 0): gate.encode({"a": 1, "b": 2}) for number, gate in enumerate(gates)}
+    checkpoint = write_checkpoint(tmp_path, [Operator("sink", input=data)])
+    made, make = [], condition.typed_test
+    monkeypatch.setattr(condition, "typed_test", lambda *given: made.append(given) or make(*given))
+    lines = b"".join(operations.cat(checkpoint, where="0=2", gates=gates)).splitlines()
+    assert [json.loads(line)["gate"] for line in lines] == list(range(1, 20, 2))
+    assert operations.repair(checkpoint, None, drop=["0=1"], dry_run=True, gates=gates).dropped_records == 10
+    assert len(made) == 2 * 2

@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 from contextlib import suppress
-from itertools import islice
+from itertools import product
 
 import numpy as np
 import pytest
@@ -15,10 +15,9 @@ from hypothesis import strategies as st
 from support import strategies, twin
 from support.spills import native
 
-from spill import Gate, UnsupportedError, UsageError
+from spill import Gate
 from spill.records._runs import codes_by_column
 from spill.records.gate import spec_of
-from spill.records.keys import hashable_fields, path_text
 
 MARGIN, LEAST_RUN = 128, 12
 TELLING_BYTES = [0, 1, 2, 3, 4, 7, 8, 9, 0x10, 0x7F, 0x80, 0x81, 0x87, 0x88, 0xFF]
@@ -128,14 +127,31 @@ def test_wide_rows_with_nulls(kind, fields, share):
         assert_same_as_alone(Gate(type_, list(key)), [*values, *(damaged(value, dice) for value in values)])
 
 
-@given(st.data(), strategies.types(rest=False).filter(strategies.has_key))
-def test_each_field_of_any_type_as_the_key(data, type_):
-    values = list(map(value_of, data.draw(st.lists(strategies.records(type_), min_size=2, max_size=3))))
-    for path in islice(hashable_fields(spec_of(Gate(str(type_))).value_type), 12):
-        with suppress(UsageError, UnsupportedError):
-            gate = Gate(str(type_), path_text(spec_of(Gate(str(type_))).value_type, path))
-            spec_of(gate).require_settled_key()
-            assert_same_as_alone(gate, values)
+def nested(kinds, leaf, key):
+    """The type, a value, and the path of its key, which is the last field at each level."""
+    type_, value, path, in_sql = leaf, key, [], "sql" in kinds
+    for kind in reversed(kinds):
+        if kind == "pojo":
+            type_, value, path = f"pojo<a:int,b:{type_}>", {"a": 1, "b": value}, ["b", *path]
+        else:
+            type_, value, path = f"{kind}<int,{type_}>", (1, value), ["1", *path]
+    return type_.replace("long", "bigint" if in_sql else "long"), value, ".".join(path)
+
+
+JAVA_LEVELS = [kinds for depth in range(3) for kinds in product(["tuple", "row", "pojo"], repeat=depth)]
+SQL_LEVELS = [(), ("sql",), ("sql", "row"), ("sql", "row", "row")]
+
+
+@pytest.mark.parametrize("options", [{}, {"key_as": "objects"}, {"hash": "kafka"}], ids=str)
+@pytest.mark.parametrize(("leaf", "keys"), [("long", range(5)), ("string", ["a", "zoë", "longer than a slot"])])
+def test_a_key_at_the_bottom_of_each_nesting(leaf, keys, options):
+    for kinds in filter(None, (java + sql for java, sql in product(JAVA_LEVELS, SQL_LEVELS))):
+        shapes = [nested(kinds, leaf, key) for key in keys]
+        type_, _, path = shapes[0]
+        gate = Gate(type_, path, **options)
+        values = [value_of(gate.encode(value)) for _, value, _ in shapes]
+        assert len({spec_of(gate).plan.hash_code(value) for value in values}) == len(keys)
+        assert_same_as_alone(gate, values)
 
 
 @pytest.mark.parametrize("share", [0, 0.02, 0.2, 0.3, 0.9])

@@ -1,10 +1,12 @@
 """One condition, and the gates that it suits."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from spill.errors import UsageError
+from spill.operations.conditions.searches import Searches
 from spill.operations.conditions.syntax import Test, at_first_equals, at_first_sign
 from spill.operations.conditions.typed import has_fields, typed_test
 from spill.operations.conditions.undeclared import UndeclaredTest
@@ -13,6 +15,27 @@ from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
 Key = TypeVar("Key")
+
+
+@dataclass(eq=False, slots=True)
+class AlikeGates:
+    """Gates that can share their tests, of which there may be thousands."""
+
+    gates: list[ResolvedGate] = field(default_factory=list)
+    searches: Searches = field(default_factory=Searches)
+
+
+def group_gates(gates: Mapping[Key, ResolvedGate]) -> dict[Key, AlikeGates]:
+    """Each gate's group. One that the job's code reads is alone, since its tests learn from its records."""
+    groups: dict[Hashable, AlikeGates] = {}
+    found = {}
+    for key, gate in gates.items():
+        spec, is_refuted = gate.spec, bool(gate.doubt and gate.doubt.refuted)
+        # Two POJOs are equal in whatever order their fields were stated, but a condition's indexes go by that.
+        likeness = key if spec and spec.job_code else (spec and (spec.value_type, repr(spec.value_type)), is_refuted)
+        found[key] = groups.setdefault(likeness, AlikeGates())
+        found[key].gates.append(gate)
+    return found
 
 
 class Condition:
@@ -47,15 +70,16 @@ class Condition:
         except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
             raise UsageError(f"{self._request}: {error}") from None
 
-    def tests_for(self, gates: Mapping[Key, ResolvedGate]) -> dict[Key, Test]:
+    def tests_for(self, groups: Iterable[AlikeGates]) -> dict[AlikeGates, Test]:
         """For the gates that it suits, with a warning for each other. One that suits none is wrong usage."""
         tests = {}
         refusals = []
-        for key, gate in gates.items():
+        for group in groups:
+            gate = group.gates[0]
             try:
-                test = tests[key] = self.test_for(gate.spec)
+                test = tests[group] = self.test_for(gate.spec)
             except UsageError as refusal:
-                refusals.append((gate, refusal))
+                refusals += [(each, refusal) for each in group.gates]
                 continue
             if isinstance(test, UndeclaredTest):
                 self._undeclared.append((gate.title, test))

@@ -1,4 +1,4 @@
-"""All the tests of one gate. Those that ask for a value are looked up, since a user may list thousands of values."""
+"""All the tests of some gates. Those that ask for a value are looked up, since a user may list thousands of values."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -37,8 +37,11 @@ class Searches:
         # By the fields' names.
         self._tables: dict[tuple[str, ...], tuple[Sequence[_Getter], defaultdict[Hashable, list[_Search]]]] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._tried_on_all or self._tables)
+
     def add(self, request: str, test: Test) -> None:
-        if isinstance(test, Equality) and all(isinstance(value, _SCALARS) for value in test.values):
+        if isinstance(test, Equality) and all(map(_is_plain, test.values)):
             _, table = self._tables.setdefault(test.names, (test.getters, defaultdict(list)))
             table[tuple(map(_table_key, test.values))].append((request, test.test))
         else:
@@ -53,6 +56,17 @@ class Searches:
         return [request for request, test in searches if test(record)]
 
 
+def _is_plain(value: object) -> bool:
+    if type(value) is dict:
+        return all(map(_is_plain, value.values()))
+    return all(map(_is_plain, value)) if type(value) is list else isinstance(value, _SCALARS)
+
+
 def _table_key(value: object) -> Hashable:
-    """A NaN would not be found, since it differs from itself."""
+    """It is the same for values that a condition takes for equal: a dict, in any order, and the list of its pairs."""
+    if isinstance(value, dict):
+        return frozenset(map(_table_key, value.items()))
+    if isinstance(value, list | tuple):
+        return frozenset(map(_table_key, value))
+    # A NaN would not be found, since it differs from itself.
     return value if isinstance(value, _SCALARS) and value == value else _UNSORTED

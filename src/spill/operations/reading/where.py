@@ -1,12 +1,12 @@
 """`where=`: the records that a repair with the same conditions would drop."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from spill.arguments import argument
 from spill.errors import ElementError, UsageError
-from spill.operations.conditions.condition import Condition
+from spill.operations.conditions.condition import Condition, group_gates
 from spill.operations.conditions.searches import Searches
 from spill.operations.reading.batches import Batch, job_record
 from spill.operations.reading.unread import UnreadRecords, is_unreadable
@@ -29,7 +29,7 @@ class Where:
         texts = [where] if isinstance(where, str) else where or ()
         self._conditions = [Condition(text, "where") for text in texts]
         self.is_given = bool(self._conditions)
-        self._searches: defaultdict[_GateKey, Searches] = defaultdict(Searches)
+        self._searches: dict[_GateKey, Searches] = {}
         self._matched: set[str] = set()
         self._unreadable: Counter[_GateKey] = Counter()
         self._thrown = UnreadRecords("the job's code threw on", "No condition can match those: leave out `where=`")
@@ -40,9 +40,12 @@ class Where:
 
     def prepare(self, inputs: Sequence[AnyInput]) -> None:
         gates = {(each, gate.number): gate for each in inputs for gate in each.gates_in_flight}
+        by_gate = group_gates(gates if self._conditions else {})
+        groups = dict.fromkeys(by_gate.values())
         for condition in self._conditions:
-            for key, test in condition.tests_for(gates).items():
-                self._searches[key].add(condition.text, test)
+            for group, test in condition.tests_for(groups).items():
+                group.searches.add(condition.text, test)
+        self._searches = {key: group.searches for key, group in by_gate.items() if group.searches}
 
     def searches(self, operator_input: AnyInput, gate: int) -> bool:
         """Whether any of the gate's records can be chosen."""

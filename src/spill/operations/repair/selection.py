@@ -11,7 +11,7 @@ from spill.errors import ElementError, MismatchError, NoMatchError, SpillError, 
 from spill.flink.channels import ChannelBundle
 from spill.flink.graph.ends import End
 from spill.flink.graph.topology import Topology
-from spill.operations.conditions.condition import Condition
+from spill.operations.conditions.condition import AlikeGates, Condition, group_gates
 from spill.operations.conditions.searches import Searches
 from spill.operations.conditions.syntax import Test
 from spill.operations.repair.matcher import ChannelMatcher, GateKey, Outcome
@@ -20,7 +20,6 @@ from spill.records.forms._lines import fingerprint
 from spill.runtime.callbacks import sync_result
 from spill.scan.addresses import Address, parse_address
 from spill.sources.checkpoint.inputs import CheckpointInput
-from spill.sources.resolved import ResolvedGate
 
 log = logging.getLogger("spill")
 _PREDICATE = "the predicate"
@@ -50,8 +49,7 @@ class Selection:
                 chosen.add((end, is_output))
             self._addresses[end, is_output, address.subtask, address.channel].append(address)
             self._requests.append(_address_request(address))
-        self._gates: dict[GateKey, ResolvedGate] = {}
-        self._searches: defaultdict[GateKey, Searches] = defaultdict(Searches)
+        self._searches: dict[GateKey, Searches] = {}
         self._outcome = Outcome()
 
     def _require_chosen(self, address: Address, end: End, *, is_output: bool) -> None:
@@ -66,30 +64,14 @@ class Selection:
 
     def prepare(self, inputs: Sequence[CheckpointInput]) -> None:
         """Work out the tests for each gate. A condition that suits none is wrong usage."""
-        self._gates = {(each, gate.number): gate for each in inputs for gate in each.gates_in_flight}
+        by_gate = group_gates({(each, gate.number): gate for each in inputs for gate in each.gates_in_flight})
+        groups = list(dict.fromkeys(by_gate.values()))
         for condition in self._conditions:
-            for key, test in condition.tests_for(self._gates).items():
-                self._add_search(key, _condition_request(condition), test)
+            for group, test in condition.tests_for(groups).items():
+                _add_search(group, _condition_request(condition), test)
         if self._predicate:
-            self._add_predicate(self._predicate)
-
-    def _add_predicate(self, predicate: Test) -> None:
-        if self._gates and not any(gate.spec for gate in self._gates.values()):
-            raise UsageError("a predicate needs the records' type: give `gates=` or `job=`")
-        for key, gate in self._gates.items():
-            if gate.spec:
-                self._add_search(key, _PREDICATE, predicate)
-            else:
-                log.warning("%s is not searched: its type is not known", gate.title)
-
-    def _add_search(self, key: GateKey, request: str, test: Test) -> None:
-        gate = self._gates[key]
-        if gate.doubt and gate.doubt.refuted:
-            raise MismatchError(
-                f"{gate.title}: the records do not fit the type and key as they stand, so {request} could "
-                "take the wrong ones. Correct the type or the key, or use `drop_at=`"
-            )
-        self._searches[key].add(request, test)
+            _add_predicate(groups, self._predicate)
+        self._searches = {key: group.searches for key, group in by_gate.items() if group.searches}
 
     def matcher_for(self, operator_input: CheckpointInput, bundle: ChannelBundle) -> ChannelMatcher | None:
         """None if nothing in this channel can match."""
@@ -119,6 +101,27 @@ class Selection:
             for operator in dict.fromkeys(end.operator for end, is_output, *_ in self._addresses if not is_output):
                 self._topology.require_paired(operator)
             raise NoMatchError(f"no record matches {', or '.join(unmatched)}; nothing was written")
+
+
+def _add_predicate(groups: Sequence[AlikeGates], predicate: Test) -> None:
+    if groups and not any(group.gates[0].spec for group in groups):
+        raise UsageError("a predicate needs the records' type: give `gates=` or `job=`")
+    for group in groups:
+        if group.gates[0].spec:
+            _add_search(group, _PREDICATE, predicate)
+        else:
+            for gate in group.gates:
+                log.warning("%s is not searched: its type is not known", gate.title)
+
+
+def _add_search(group: AlikeGates, request: str, test: Test) -> None:
+    gate = group.gates[0]
+    if gate.doubt and gate.doubt.refuted:
+        raise MismatchError(
+            f"{gate.title}: the records do not fit the type and key as they stand, so {request} could "
+            "take the wrong ones. Correct the type or the key, or use `drop_at=`"
+        )
+    group.searches.add(request, test)
 
 
 def _offsets_behind_input(bundle: ChannelBundle, addresses: list[Address]) -> dict[Address, int]:
