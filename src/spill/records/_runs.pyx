@@ -31,8 +31,7 @@ cdef extern from *:
 cdef enum:
     # How far ahead of the record at hand to ask for memory.
     AHEAD = 4096
-    # Of larger records, mostly the starts are read here.
-    LARGE = 256
+    LARGE = 768
     # Fewer records are checked sooner one by one.
     WORTH_COLUMNS = 12
 
@@ -94,16 +93,24 @@ cdef inline Py_ssize_t frame_records(
         size = record_size(at, end)
         if not size:
             break
-        if size > LARGE:
-            prefetch(at, 4 * size)
-        else:
-            prefetch(at, AHEAD)
-            prefetch(at, AHEAD + 64)
+        prefetch_like(at, size)
         run.starts[count], cursors.at[count], cursors.ends[count] = at, value_of(at) - start, at + size - start
         at += size
         count += 1
     run.starts[count] = at
     return count
+
+
+cdef inline void prefetch_like(const uint8_t* at, Py_ssize_t size) noexcept nogil:
+    """Ask for as much memory further on as this record takes, or for a large one, for where others may start."""
+    cdef Py_ssize_t line
+    if size > LARGE:
+        prefetch(at, 8 * size)
+        return
+    prefetch(at, AHEAD)
+    prefetch(at, AHEAD + 64)
+    for line in range(128, size if size > 192 else 0, 64):
+        prefetch(at, AHEAD + line)
 
 
 cdef Py_ssize_t find_fixed(
