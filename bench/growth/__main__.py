@@ -24,8 +24,8 @@ _MOST_RATIO = 2 * FACTOR
 _MOST_STREAMING_RATIO = 2
 # Less than these is noise, and counts as these in a ratio.
 _LEAST_SECONDS, _LEAST_MB = 0.01, 5
-# Batches and buffers may fill up to this.
-_BUFFERS_MB = 100
+# Batches, buffers and an export's row group may fill up to this.
+_BUFFERS_MB = 150
 
 
 def row(dimension, call, small, large):
