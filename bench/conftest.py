@@ -83,14 +83,21 @@ class Clock:
         """The best of ours and of the peer's. They take turns, so that a busy spell of the machine hits both."""
         return self.beside_self_timed(work, peer and partial(self._time, peer), rounds)
 
-    def beside_self_timed(self, work, peer_round, rounds=8):
-        """As `beside`, for a peer in another process: `peer_round()` returns its own `Timing`."""
+    def beside_self_timed(self, work, peer_round, rounds=8, warm=False):
+        """As `beside`, for a peer in another process: `peer_round()` returns its own `Timing`.
+
+        With `warm`, each of our rounds follows one that is not timed. During a long round of the peer, a virtual
+        machine gives its free memory back to the host, and the next writes to the page cache wait for that to return.
+        """
         ours, theirs = [], []
 
         def between_rounds():
             self._clear()
             if peer_round:
                 theirs.append(peer_round())
+                self._clear()
+            if warm:
+                work(self._directory)
                 self._clear()
 
         self._benchmark.pedantic(lambda: ours.append(self._time(work)), setup=between_rounds, rounds=rounds)

@@ -87,7 +87,7 @@ def test_beside_flink(work, shape, must, goal, needs_java, flink, clock, rows, t
     run = partial(keep_half, gate, buffers(data))
     with flink(data, shape, 2, [0]) as peer:
         assert [kept_in(run(tmp_path))] == peer.kept
-        ours, theirs = clock.beside_self_timed(run, peer.round)
+        ours, theirs = clock.beside_self_timed(run, peer.round, rounds=12, warm=True)
     rows.append(Row(work, len(data), ours, FLINK, theirs, must, goal, charted=True))
 
 
@@ -101,7 +101,7 @@ def test_fan_out(needs_java, flink, clock, rows, tmp_path):
     pieces = buffers(data)
     with flink(data, LONG_KEYS, 8, range(8)) as peer:
         assert [kept_in(state) for state in run(tmp_path).values()] == peer.kept
-        ours, theirs = clock.beside_self_timed(run, peer.round)
+        ours, theirs = clock.beside_self_timed(run, peer.round, warm=True)
     rows.append(Row(work, len(data), ours, f"8 passes of {FLINK}", theirs, 20, 40))
 
 
