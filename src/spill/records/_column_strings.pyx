@@ -10,7 +10,7 @@ from spill.records._hashes cimport fold_eight, utf8_hash
 from spill.records._nodes cimport Node
 from spill.records._rows cimport COUNT_SIZE
 from spill.records._strings cimport check_string
-from spill.records._unicode cimport first_bytes
+from spill.records._unicode cimport first_bytes, is_short_ascii
 from spill.runtime._machine cimport has_vectors, load_be32, load_le64
 
 
@@ -41,10 +41,9 @@ cdef inline uint64_t word_of(const uint8_t* text, Py_ssize_t size, int number) n
     return first_bytes(load_le64(text + 8 * number), size - in_first if number else in_first)
 
 
-cdef inline bint is_short_ascii(const uint8_t* text, Py_ssize_t size, bint vectors) noexcept nogil:
-    if vectors:
-        return size <= ascii_in_reach(text)
-    return size <= PLAIN_REACH and not (word_of(text, size, 0) | word_of(text, size, 1)) & 0x8080808080808080ULL
+cdef inline bint is_within_reach(const uint8_t* text, Py_ssize_t size, bint vectors) noexcept nogil:
+    """Whether it is ASCII, and short enough for `short_hash`."""
+    return size <= ascii_in_reach(text) if vectors else is_short_ascii(text, size, text + PLAIN_REACH)
 
 
 cdef inline uint32_t short_hash(const uint8_t* text, Py_ssize_t size, bint vectors) noexcept nogil:
@@ -65,7 +64,7 @@ cdef inline void java_strings(Cursors* cursors, const Node* node, bint is_key, b
     for index in range(cursors.count):
         at = data + cursors.at[index]
         size = at[0] - (at[0] != 0)  # a null has 0, and any other its size plus one
-        if is_short_ascii(at + 1, size, vectors):
+        if is_within_reach(at + 1, size, vectors):
             cursors.at[index] = min(cursors.at[index] + behind_size + <int32_t>size, limit)
             if is_key:
                 code = short_hash(at + 1, size, vectors)
@@ -107,7 +106,7 @@ cdef inline void hash_counted(Cursors* cursors, const Node* node, bint vectors) 
     for index in range(cursors.count):
         at = cursors.data + cursors.ahead + cursors.at[index]
         size, at = load_be32(at), at + COUNT_SIZE
-        if is_short_ascii(at, size, vectors):
+        if is_within_reach(at, size, vectors):
             cursors.codes[index] += node.factor * short_hash(at, size, vectors) + node.bias
         elif size <= cursors.data + cursors.ends[index] - at:
             cursors.codes[index] += node.factor * utf8_hash(at, size) + node.bias
