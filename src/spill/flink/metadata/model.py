@@ -116,6 +116,11 @@ class Operator:
     managed_state: list[OperatorStateHandle] = field(default_factory=list)
     # The size of all its state but channel state.
     state_bytes: Counter[Share] = field(default_factory=Counter)
+    # Whether it has a handle of any such state, even an empty one.
+    has_other_state: bool = False
+    finished_subtasks: set[int] = field(default_factory=set)
+    # Where its count of subtasks lies in `_metadata`.
+    subtasks_at: int = 0
 
     @property
     def label(self) -> str:
@@ -144,7 +149,8 @@ class Metadata:
     state_files: list[StreamHandle] = field(default_factory=list)
     state_folders: list[tuple[str, int]] = field(default_factory=list)
     uses_changelog: bool = False
-    # Where the last operator ends. From version 4 on, the properties follow.
+    # Where the count of operators lies, and where the last one ends. From version 4 on, the properties follow.
+    operators_at: int = 0
     properties_at: int = 0
 
     @property

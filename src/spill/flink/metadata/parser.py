@@ -34,7 +34,7 @@ class _Parser(StateHandleParser):
         for _ in range(self.count(_LEAST_MASTER_STATE, "master states")):
             self.magic(tags.MASTER_STATE_MAGIC_NUMBER, "a master state", "a master state lacks its magic number")
             self.blob("a master state")
-        operators_at = self.at
+        self.metadata.operators_at = self.at
         operators = [self.operator() for _ in range(self.count(_LEAST_OPERATOR, "operators"))]
         if len({operator.id for operator in operators}) < len(operators):
             raise self.damage("two of the operators before this place have one id")
@@ -44,7 +44,7 @@ class _Parser(StateHandleParser):
             cause = "the properties do not follow the last operator"
             self.magic(tags.JAVA_STREAM_HEADER, "the start of the properties", cause)
         elif self.at < self.end:  # Flink ignores what follows, and some distributions keep names there
-            self.refuse_hidden_state(operators_at)
+            self.refuse_hidden_state()
         return self.metadata
 
     def start(self, version: int, checkpoint_id: int) -> None:
@@ -80,7 +80,8 @@ class _Parser(StateHandleParser):
             cause = f"no operator has parallelism {parallelism} and max parallelism {max_parallelism}"
             raise self.damage(cause, self.at - 2 * I32.size)
         self.start_counting()
-        self.state_stream("coordinator")
+        has_other_state = self.state_stream("coordinator") is not None
+        subtasks_at = self.at
         count = self.number(I32, "the count of subtasks")
         if not tags.FULLY_FINISHED <= count <= parallelism:
             raise self.damage(f"{count} subtasks are declared at parallelism {parallelism}", self.at - I32.size)
@@ -92,11 +93,20 @@ class _Parser(StateHandleParser):
             if not -parallelism <= index < parallelism or index in operator.channel_spans:
                 cause = f"subtask {index} comes twice, or not at parallelism {parallelism}"
                 raise self.damage(cause, self.at - I32.size)
-            if index >= 0:  # a finished subtask has a negative index, and nothing more
-                has_keyed_state |= self.subtask(operator, index, inputs, outputs)
+            if index < 0:  # a finished subtask has nothing more
+                operator.finished_subtasks.add(-1 - index)
+                continue
+            has_other_state |= not self.data.startswith(tags.NO_OTHER_STATE, self.at)
+            has_keyed_state |= self.subtask(operator, index, inputs, outputs)
         for by_index, lists in ((operator.inputs, inputs), (operator.outputs, outputs)):
             by_index.update((number, Handles(table)) for number, table in lists.finish().items())
-        return replace(operator, has_keyed_state=has_keyed_state, state_bytes=self.state_bytes)
+        return replace(
+            operator,
+            has_keyed_state=has_keyed_state,
+            has_other_state=has_other_state,
+            state_bytes=self.state_bytes,
+            subtasks_at=subtasks_at,
+        )
 
     def subtask(self, operator: Operator, index: int, inputs: HandleLists, outputs: HandleLists) -> bool:
         """Return whether it has keyed state."""
@@ -111,12 +121,12 @@ class _Parser(StateHandleParser):
         operator.channel_spans[index] = start, self.at
         return has_managed_keyed or has_raw_keyed
 
-    def refuse_hidden_state(self, operators_at: int) -> None:
+    def refuse_hidden_state(self) -> None:
         """Damage to any count ends the parse early, and leaves state in the bytes that remain."""
         if self.end_of(_Parser.operator, self.at):
             raise self.damage(f"more operators follow the {len(self.metadata.operators)} that are declared")
         # The parse may have ended inside a handle, so the search starts before its end.
-        for found in _HANDLE_START.finditer(self.data, operators_at):
+        for found in _HANDLE_START.finditer(self.data, self.metadata.operators_at):
             if self.end_of(_Parser.skip_channel_handle, found.start()) > self.at:
                 raise self.damage("the handle of a channel follows all that are declared, so a count is damaged")
 

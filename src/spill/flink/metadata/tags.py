@@ -12,6 +12,8 @@ MASTER_STATE_MAGIC_NUMBER = bytes.fromhex("c96b1696")
 JAVA_STREAM_HEADER = bytes.fromhex("aced0005")
 # How a stream of channel state starts: with its format version, 0.
 STREAM_HEADER = bytes(4)
+# What a subtask has before its channel handles, if it has no operator state and no keyed state, managed or raw.
+NO_OTHER_STATE = bytes(4 + 4 + 1 + 1)
 
 VERSIONS = range(3, 7)
 # The first version that has each.

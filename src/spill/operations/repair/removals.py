@@ -7,7 +7,8 @@ from itertools import islice
 
 from spill.flink.channels import ChannelBundle
 from spill.flink.checkpoint import Checkpoint
-from spill.flink.metadata.model import Handle, Handles
+from spill.flink.graph.ends import End, inputs_of, outputs_of
+from spill.flink.metadata.model import Handle
 from spill.flink.packs import chunks_by_channel
 
 _NO_END = 1 << 62
@@ -65,8 +66,19 @@ class Removals:
                 self._by_handle[handle.at] = removals
         return self._by_handle[handles[0].at]
 
-    def remaining(self, handles: Handles) -> Iterator[tuple[tuple[int, int], Iterator[bytes]]]:
-        """What stays of one side of each channel."""
+    @property
+    def size_change(self) -> int:
+        """By how many bytes the data in flight grows."""
+        return -self.record_bytes - self.given_up_bytes
+
+    def ends(self, *, is_input: bool) -> list[End]:
+        """The gates, or the partitions, for which `remaining` may give something."""
+        operators = self._checkpoint.operators
+        return [End(each, number) for each in operators for number in (each.inputs if is_input else each.outputs)]
+
+    def remaining(self, end: End, *, is_input: bool) -> Iterator[tuple[tuple[int, int], Iterator[bytes]]]:
+        """What stays of one side of each channel. Each channel comes once, in any order."""
+        handles = inputs_of(end) if is_input else outputs_of(end)
         for channel, pieces in chunks_by_channel(self._checkpoint, handles):
             handle = handles[channel]
             removals = self._by_handle.get(handle.at)

@@ -7,8 +7,7 @@ from spill.files.outputs import Output
 from spill.files.storage import Storage
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.topology import Topology
-from spill.flink.metadata.model import Handles
-from spill.flink.metadata.splicing import NewChannelState
+from spill.flink.metadata.splicing import NewChannelState, Side
 from spill.flink.paths import METADATA
 from spill.operations.repair.removals import Removals
 from spill.operations.repair.state_files import StateFilePlan
@@ -23,9 +22,6 @@ from spill.sources.statement import Statement
 def write_checkpoint(
     original: Checkpoint, removals: Removals, state_files: StateFilePlan, output: Output, meter: Meter
 ) -> None:
-    def chunks_of(handles: Handles) -> Iterator[tuple[tuple[int, int], Iterator[bytes]]]:
-        return ((channel, metered(chunks)) for channel, chunks in removals.remaining(handles))
-
     def metered(chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
             meter(len(chunk))
@@ -33,7 +29,12 @@ def write_checkpoint(
 
     name = state_files.free_name("channel-state")
     with output.create(name) as file:
-        channel_state = NewChannelState(original.metadata, file, chunks_of)
+        channel_state = NewChannelState(original.metadata, file)
+        for is_input in (True, False):
+            for end in removals.ends(is_input=is_input):
+                remaining = removals.remaining(end, is_input=is_input)
+                channels = ((channel, metered(chunks)) for channel, chunks in remaining)
+                channel_state.write(Side(end.operator.id, end.number, is_input), channels)
     if not channel_state:
         (output.stage / name).unlink()
     for folder in sorted(state_files.folders):
@@ -59,7 +60,7 @@ def verify_written(original: Topology, removals: Removals, output: Output, *, sa
             raise SpillError(f"the repaired checkpoint would not restore, so nothing was written{advice}: {cause}")
 
     original_size = sum(table.payload_size for table in original.checkpoint.metadata.handle_tables())
-    expected = original_size - removals.record_bytes - removals.given_up_bytes
+    expected = original_size + removals.size_change
     if (found := channels.bytes + rest.bytes_read) != expected:
         raise SpillError(f"the repaired checkpoint has {found} bytes in flight, not {expected}; nothing was written")
 
