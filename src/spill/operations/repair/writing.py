@@ -30,11 +30,11 @@ def write_checkpoint(
     name = state_files.free_name("channel-state")
     with output.create(name) as file:
         channel_state = NewChannelState(original.metadata, file)
-        for is_input in (True, False):
-            for end in removals.ends(is_input=is_input):
-                remaining = removals.remaining(end, is_input=is_input)
-                channels = ((channel, metered(chunks)) for channel, chunks in remaining)
-                channel_state.write(Side(end.operator.id, end.number, is_input), channels)
+        places = {operator: place for place, operator in enumerate(original.operators)}
+        ends = [(end, is_input) for is_input in (True, False) for end in removals.ends(is_input=is_input)]
+        for end, is_input in sorted(ends, key=lambda each: places[each[0].operator]):
+            channels = ((channel, metered(chunks)) for channel, chunks in removals.remaining(end, is_input=is_input))
+            channel_state.write(Side(end.operator.id, end.number, is_input), channels)
     if not channel_state:
         (output.stage / name).unlink()
     for folder in sorted(state_files.folders):
