@@ -11,7 +11,7 @@ from spill.cli import display
 from spill.cli.advice import advise_salvage
 from spill.cli.describe import describe_command
 from spill.cli.flags import with_flags
-from spill.cli.options import PARALLELISM, described
+from spill.cli.options import PARALLELISM, described, parse_new_values
 from spill.cli.owners import owners_option
 from spill.cli.report import show_inspection
 from spill.cli.selectors import selecting
@@ -185,6 +185,7 @@ def verify(source: str, description: Description) -> None:
     "--drop", multiple=True, metavar="CONDITION", help="Drop the records that match, as in user=ann. Repeatable."
 )
 @click.option("--drop-at", multiple=True, metavar="ADDRESS", help='Drop the record with this "at". Repeatable.')
+@click.option("--replace", "new_values", multiple=True, metavar="ADDRESS=JSON", help="Give it this value. Repeatable.")
 @click.option("--salvage", is_flag=True, help="Keep a damaged channel's whole records up to the damage.")
 @click.option("--self-contained", is_flag=True, help="Also bring along the files that absolute paths name.")
 @click.option("--dry-run", is_flag=True, help="Print what would go, and write nothing.")
@@ -195,6 +196,7 @@ def repair(
     out: str | None,
     drop: tuple[str, ...],
     drop_at: tuple[str, ...],
+    new_values: tuple[str, ...],
     salvage: bool,
     self_contained: bool,
     dry_run: bool,
@@ -208,6 +210,7 @@ def repair(
             out,
             drop=drop,
             drop_at=drop_at,
+            replace=parse_new_values(new_values),
             salvage=salvage,
             self_contained=self_contained,
             dry_run=dry_run,

@@ -48,7 +48,10 @@ def repaired(done: Repaired, written: str | None) -> None:
             say("Every channel is whole.")
         say(f"The result is verified: {safe(written)}")
         return
-    say(f"{dropped} {counted(done.dropped_records, 'record')} ({size_text(done.dropped_bytes)}).")
+    if done.dropped_records or not done.replaced_records:
+        say(f"{dropped} {counted(done.dropped_records, 'record')} ({size_text(done.dropped_bytes)}).")
+    if done.replaced_records:
+        say(f"{'Would replace' if written is None else 'Replaced'} {counted(done.replaced_records, 'record')}.")
     if done.must_survive:
         say("These folders must survive until a checkpoint of the restored job no longer uses them:")
         for folder in done.must_survive:

@@ -27,6 +27,7 @@ _FLAGS = {
     "partitioner": "--partitioner",
     "path_map": "--path-map",
     "plan": "--plan",
+    "replace": "--replace",
     "salvage": "--salvage",
     "self_contained": "--self-contained",
     "subtasks": "--subtask",

@@ -111,3 +111,15 @@ def parse_mapping(text: str) -> tuple[str, str]:
     if not split:
         raise click.UsageError(f"--path-map takes OLD=NEW, not {text!r}")
     return split[1], os.path.expanduser(split[2])
+
+
+def parse_new_values(texts: tuple[str, ...]) -> dict[str, str]:
+    values = {}
+    for text in texts:
+        address, equals, value = text.partition("=")
+        if not equals:
+            raise click.UsageError(f"--replace takes ADDRESS=JSON, not {text!r:.80}")
+        if address in values:
+            raise click.UsageError(f"--replace names {address!r:.80} twice, and a record cannot be replaced twice")
+        values[address] = value
+    return values

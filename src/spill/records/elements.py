@@ -8,7 +8,7 @@ import struct
 from spill.errors import UsageError
 
 LENGTH_SIZE = 4
-_TIMED_RECORD, _RECORD, _WATERMARK, _WATERMARK_STATUS = 0, 1, 2, 4
+_TIMED_RECORD, _RECORD, _WATERMARK, _WATERMARK_STATUS, _INTERNAL_WATERMARK = 0, 1, 2, 4, 6
 _ACTIVE, _IDLE = 0, -1
 _HEAD = struct.Struct(">iB")
 _TIMED_HEAD = struct.Struct(">iBq")
@@ -33,3 +33,16 @@ def is_record(element: bytes) -> bool:
 def value_bytes(element: bytes) -> bytes:
     head = _TIMED_HEAD if element[LENGTH_SIZE] == _TIMED_RECORD else _HEAD
     return element[head.size :]
+
+
+def record_of(value: bytes, like: bytes | None = None) -> bytes:
+    """A record of these bytes, with the timestamp of the record `like`, if that has one."""
+    head = like[LENGTH_SIZE : len(like) - len(value_bytes(like))] if like else bytes([_RECORD])
+    return (len(head) + len(value)).to_bytes(LENGTH_SIZE) + head + value
+
+
+def watermark_time(element: bytes) -> int | None:
+    """None for an element that is no watermark."""
+    if element[LENGTH_SIZE] not in (_WATERMARK, _INTERNAL_WATERMARK):
+        return None
+    return int.from_bytes(element[-8:], signed=True)

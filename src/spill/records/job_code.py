@@ -31,6 +31,15 @@ class JobCode(Protocol):
         cannot hold is its text.
         """
 
+    def edited(self, old: bytes, sample: bytes | None, text: str) -> bytes | Thrown:
+        """The bytes of `old` with each field changed that differs from the JSON. Nothing is read back.
+
+        Where `old` cannot be read, the value `sample` shows the classes.
+        """
+
+    def own_type(self) -> str | None:
+        """The serializer's type in our language, if there is one, though some record does not fit it."""
+
 
 class MapPairs(list[tuple[object, object]]):
     """A map's keys with their values."""

@@ -8,6 +8,7 @@ from spill.errors import CorruptionError, ElementError
 from spill.flink.channels import ChannelBundle
 from spill.flink.checkpoint import CHUNK_HEAD
 from spill.operations.reading.lines import LineStyle, job_line
+from spill.operations.repair.replacements import NewRecord, OldRecord
 from spill.operations.repair.updates import Updates, row_kind_of
 from spill.records._plan import Plan
 from spill.records.forms._lines import LineStream
@@ -33,20 +34,24 @@ class DroppedLog:
         self, bundle: ChannelBundle, gate: ResolvedGate, offset: int, element: bytes, text: bytes | Thrown | None
     ) -> None:
         """As the line of `spill cat --raw`. `text` is what the job's code prints, for a gate that needs that."""
+        address, head = self._head_of(bundle, offset, element)
+        self.updates.dropped(row_kind_of(gate.typed_spec, element), address)
+        self.write_line(_line_of(head, gate, element, text))
+
+    def write_replaced(self, old: OldRecord, gate: ResolvedGate, new: NewRecord, subtask: int, address: str) -> None:
+        """The old record's line, with the new one's under "replaced_by"."""
+        _, head = self._head_of(old.bundle, old.offset, old.element)
+        new_line = _line_of(b'{"subtask": %d, "at": "%s"' % (subtask, address.encode()), gate, new.element, new.text)
+        old_line = _line_of(head, gate, old.element, old.text)
+        self.write_line(b'%s, "replaced_by": %s}\n' % (old_line.removesuffix(b"}\n"), new_line.rstrip()))
+
+    def _head_of(self, bundle: ChannelBundle, offset: int, element: bytes) -> tuple[str, bytes]:
+        """A record's address, and the start of its line."""
         if not self._channel or self._channel[0] is not bundle:
             self._channel = bundle, bundle.address_prefix(), json.dumps(_place_of(bundle)).removesuffix("}").encode()
         _, prefix, place = self._channel
         address = record_address(prefix, offset, element)
-        self.updates.dropped(row_kind_of(gate.typed_spec, element), address)
-        head = b'%s, "at": "%s"' % (place, address.encode())
-        if text is not None:
-            self.write_line(job_line(head, element, text, LineStyle(raw=True)))
-            return
-        try:
-            line = _record_line(head, gate.spec.keyless_plan if gate.spec else None, element)
-        except ElementError:  # an address reaches even a record that does not fit its type
-            line = _record_line(head, None, element)
-        self.write_line(line)
+        return address, b'%s, "at": "%s"' % (place, address.encode())
 
     def write_given_up(self, bundle: ChannelBundle, start: int, cause: str) -> None:
         """A damaged channel's bytes from `start` on."""
@@ -76,6 +81,15 @@ class DroppedLog:
 
 def address_of(bundle: ChannelBundle, offset: int, element: bytes) -> str:
     return record_address(bundle.address_prefix(), offset, element)
+
+
+def _line_of(head: bytes, gate: ResolvedGate, element: bytes, text: bytes | Thrown | None) -> bytes:
+    if text is not None:
+        return job_line(head, element, text, LineStyle(raw=True))
+    try:
+        return _record_line(head, gate.spec.keyless_plan if gate.spec else None, element)
+    except ElementError:  # an address reaches even a record that does not fit its type
+        return _record_line(head, None, element)
 
 
 def _record_line(head: bytes, plan: Plan | None, element: bytes) -> bytes:

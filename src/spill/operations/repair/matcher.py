@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from spill.errors import ElementError
+from spill.errors import ElementError, UsageError
 from spill.flink.channels import ChannelBundle
 from spill.operations.conditions.searches import Searches
 from spill.operations.reading.batches import job_code_of, job_record
 from spill.operations.reading.unread import UnreadRecords, is_unreadable
 from spill.operations.repair.dropped_log import address_of
+from spill.operations.repair.replacements import Replacement
 from spill.records.decoder import Record
 from spill.records.elements import value_bytes
 from spill.records.forms._lines import fingerprint
@@ -21,6 +22,8 @@ from spill.sources.checkpoint.inputs import CheckpointInput
 
 # One of an input's gates.
 GateKey = tuple[CheckpointInput, int]
+# A text is a request to drop, as a message names that.
+Request = str | Replacement
 _OUT_OF_REACH = "They are kept: no condition can match them, but `drop_at=` can"
 
 
@@ -47,7 +50,7 @@ class ChannelMatcher:
         self,
         operator_input: CheckpointInput,
         bundle: ChannelBundle,
-        addresses: Mapping[tuple[int, int], list[str]],
+        addresses: Mapping[tuple[int, int], list[Request]],
         searches: Searches | None,
         outcome: Outcome,
     ) -> None:
@@ -61,6 +64,8 @@ class ChannelMatcher:
         self._outcome = outcome
         # The address of the first record that only a condition or the predicate asked for.
         self.first_found: str | None = None
+        # By offset, for those of the matches that are not simply dropped.
+        self.replacements: dict[int, Replacement] = {}
         self._decoded: list[Record] = []
         self._decoder = self._open_decoder()
 
@@ -81,8 +86,17 @@ class ChannelMatcher:
             matched += self._searches.matched_by(record)
             if matched and not (is_addressed or self.first_found):
                 self.first_found = address_of(self._bundle, offset, element)
-        self._outcome.matched.update(matched)
+        if is_addressed:
+            self._note_replacement(offset, matched)
+        self._outcome.matched.update(map(str, matched))
         return bool(matched)
+
+    def _note_replacement(self, offset: int, requests: list[Request]) -> None:
+        if replacement := next((each for each in requests if isinstance(each, Replacement)), None):
+            if others := [each for each in requests if each is not replacement]:
+                what = "replaced twice" if isinstance(others[0], Replacement) else "both replaced and dropped"
+                raise UsageError(f"{replacement} and {others[0]} mean the same record, which cannot be {what}")
+            self.replacements[offset] = replacement
 
     def _read(self, offset: int, element: bytes, job_value: object, *, is_addressed: bool) -> Record | None:
         """An address reaches even a record that cannot be read."""

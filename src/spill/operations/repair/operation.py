@@ -1,7 +1,7 @@
 """`spill repair`: a new checkpoint without the chosen records, or new spills without their damage."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Unpack
@@ -15,6 +15,8 @@ from spill.flink.paths import METADATA
 from spill.operations.repair.dropped_log import DROPPED, DroppedLog
 from spill.operations.repair.dropping import drop_matches
 from spill.operations.repair.removals import Removals
+from spill.operations.repair.replacements import parse_replacements
+from spill.operations.repair.replacing import Replacer
 from spill.operations.repair.restore_command import restore_command, restore_note
 from spill.operations.repair.salvage import Salvaged, Salvager, require_sound_where_unpaired
 from spill.operations.repair.selection import Selection
@@ -46,6 +48,7 @@ class Repaired:
         salvaged: Each damaged channel that was cut short.
         must_survive: The folders outside the new checkpoint that it needs.
         restore_command: The `flink run` line that restores the checkpoint, or None for spills and after a dry run.
+        replaced_records: How many records were replaced. They do not count as dropped.
     """
 
     dropped_records: int
@@ -53,6 +56,7 @@ class Repaired:
     salvaged: list[Salvaged]
     must_survive: list[str]
     restore_command: str | None
+    replaced_records: int = 0
 
 
 def repair(
@@ -62,6 +66,7 @@ def repair(
     *,
     drop: Sequence[str] = (),
     drop_at: Sequence[str] = (),
+    replace: Mapping[str, str] | None = None,
     salvage: bool = False,
     self_contained: bool = False,
     dry_run: bool = False,
@@ -80,6 +85,8 @@ def repair(
         predicate: Drop each `Record` for which this returns true. It needs the records' type.
         drop: Drop the records that match any of these conditions, such as "user=zoë" or "cents>100".
         drop_at: Drop the records at these addresses, which `cat` gives as "at".
+        replace: By a record's address, its new value as JSON text, in the form that `cat` prints. It needs the
+            records' type, and on a hash edge their key.
         salvage: Whether to keep a damaged channel's whole records up to the damage, and give up the rest.
         self_contained: Whether to also bring along the files of other state that absolute paths name.
         dry_run: Whether to only find what would go, and write nothing.
@@ -96,13 +103,15 @@ def repair(
         OutputExistsError: `out` already holds something.
         CorruptionError: A channel is damaged, and `salvage` is off; or a spill's manifest is damaged or missing.
     """
-    if not (predicate or drop or drop_at or salvage or self_contained):
-        raise UsageError("say what to repair: `drop=`, `drop_at=`, `salvage=True` or `self_contained=True`")
+    if not (predicate or drop or drop_at or replace or salvage or self_contained):
+        raise UsageError("say what to repair: `drop=`, `drop_at=`, `replace=`, `salvage=True` or `self_contained=True`")
     if out is None and not dry_run:
         raise UsageError("a repair needs `out=`, or `dry_run=True`")
     for name, callback in (("the predicate", predicate), ("on_dropped", on_dropped)):
         if callback is not None:
             require_sync(name, callback)
+
+    replacements = parse_replacements(replace)
 
     path = absolute(checkpoint)
     with ExitStack() as stack:
@@ -112,14 +121,14 @@ def repair(
             raise UsageError(f"{path} holds an engine's own checkpoint: only Flink's, and spills, can be repaired")
         if holds_spills(storage, path):
             given: dict[str, object] = {"a predicate": predicate, "`drop=`": drop, "`drop_at=`": drop_at}
-            given |= {"`self_contained=`": self_contained, "`path_map=`": statement.path_map}
+            given |= {"`replace=`": replace, "`self_contained=`": self_contained, "`path_map=`": statement.path_map}
             _refuse_for_spills(path, given | {"`senders=`": statement.senders})
             statement = _for_all_gates(statement)
             salvaged = salvage_spills(storage, path, statement, None if dry_run else out, on_dropped, progress)
             return Repaired(0, 0, salvaged, [], None)
 
         source = CheckpointSource(storage, path, statement)
-        selection = Selection(source.topology, predicate, drop, drop_at)
+        selection = Selection(source.topology, predicate, drop, drop_at, replacements)
         if description.get("gates") is not None:
             source.require_one_receiver()  # one type does not describe several operators
         inputs = [*source.inputs, *source.lone_outputs]
@@ -138,12 +147,17 @@ def repair(
         passes = sum([bool(predicate or drop), bool(salvage), output is not None])
         meter = Meter(progress, lambda: passes * sum(each.channels.size() for each in inputs))
 
-        removals = Removals(source.checkpoint)
+        removals, dropped_log = Removals(source.checkpoint), DroppedLog(writers)
+        replacer = Replacer(source, statement, removals)
         with _advice_on_damage(salvage=salvage):
-            salvaged = _find_removals(source, inputs, selection, removals, DroppedLog(writers), meter, salvage=salvage)
+            salvaged = _find_removals(
+                source, inputs, selection, removals, replacer, dropped_log, meter, salvage=salvage
+            )
+            replacer.replace(dropped_log)
             if output:
                 write_checkpoint(source.checkpoint, removals, state_files, output, meter)
                 verify_written(source.topology, removals, output, salvage=salvage)
+                replacer.verify_written(output)
         meter.finish()
 
     command = None
@@ -152,7 +166,8 @@ def repair(
         command = restore_command(output.given_location, metadata, shares_files=shares_files)
         if note := restore_note(metadata, shares_files=shares_files):
             log.warning("%s", note)
-    return Repaired(removals.records, removals.record_bytes, salvaged, sorted(state_files.must_survive), command)
+    must_survive = sorted(state_files.must_survive)
+    return Repaired(removals.records, removals.record_bytes, salvaged, must_survive, command, len(replacements))
 
 
 def _refuse_for_spills(path: str, given: dict[str, object]) -> None:
@@ -187,20 +202,21 @@ def _find_removals(
     inputs: Sequence[CheckpointInput],
     selection: Selection,
     removals: Removals,
+    replacer: Replacer,
     dropped_log: DroppedLog,
     meter: Meter,
     *,
     salvage: bool,
 ) -> list[Salvaged]:
     require_sound_where_unpaired(source.topology)
-    salvager = Salvager(source.topology, removals, dropped_log)
+    salvager = Salvager(source.topology, removals, dropped_log, selection.offsets_to_replace)
     for operator_input in inputs:
         if salvage:
             salvager.salvage(operator_input, meter)
         for bundle in operator_input.channels.select():
             gate = operator_input.gates[bundle.channel.gate]
             if matcher := selection.matcher_for(operator_input, bundle):
-                drop_matches(bundle, gate, matcher, removals, dropped_log, meter)
+                replacer.add(operator_input, drop_matches(bundle, gate, matcher, removals, dropped_log, meter))
                 if bundle.start is None:
                     continue
                 partition = End(bundle.operator, gate.number)

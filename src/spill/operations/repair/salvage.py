@@ -2,7 +2,7 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -63,12 +63,21 @@ class _Damage(NamedTuple):
 
 
 class Salvager:
-    def __init__(self, topology: Topology, removals: Removals, dropped_log: DroppedLog) -> None:
+    """`spared` gives the offsets of a channel's records that need not fit their type, since they are replaced."""
+
+    def __init__(
+        self,
+        topology: Topology,
+        removals: Removals,
+        dropped_log: DroppedLog,
+        spared: Callable[[ChannelBundle], Collection[int]],
+    ) -> None:
         self.salvaged: list[Salvaged] = []
         self.found_damage = False
         self._topology = topology
         self._removals = removals
         self._log = dropped_log
+        self._spared = spared
         self._first_stray_chunk = cache(topology.checkpoint.first_stray_chunk)
 
     def salvage(self, operator_input: CheckpointInput, advance: Callable[[int], None]) -> None:
@@ -80,7 +89,7 @@ class Salvager:
             if gate.spec and gate.doubt:
                 self._warn_of_kept_misfits(bundle, gate.spec)
             tally = Tally(gate.spec.plan if gate.spec and not gate.doubt else None)
-            damages = _find_damage(bundle, tally, advance)
+            damages = _find_damage(bundle, tally, advance, self._spared(bundle))
             misfits.add_channel(gate.number, tally, [damage.error for damage in damages])
             if damages:
                 damaged.append((bundle, gate, damages[0]))
@@ -147,7 +156,9 @@ def require_sound_where_unpaired(topology: Topology) -> None:
         raise
 
 
-def _find_damage(bundle: ChannelBundle, tally: Tally, advance: Callable[[int], None] | None = None) -> list[_Damage]:
+def _find_damage(
+    bundle: ChannelBundle, tally: Tally, advance: Callable[[int], None] | None = None, spared: Collection[int] = ()
+) -> list[_Damage]:
     """In the channel's order: each value that does not fit, and then whatever ended the reading."""
     fatal = []
     try:
@@ -163,7 +174,8 @@ def _find_damage(bundle: ChannelBundle, tally: Tally, advance: Callable[[int], N
         for handle in bundle.handles:  # a path that leads nowhere is no damage to the channel, and raises here
             bundle.checkpoint.file_of(handle.stream)
         fatal.append(_Damage(tally.offset, error))
-    return [_located(bundle, report) for report in tally.reports] + fatal
+    reports = [each for each in tally.reports if each.kind != ElementError.TYPE or each.offset not in spared]
+    return [_located(bundle, report) for report in reports] + fatal
 
 
 def _located(bundle: ChannelBundle, report: ElementError) -> _Damage:

@@ -1,4 +1,4 @@
-"""Which records the user asked to drop, and the proof that each request matched one."""
+"""Which records the user asked to drop or to replace, and the proof that each request matched one."""
 
 import logging
 from collections import defaultdict
@@ -14,7 +14,8 @@ from spill.flink.graph.topology import Topology
 from spill.operations.conditions.condition import AlikeGates, Condition, group_gates
 from spill.operations.conditions.searches import Searches
 from spill.operations.conditions.syntax import Test
-from spill.operations.repair.matcher import ChannelMatcher, GateKey, Outcome
+from spill.operations.repair.matcher import ChannelMatcher, GateKey, Outcome, Request
+from spill.operations.repair.replacements import Replacement
 from spill.records._elements import Splitter
 from spill.records.forms._lines import fingerprint
 from spill.runtime.callbacks import sync_result
@@ -23,10 +24,18 @@ from spill.sources.checkpoint.inputs import CheckpointInput
 
 log = logging.getLogger("spill")
 _PREDICATE = "the predicate"
+_Addressed = tuple[Address, Request]
 
 
 class Selection:
-    def __init__(self, topology: Topology, predicate: Test | None, drop: Sequence[str], drop_at: Sequence[str]) -> None:
+    def __init__(
+        self,
+        topology: Topology,
+        predicate: Test | None,
+        drop: Sequence[str],
+        drop_at: Sequence[str],
+        replacements: Sequence[Replacement] = (),
+    ) -> None:
         if isinstance(drop, str) or isinstance(drop_at, str):
             raise UsageError("drop and drop_at each take a list of texts")
         self._topology = topology
@@ -36,19 +45,20 @@ class Selection:
         if predicate:
             self._requests.append(_PREDICATE)
         # By gate or unpaired partition, whether it is the latter, subtask and channel.
-        self._addresses: defaultdict[tuple[End, bool, int, int], list[Address]] = defaultdict(list)
+        self._addresses: defaultdict[tuple[End, bool, int, int], list[_Addressed]] = defaultdict(list)
         gates = {partition: gate for gate, partition in topology.pairing.senders.items()}
         chosen: set[tuple[End, bool]] = set()
         operator_of = cache(topology.checkpoint.operator)
-        for address in map(parse_address, drop_at):
+        addressed: list[_Addressed] = [(address, _address_request(address)) for address in map(parse_address, drop_at)]
+        for address, request in [*addressed, *((each.address, each) for each in replacements)]:
             end, is_output = End(operator_of(address.operator), address.gate), address.is_output
             if is_output and end in gates:  # this reading knows more than the one that gave the address
                 end, is_output = gates[end], False
             if (end, is_output) not in chosen:
                 self._require_chosen(address, end, is_output=is_output)
                 chosen.add((end, is_output))
-            self._addresses[end, is_output, address.subtask, address.channel].append(address)
-            self._requests.append(_address_request(address))
+            self._addresses[end, is_output, address.subtask, address.channel].append((address, request))
+            self._requests.append(str(request))
         self._searches: dict[GateKey, Searches] = {}
         self._outcome = Outcome()
 
@@ -75,19 +85,27 @@ class Selection:
 
     def matcher_for(self, operator_input: CheckpointInput, bundle: ChannelBundle) -> ChannelMatcher | None:
         """None if nothing in this channel can match."""
-        gate, channel = bundle.channel
-        is_alone = bundle.start is not None
-        requests = defaultdict(list)
-        addresses = self._addresses.get((End(bundle.operator, gate), is_alone, bundle.subtask, channel), [])
-        behind_input = [] if is_alone else [address for address in addresses if address.is_output]
-        moved = _offsets_behind_input(bundle, behind_input) if behind_input else {}
-        for address in addresses:
-            offset = moved.get(address, address.offset)
-            requests[offset, address.fingerprint].append(_address_request(address))
-        searches = self._searches.get((operator_input, gate))
+        requests = self._requests_in(bundle)
+        searches = self._searches.get((operator_input, bundle.channel.gate))
         return (
             ChannelMatcher(operator_input, bundle, requests, searches, self._outcome) if requests or searches else None
         )
+
+    def offsets_to_replace(self, bundle: ChannelBundle) -> set[int]:
+        requests = self._requests_in(bundle).items()
+        return {offset for (offset, _), own in requests if any(isinstance(each, Replacement) for each in own)}
+
+    def _requests_in(self, bundle: ChannelBundle) -> dict[tuple[int, int], list[Request]]:
+        """By the offset and the fingerprint of the record that they name."""
+        gate, channel = bundle.channel
+        is_alone = bundle.start is not None
+        requests = defaultdict(list)
+        addressed = self._addresses.get((End(bundle.operator, gate), is_alone, bundle.subtask, channel), [])
+        behind_input = [] if is_alone else [address for address, _ in addressed if address.is_output]
+        moved = _offsets_behind_input(bundle, behind_input) if behind_input else {}
+        for address, request in addressed:
+            requests[moved.get(address, address.offset), address.fingerprint].append(request)
+        return requests
 
     def require_all_matched(self) -> None:
         for warning in self._outcome.warnings():

@@ -8,8 +8,10 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from spill.flink.graph.jar.built_job import BuiltJob
-from spill.flink.graph.jar.messages import MARK
+from spill.flink.graph.jar.messages import MARK, Edit
 from spill.records.job_code import MapPairs, Thrown
 from spill.records.types.iso8601 import moment_value
 
@@ -68,6 +70,14 @@ class GateCode:
     def objects(self, values: Sequence[bytes]) -> list[object]:
         answers = self.job.ask(self.connection, "object", values)
         return [each if isinstance(each, Thrown) else _OBJECTS.decode(each.decode()) for each in answers]
+
+    def edited(self, old: bytes, sample: bytes | None, text: str) -> bytes | Thrown:
+        request = msgspec.msgpack.encode(Edit(old, sample, text))
+        answer: bytes | Thrown = self.job.ask(self.connection, "edit", [request])[0]
+        return answer
+
+    def own_type(self) -> str | None:
+        return self.job.describe(self.connection).type
 
     def key_groups(self, values: Sequence[bytes], max_parallelism: int) -> list[int | Thrown]:
         return self.job.ask(self.connection, "key group", values, max_parallelism)

@@ -80,7 +80,7 @@ class Records(Message, frozen=True):
     keys: list[KeyForm]
 
 
-Question = Literal["check", "text", "named text", "object", "key group", "key", "subtask"]
+Question = Literal["check", "text", "named text", "object", "key group", "key", "subtask", "edit"]
 
 
 class Ask(Message, frozen=True):
@@ -90,6 +90,14 @@ class Ask(Message, frozen=True):
     question: Question
     values: list[bytes]
     count: int = 0
+
+
+class Edit(msgspec.Struct, frozen=True):
+    """In MessagePack, each value of the question "edit". The answer is the new value's bytes."""
+
+    old: bytes
+    sample: bytes | None
+    text: str
 
 
 class Answers(Message, frozen=True):

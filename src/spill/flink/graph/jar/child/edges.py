@@ -6,6 +6,7 @@ from functools import partial
 from jpype import JByte, JException
 
 from spill.flink.graph.jar.child.building import EdgeParts
+from spill.flink.graph.jar.child.editing import edited
 from spill.flink.graph.jar.child.key_selectors import key_forms
 from spill.flink.graph.jar.child.reflection import Java, causes, class_name, flink_class, private, summary
 from spill.flink.graph.jar.child.scalars import Marked, as_object, as_text
@@ -34,6 +35,8 @@ class EdgeCode:
         )
 
     def answer(self, ask: Ask, at_value: Callable[[int], None]) -> list[object]:
+        if ask.question == "edit":
+            return [edited(self._serializer, self._shape, value) for value in ask.values]
         answer = self._answer_to(ask)
         data, view = JByte[:](b"".join(ask.values)), flink_class("core.memory.DataInputDeserializer")()
         answers: list[object] = []
@@ -71,6 +74,7 @@ class EdgeCode:
                 return lambda record, size: int(assign(self._selector.getKey(record), ask.count))
             case "subtask":
                 return self._partitioner(ask.count)
+        raise AssertionError(ask.question)
 
     def _text(self, record: Java, size: int, *, named: bool) -> bytes:
         text, kind = as_text(plain(record, self._shape, size, named=named)), _row_kind(record)

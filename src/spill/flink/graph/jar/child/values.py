@@ -16,6 +16,7 @@ from spill.records.types.iso8601 import SECOND
 
 _UNDECLARED = Shape(None)
 _DEEPEST = 100
+_ABSTRACT = 0x400
 # Kryo stores an object once, however often it is referred to, so few bytes can stand for many values.
 _MOST_VALUES_FOR_A_BYTE = 100
 _UNSIGNED = {"UINT32": 32, "FIXED32": 32, "UINT64": 64, "FIXED64": 64}
@@ -123,14 +124,22 @@ def _composite_of(wrapper: Any) -> _Composite:
         return lambda walk, value, declared: walk.fields(_scala_items(value.productIterator()), declared)
     if str(kind.getName()).startswith(("java.", "javax.", "sun.", "jdk.")):  # their fields are closed to us
         return lambda _, value, __: text_of(value.toString())
-    fields = _by_name(instance_fields(kind))
+    fields = fields_by_name(instance_fields(kind))
     for field in fields.values():
         field.setAccessible(True)
-    getters = [(name, field.get, _declared(field.getGenericType())) for name, field in fields.items()]
+    getters = [(name, field.get, declared_as(field.getGenericType())) for name, field in fields.items()]
     return partial(_object, kind, getters)
 
 
-def _by_name(fields: list[Java]) -> dict[str, Java]:
+def is_plain_object(kind: Java) -> bool:
+    """Whether its values are shown by the fields of its class."""
+    wrapper = JClass(kind)
+    if kind.isInterface() or kind.isPrimitive() or kind.getModifiers() & _ABSTRACT or _scalar_of(wrapper):
+        return False
+    return isinstance(_composite_of(wrapper), partial)
+
+
+def fields_by_name(fields: list[Java]) -> dict[str, Java]:
     """One that a subclass's field hides has its class before its name."""
     visible = {text_of(field.getName()): field for field in fields}
     named = {}
@@ -150,12 +159,12 @@ def _object(
     return fields
 
 
-def _declared(generic_type: Java) -> Shape:
+def declared_as(generic_type: Java) -> Shape:
     if isinstance(generic_type, JClass("java.lang.Class")):
-        items = (_declared(generic_type.getComponentType()),) if generic_type.isArray() else ()
+        items = (declared_as(generic_type.getComponentType()),) if generic_type.isArray() else ()
         return Shape(None, java_class=generic_type, parts=items)
     if isinstance(generic_type, JClass("java.lang.reflect.ParameterizedType")):
-        parts = tuple(map(_declared, generic_type.getActualTypeArguments()))
+        parts = tuple(map(declared_as, generic_type.getActualTypeArguments()))
         return Shape(None, java_class=generic_type.getRawType(), parts=parts)
     return Shape(None, java_class=JClass("java.lang.Object").class_)
 
