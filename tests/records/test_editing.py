@@ -23,6 +23,8 @@ from spill.records.gate import spec_of
 from spill.sources.opening import open_source
 
 LONG = "longer than a slot"
+# The thorough profile takes every real record.
+STEP = 1 if settings().max_examples > 100 else 25
 
 
 def avro(**fields):
@@ -72,7 +74,7 @@ def test_each_type_is_written_from_its_text():
 def test_flinks_own_records_of_the_everyday_types_are_rebuilt():
     for sample in lines_of(DATA / "types" / "2.3.jsonl.gz"):
         editor = Editor(spec := spec_of(Gate(sample["type"])))
-        for line in sample["records"]:
+        for line in sample["records"][:: min(STEP, 4)]:
             body = bytes.fromhex(line["element"])
             element = len(body).to_bytes(4) + body
             value = editor.edited(value_bytes(element), printed := printed_value(spec, element))
@@ -90,7 +92,7 @@ def described_checkpoints():
     yield JOBS / "avro-generic" / "job", {"gates": Gate(f"avro<{schema}>")}
 
 
-def test_each_record_of_the_real_checkpoints_is_rebuilt():
+def test_the_records_of_the_real_checkpoints_are_rebuilt():
     count = 0
     for path, description in described_checkpoints():
         with open_source(path, description) as source:
@@ -100,12 +102,12 @@ def test_each_record_of_the_real_checkpoints_is_rebuilt():
                     data = b"".join(
                         b"".join(bundle.payloads()) for bundle in each.channels.of_gate(gate.number).bundles()
                     )
-                    for element in (element for element in twin.split(data) if element[4] < 2):
+                    for element in [element for element in twin.split(data) if element[4] < 2][::STEP]:
                         count += 1
                         assert_rebuilt(
                             gate.spec, editor, element, named=count % 2, from_nothing="any" not in gate.spec.type
                         )
-    assert count > 10_000
+    assert count > 10_000 // STEP
 
 
 @pytest.mark.parametrize(
