@@ -30,6 +30,8 @@ JVM_OPTIONS = (
     "--add-opens=java.base/java.time=ALL-UNNAMED",
 )
 _PATIENCE = 280
+# After this many seconds, a restore that has not ended is said to hang.
+_HANG = 40
 
 
 class FlinkError(Exception):
@@ -42,6 +44,21 @@ class Restored(NamedTuple):
     records: list
     state: list
     failure: str
+
+
+class Captured(NamedTuple):
+    checkpoint: Path
+    plan: Path
+
+
+class Attempt(NamedTuple):
+    """A restore that may fail."""
+
+    job: str
+    upstream: int
+    parallelism: int
+    checkpoint: Path
+    allow_non_restored: bool = False
 
 
 class Flink:
@@ -93,20 +110,45 @@ class Flink:
         """A `Restored` for each (upstream, parallelism, checkpoint), from one JVM."""
         commands = [("restore", job, *width, at.resolve() if isinstance(at, Path) else at) for *width, at in runs]
         with self._run(commands, settings) as outputs:
-            return [
-                Restored(_lines(out), _lines(out.with_suffix(".state")), out.with_suffix(".failure").read_text("utf-8"))
-                for out in outputs
-            ]
+            return list(map(_restored, outputs))
+
+    def capture_each(self, runs, storage, *settings):
+        """A `Captured` for each (job, upstream, parallelism), from one JVM."""
+        storage = Path(storage).resolve()
+        storage.mkdir(parents=True, exist_ok=True)
+        plans = [storage / f"plan-{number}.json" for number in range(len(runs))]
+        commands = [("capture", *run, storage, f"probe.plan={plan}") for run, plan in zip(runs, plans, strict=True)]
+        # Flink 2.3 adds a checkpoint of its own after the start, which on a busy machine may come last.
+        with self._run(commands, ("state.checkpoints.num-retained=5", *settings)) as outputs:
+            places = [Path(output.read_text(encoding="utf-8").removeprefix("file:")) for output in outputs]
+        return list(map(Captured, places, plans))
+
+    def attempt_each(self, attempts, *settings):
+        """A `Restored` for each `Attempt`, from one JVM. Its `failure` is Flink's error, or "hangs", or empty."""
+        commands = [
+            ("restore", *job, Path(checkpoint).resolve(), f"execution.state-recovery.ignore-unclaimed-state={allow}")
+            for *job, checkpoint, allow in attempts
+        ]
+        # A misread length can ask for any amount of memory, which is to fail only that job.
+        survive = "-XX:-ExitOnOutOfMemoryError"
+        with self._run(commands, ("probe.state=true", f"probe.patience={_HANG}", *settings), survive) as outputs:
+            return list(map(_restored, outputs))
 
     @contextmanager
-    def _run(self, commands, settings):
+    def _run(self, commands, settings, *jvm_options):
+        """Each command is five words, and then any settings of its own."""
         with tempfile.TemporaryDirectory(prefix="flink-") as scratch:
             outputs = [Path(scratch, f"output-{number}") for number in range(len(commands))]
             words = []
             for command, output in zip(commands, outputs, strict=True):
-                words += ["then", *command, output, *settings]
-            _call("java", *JVM_OPTIONS, f"-Djava.io.tmpdir={scratch}", "-cp", self.classpath, "Harness", *words[1:])
+                words += ["then", *command[:5], output, *settings, *command[5:]]
+            options = *JVM_OPTIONS, *jvm_options, f"-Djava.io.tmpdir={scratch}"
+            _call("java", *options, "-cp", self.classpath, "Harness", *words[1:])
             yield outputs
+
+
+def _restored(out):
+    return Restored(_lines(out), _lines(out.with_suffix(".state")), out.with_suffix(".failure").read_text("utf-8"))
 
 
 def _lines(log):
@@ -130,7 +172,7 @@ def expected_lines(unchanged, rescaled):
         if Counter(map(identity, delivered)) != dict.fromkeys(map(identity, unchanged), 1):
             raise FlinkError(f"at parallelism {parallelism}, Flink did not deliver each record once")
     return [
-        {"old_subtask" if name == "subtask" else name: value for name, value in line.items()}
+        {"old_subtask" if name == "subtask" else name: value for name, value in line.items() if name != "input"}
         | {"owner": {parallelism: owner[identity(line)] for parallelism, owner in owners.items()}}
         for line in sorted(unchanged, key=lambda line: [line[n] for n in ("operator", "gate", "channel", "subtask")])
     ]

@@ -1,10 +1,16 @@
+import java.io.InputStream;
 import java.nio.file.Files;
 import java.nio.file.Paths;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashSet;
 import java.util.List;
 import java.util.Set;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
 import org.apache.flink.api.common.JobID;
+import org.apache.flink.api.common.JobStatus;
 import org.apache.flink.configuration.Configuration;
 import org.apache.flink.runtime.client.JobExecutionException;
 import org.apache.flink.runtime.execution.ExecutionState;
@@ -28,14 +34,18 @@ import org.apache.flink.util.ExceptionUtils;
  * JOB may be several names with commas between them, which run side by side as one job. Commands that are joined
  * by the word "then" share one JVM, and there the CHECKPOINT "captured" is that of the last capture.
  *
- * <p>Three settings are the harness's own. With probe.state=true a restore logs the keyed state that it starts with to
+ * <p>Five settings are the harness's own. With probe.state=true a restore logs the keyed state that it starts with to
  * OUT.state. With probe.poison=HEX a probe fails on the element of those bytes, and OUT.failure says so.
- * With probe.flushes=true a capture keeps Flink's default buffer timeout.
+ * With probe.flushes=true a capture keeps Flink's default buffer timeout. With probe.plan=FILE a capture saves the
+ * job's plan there, as the REST API gives it. With probe.patience=SECONDS, OUT.failure reports any failure of a
+ * restore, and one that has not ended by then.
  */
 public final class Harness {
     private static final long POLL_MS = 50;
     private static final int WARM_UP_RECORDS = 50;
     private static String captured;
+    private static MiniCluster running;
+    private static List<String> runningSetUp;
 
     /** Kept in a system property, because PyFlink loads these classes in more than one class loader. */
     static boolean restoring() {
@@ -50,6 +60,7 @@ public final class Harness {
                     start = end + 1;
                 }
             }
+            stopCluster();
         } catch (Throwable failure) {
             failure.printStackTrace();
             System.exit(1);
@@ -77,24 +88,45 @@ public final class Harness {
         for (String job : args[1].split(",")) jobs.build(job);
         JobGraph graph = env.getStreamGraph().getJobGraph();
 
-        try (MiniCluster cluster = new MiniCluster(new MiniClusterConfiguration.Builder()
-                .setConfiguration(config).setNumTaskManagers(1).setNumSlotsPerTaskManager(32).build())) {
-            cluster.start();
-            if (restoring()) {
-                Configuration recovery = new Configuration(config);
-                recovery.setString("execution.state-recovery.path", args[4].equals("captured") ? captured : args[4]);
-                graph.setSavepointRestoreSettings(SavepointRestoreSettings.fromConfiguration(recovery));
-                Files.writeString(Paths.get(args[5] + ".failure"), runUntilPoisoned(cluster, graph));
-                Files.write(Paths.get(args[5] + ".state"), Probe.STATE);
-                Files.write(Paths.get(args[5]), Probe.DELIVERED);
-            } else {
-                cluster.submitJob(graph).get();
-                captured = checkpointOnceFull(cluster, graph.getJobID(), jobs);
-                Files.writeString(Paths.get(args[5]), captured);
-                cluster.cancelJob(graph.getJobID()).get();
-                cluster.requestJobResult(graph.getJobID()).get();
-            }
+        MiniCluster cluster = cluster(args, config);
+        if (restoring()) {
+            Configuration recovery = new Configuration(config);
+            recovery.setString("execution.state-recovery.path", args[4].equals("captured") ? captured : args[4]);
+            graph.setSavepointRestoreSettings(SavepointRestoreSettings.fromConfiguration(recovery));
+            int patience = Integer.parseInt(config.getString("probe.patience", "0"));
+            String failure = patience > 0 ? outcome(cluster, graph, patience) : runUntilPoisoned(cluster, graph);
+            Files.writeString(Paths.get(args[5] + ".failure"), failure);
+            Files.write(Paths.get(args[5] + ".state"), Probe.STATE);
+            Files.write(Paths.get(args[5]), Probe.DELIVERED);
+        } else {
+            cluster.submitJob(graph).get();
+            if (config.containsKey("probe.plan")) savePlan(cluster, graph, config.getString("probe.plan", ""));
+            captured = checkpointOnceFull(cluster, graph.getJobID(), jobs);
+            Files.writeString(Paths.get(args[5]), captured);
+            cluster.cancelJob(graph.getJobID()).get();
+            cluster.requestJobResult(graph.getJobID()).get();
         }
+    }
+
+    /** Starting a cluster costs more than most jobs, so a command that is set up like the last one keeps it. */
+    private static MiniCluster cluster(String[] args, Configuration config) throws Exception {
+        List<String> setUp = new ArrayList<>(Arrays.asList(args).subList(6, args.length));
+        setUp.removeIf(setting -> setting.startsWith("probe.") || setting.startsWith("execution.state-recovery."));
+        setUp.add(restoring() ? "" : args[4]);
+        if (!setUp.equals(runningSetUp)) {
+            stopCluster();
+            running = new MiniCluster(new MiniClusterConfiguration.Builder()
+                    .setConfiguration(config).setNumTaskManagers(1).setNumSlotsPerTaskManager(32).build());
+            running.start();
+            runningSetUp = setUp;
+        }
+        return running;
+    }
+
+    private static void stopCluster() throws Exception {
+        if (running != null) running.close();
+        running = null;
+        runningSetUp = null;
     }
 
     /** Returns the poison's message, or an empty text if the job ran to its end. Other failures are thrown. */
@@ -104,6 +136,31 @@ public final class Harness {
             return "";
         } catch (JobExecutionException failure) {
             return ExceptionUtils.findThrowable(failure, Probe.Poisoned.class).orElseThrow(() -> failure).getMessage();
+        }
+    }
+
+    /** Returns the deepest cause of the job's failure, or "hangs", or an empty text if it ran to its end. */
+    private static String outcome(MiniCluster cluster, JobGraph graph, int seconds) throws Exception {
+        try {
+            cluster.submitJob(graph).get();
+            cluster.requestJobResult(graph.getJobID()).get(seconds, TimeUnit.SECONDS)
+                    .toJobExecutionResult(Harness.class.getClassLoader());
+            return "";
+        } catch (TimeoutException late) {
+            stopCluster();
+            return "hangs";
+        } catch (JobExecutionException | ExecutionException failure) {
+            Throwable cause = failure;
+            while (cause.getCause() != null) cause = cause.getCause();
+            return cause.toString();
+        }
+    }
+
+    private static void savePlan(MiniCluster cluster, JobGraph graph, String file) throws Exception {
+        while (cluster.getJobStatus(graph.getJobID()).get() == JobStatus.INITIALIZING) Thread.sleep(POLL_MS);
+        String path = "/jobs/" + graph.getJobID() + "/plan";
+        try (InputStream plan = cluster.getRestAddress().get().resolve(path).toURL().openStream()) {
+            Files.write(Paths.get(file), plan.readAllBytes());
         }
     }
 

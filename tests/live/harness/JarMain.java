@@ -5,7 +5,10 @@ import org.apache.flink.core.security.FlinkSecurityManager;
 import org.apache.flink.streaming.api.environment.StreamExecutionEnvironment;
 import org.apache.flink.streaming.api.functions.sink.v2.DiscardingSink;
 
-/** The harness's jobs as a jar's main: JOB UPSTREAM PARALLELISM. Or one of the ways in which a main goes wrong. */
+/**
+ * The harness's jobs as a jar's main: JOB UPSTREAM PARALLELISM, where a width of "default" is the environment's. Or one
+ * of the ways in which a main goes wrong.
+ */
 public final class JarMain {
     public static void main(String[] args) throws Exception {
         System.out.println("main speaks on stdout");
@@ -39,7 +42,7 @@ public final class JarMain {
             }
             default -> {
                 StreamExecutionEnvironment env = StreamExecutionEnvironment.getExecutionEnvironment();
-                Jobs jobs = new Jobs(env, Integer.parseInt(args[1]), Integer.parseInt(args[2]));
+                Jobs jobs = new Jobs(env, width(env, args[1]), width(env, args[2]));
                 for (String job : args[0].split(",")) jobs.build(job);
                 try {
                     env.execute();
@@ -48,5 +51,9 @@ public final class JarMain {
                 }
             }
         }
+    }
+
+    private static int width(StreamExecutionEnvironment env, String word) {
+        return word.equals("default") ? env.getParallelism() : Integer.parseInt(word);
     }
 }

@@ -30,7 +30,7 @@ public final class Jobs {
 
     final StreamExecutionEnvironment env;
     final int upstream;
-    private final int parallelism;
+    final int parallelism;
     /** How many source subtasks emit without end, and how many finish. */
     int endless;
     int finishing;
@@ -116,6 +116,7 @@ public final class Jobs {
                 break;
             default:
                 if (job.startsWith("sql")) new SqlJobs(this).build(job);
+                else if (job.matches("(old|new|fault):.*")) ChangeJobs.build(this, job);
                 else if (job.startsWith("java-")) new EverydayJobs(this).build(job);
                 else if (job.startsWith("table-")) new TableJobs(this).build(job);
                 else if (job.startsWith("avro-")) AvroJobs.build(this, job);

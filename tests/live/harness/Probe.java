@@ -14,6 +14,7 @@ import org.apache.flink.api.common.typeutils.TypeSerializer;
 import org.apache.flink.core.memory.DataOutputSerializer;
 import org.apache.flink.runtime.checkpoint.channel.InputChannelInfo;
 import org.apache.flink.runtime.state.VoidNamespace;
+import org.apache.flink.runtime.state.VoidNamespaceSerializer;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.core.JsonGenerator;
 import org.apache.flink.shaded.jackson2.com.fasterxml.jackson.databind.ObjectMapper;
 import org.apache.flink.streaming.api.operators.AbstractStreamOperator;
@@ -55,30 +56,10 @@ public final class Probe<T> extends AbstractStreamOperator<T> implements OneInpu
 
     public void open() throws Exception {
         log = new Log(this, uid, 0);
-        if (logsState) logState();
-    }
-
-    private ValueState<Long> seen() throws Exception {
-        return getPartitionedState(new ValueStateDescriptor<>("seen", Types.LONG));
-    }
-
-    private void logState() throws Exception {
-        ValueState<Long> seen = seen();
-        try (Stream<Object> keys = getKeyedStateBackend().getKeys("seen", VoidNamespace.INSTANCE)) {
-            for (Object key : keys.toArray()) {
-                setCurrentKey(key);
-                int subtask = getContainingTask().getIndexInSubtaskGroup();
-                STATE.add(JSON.writeValueAsString(
-                        Map.of("operator", log.label, "subtask", subtask, "key", key, "seen", seen.value())));
-            }
-        }
+        log.logState();
     }
 
     public void processElement(StreamRecord<T> record) throws Exception {
-        if (getKeyedStateBackend() != null) {
-            ValueState<Long> seen = seen();
-            seen.update(seen.value() == null ? 1 : seen.value() + 1);
-        }
         log.observe(record, last);
         if (!last && !Harness.restoring()) output.collect(record);
     }
@@ -93,9 +74,10 @@ public final class Probe<T> extends AbstractStreamOperator<T> implements OneInpu
             this.uid = uid;
         }
 
-        public void open() {
+        public void open() throws Exception {
             first = new Log(this, uid, 0);
             second = new Log(this, uid, 1);
+            first.logState();
         }
 
         public void processElement1(StreamRecord<A> record) throws Exception {
@@ -112,17 +94,42 @@ public final class Probe<T> extends AbstractStreamOperator<T> implements OneInpu
         private final AbstractStreamOperator<?> operator;
         private final String label;
         private final int input;
+        private final boolean keyed;
         private final TypeSerializer<Object> serializer;
+        private final ValueStateDescriptor<Long> descriptor = new ValueStateDescriptor<>("seen", Types.LONG);
 
         Log(AbstractStreamOperator<?> operator, String uid, int input) {
             this.operator = operator;
             this.label = uid == null ? operator.getOperatorID().toHexString() : uid;
             this.input = input;
             serializer = operator.getOperatorConfig().getTypeSerializerIn(input, operator.getUserCodeClassloader());
+            keyed = operator.getOperatorConfig().getStatePartitioner(input, operator.getUserCodeClassloader()) != null;
             TAKEN.putIfAbsent(label, 0);
         }
 
+        private ValueState<Long> seen() throws Exception {
+            return operator.getKeyedStateBackend().getPartitionedState(
+                    VoidNamespace.INSTANCE, VoidNamespaceSerializer.INSTANCE, descriptor);
+        }
+
+        void logState() throws Exception {
+            if (!logsState || !keyed) return;
+            ValueState<Long> seen = seen();
+            try (Stream<Object> keys = operator.getKeyedStateBackend().getKeys("seen", VoidNamespace.INSTANCE)) {
+                for (Object key : keys.toArray()) {
+                    operator.setCurrentKey(key);
+                    int subtask = operator.getContainingTask().getIndexInSubtaskGroup();
+                    STATE.add(JSON.writeValueAsString(
+                            Map.of("operator", label, "subtask", subtask, "key", key, "seen", seen.value())));
+                }
+            }
+        }
+
         void observe(StreamRecord<?> record, boolean slowly) throws Exception {
+            if (keyed) {
+                ValueState<Long> seen = seen();
+                seen.update(seen.value() == null ? 1 : seen.value() + 1);
+            }
             if (!Harness.restoring()) {
                 TAKEN.merge(label, 1, Integer::sum);
                 if (slowly) Thread.sleep(SLEEP_MS);
@@ -132,6 +139,7 @@ public final class Probe<T> extends AbstractStreamOperator<T> implements OneInpu
             Map<String, Object> line = new LinkedHashMap<>();
             line.put("operator", label);
             line.put("subtask", operator.getContainingTask().getIndexInSubtaskGroup());
+            if (operator instanceof Two) line.put("input", input);
             line.put("gate", channel.getGateIdx());
             line.put("channel", channel.getInputChannelIdx());
             line.put("timestamp", record.getTimestamp() == Long.MIN_VALUE ? null : record.getTimestamp());
