@@ -16,9 +16,9 @@ PUBLIC = {
         read_arrow read_batches read_records""",
     "spill.checkpoints": "Checkpoint Operator Part Run Subtask latest",
     "spill.flink": "Edge UploadState",
-    "spill.operations": """ChannelReport GateReport HotKey Inspection Load OperatorReport Repaired Rescaled Salvaged
-        Share StateSizes UnpairedOutput Upload Uploads Verification
-        cat describe export inspect load_job repair rescale uploads verify""",
+    "spill.operations": """ChannelReport GateReport HotKey Inspection Load OperatorReport Preflight Repaired Rescaled
+        Risk Salvaged Share StateSizes UnpairedOutput Upload Uploads Verification
+        cat describe export inspect load_job preflight repair rescale uploads verify""",
     "spill.recovery": "ActionLog ActionStore Bucket Change HandOff SnapshotStore TableStore Undo",
     "spill.recovery.fluss": "FlussActionStore FlussTableStore",
     "spill.recovery.kafka": "KafkaActionStore KafkaHandOff",

@@ -13,6 +13,7 @@ from spill.cli.describe import describe_command
 from spill.cli.flags import with_flags
 from spill.cli.options import PARALLELISM, described, parse_new_values
 from spill.cli.owners import owners_option
+from spill.cli.preflight import preflight_command
 from spill.cli.report import show_inspection
 from spill.cli.selectors import selecting
 from spill.cli.terminal import counted, progress_bar, safe, say
@@ -188,6 +189,8 @@ def verify(source: str, description: Description) -> None:
 @click.option("--replace", "new_values", multiple=True, metavar="ADDRESS=JSON", help="Give it this value. Repeatable.")
 @click.option("--salvage", is_flag=True, help="Keep a damaged channel's whole records up to the damage.")
 @click.option("--self-contained", is_flag=True, help="Also bring along the files that absolute paths name.")
+@click.option("--adapt", is_flag=True, help="Move the records to where the changed job of --jar expects them.")
+@click.option("--to-input", is_flag=True, help="Move the senders' bytes to their receivers, to rescale twin edges.")
 @click.option("--dry-run", is_flag=True, help="Print what would go, and write nothing.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 @described
@@ -199,11 +202,13 @@ def repair(
     new_values: tuple[str, ...],
     salvage: bool,
     self_contained: bool,
+    adapt: bool,
+    to_input: bool,
     dry_run: bool,
     as_json: bool,
     description: Description,
 ) -> None:
-    """Write a new checkpoint without some in-flight records, or salvage a spill."""
+    """Write a new checkpoint with in-flight records dropped, mended or moved, or salvage a spill."""
     with nullcontext() if dry_run else progress_bar("Repairing") as progress:
         done = operations.repair(
             checkpoint,
@@ -213,6 +218,8 @@ def repair(
             replace=parse_new_values(new_values),
             salvage=salvage,
             self_contained=self_contained,
+            adapt=adapt,
+            to_input=to_input,
             dry_run=dry_run,
             on_dropped=_write if dry_run and not as_json else None,
             progress=progress,
@@ -225,6 +232,7 @@ def repair(
 
 
 spill.add_command(describe_command)
+spill.add_command(preflight_command)
 spill.add_command(uploads)
 
 

@@ -48,7 +48,9 @@ def repaired(done: Repaired, written: str | None) -> None:
             say("Every channel is whole.")
         say(f"The result is verified: {safe(written)}")
         return
-    if done.dropped_records or not done.replaced_records:
+    for move in done.moves:
+        say(f"{safe(move)}.")
+    if done.dropped_records or not (done.replaced_records or done.moves):
         say(f"{dropped} {counted(done.dropped_records, 'record')} ({size_text(done.dropped_bytes)}).")
     if done.replaced_records:
         say(f"{'Would replace' if written is None else 'Replaced'} {counted(done.replaced_records, 'record')}.")

@@ -11,6 +11,7 @@ from functools import partial
 from spill.quoting import shell_word
 
 _FLAGS = {
+    "adapt": "--adapt",
     "channels": "--channel",
     "drop": "--drop",
     "drop_at": "--drop-at",
@@ -24,6 +25,7 @@ _FLAGS = {
     "operator": "--operator",
     "out": "--out",
     "owners": "--owners",
+    "parallelism": "--parallelism",
     "partitioner": "--partitioner",
     "path_map": "--path-map",
     "plan": "--plan",
@@ -31,6 +33,7 @@ _FLAGS = {
     "salvage": "--salvage",
     "self_contained": "--self-contained",
     "subtasks": "--subtask",
+    "to_input": "--to-input",
     "where": "--where",
 }
 # The values that `arguments.argument` writes: a JSON text, alone, in a list, or mapped to another.

@@ -1,5 +1,6 @@
 """Looks for the files of a checkpoint's keyed and operator state. Their content is never read."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -39,10 +40,10 @@ def is_file(checkpoint: Checkpoint, path: str) -> bool:
     return can_name_a_file(path) and checkpoint.storage.exists(path)
 
 
-def check_state_files(checkpoint: Checkpoint) -> list[StateFile]:
-    """One for each file, however many handles name it."""
+def check_state_files(checkpoint: Checkpoint, others: Sequence[StreamHandle] = ()) -> list[StateFile]:
+    """One for each file, however many handles name it. `others` are looked for too."""
     # Of the segments of one file, the last says how long it has to be.
-    by_end = sorted(checkpoint.metadata.state_files, key=lambda stream: stream.start + stream.size)
+    by_end = sorted([*checkpoint.metadata.state_files, *others], key=lambda stream: stream.start + stream.size)
     streams = {(stream.kind == StreamKind.RELATIVE, stream.path): stream for stream in by_end}.values()
     look_for = partial(_look_for, checkpoint)
     if is_url(checkpoint.path):

@@ -7,6 +7,8 @@ from spill.operations.describe import describe
 from spill.operations.export.operation import export
 from spill.operations.inspect.operation import inspect
 from spill.operations.inspect.report import ChannelReport, GateReport, HotKey, Inspection, Load, OperatorReport
+from spill.operations.preflight.operation import preflight
+from spill.operations.preflight.report import Preflight, Risk
 from spill.operations.repair.operation import Repaired, repair
 from spill.operations.repair.salvage import Salvaged
 from spill.operations.rescale.operation import rescale
@@ -22,8 +24,10 @@ __all__ = [
     "Inspection",
     "Load",
     "OperatorReport",
+    "Preflight",
     "Repaired",
     "Rescaled",
+    "Risk",
     "Salvaged",
     "Share",
     "StateSizes",
@@ -36,6 +40,7 @@ __all__ = [
     "export",
     "inspect",
     "load_job",
+    "preflight",
     "repair",
     "rescale",
     "uploads",

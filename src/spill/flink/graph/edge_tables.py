@@ -39,7 +39,7 @@ def operator_setting(name: str, operator: Operator, remark: str = "") -> Setting
 def toml_value(value: str | int | Sequence[str | int]) -> str:
     if isinstance(value, str):
         return '"' + _escaped(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
-    return str(value) if isinstance(value, int) else f"[{', '.join(map(toml_value, value))}]"
+    return str(value).lower() if isinstance(value, int) else f"[{', '.join(map(toml_value, value))}]"
 
 
 def comment(text: str) -> str:

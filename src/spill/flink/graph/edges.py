@@ -28,6 +28,9 @@ class Edge:
         partitioner: How the sender spreads the records: "hash", "rebalance", "global", "forward" or "broadcast".
         senders: The sender's parallelism after the rescale, if that changes too.
         hash: How the key gives its key group: "flink", "kafka" or "identity".
+        new_receiver: For a changed job, the task of the new job that is to get this edge's records.
+        new_gate: Which of that task's incoming edges they go to. It may be left out if there is only one.
+        drop: Whether `repair` with `adapt` gives this edge's records up, as when the new job has no such edge.
     """
 
     sender: str | None = None
@@ -41,6 +44,9 @@ class Edge:
     partitioner: str = "hash"
     senders: int | None = None
     hash: str = "flink"
+    new_receiver: str | None = None
+    new_gate: int | None = None
+    drop: bool = False
 
     def __post_init__(self) -> None:
         # The class is frozen, so this is the only way to store the numbers as plain integers.
@@ -48,6 +54,14 @@ class Edge:
         object.__setattr__(self, "gate", _end_number("gate", self.gate))
         if self.senders is not None:
             object.__setattr__(self, "senders", check_parallelism("senders", self.senders))
+        if self.new_gate is not None:
+            object.__setattr__(self, "new_gate", _end_number("new_gate", self.new_gate))
+            if self.new_receiver is None:
+                raise UsageError("new_gate needs new_to, which names the new job's task")
+        if not isinstance(self.drop, bool):
+            raise UsageError(f"drop is true or false, not {self.drop!r:.40}")
+        if self.drop and self.new_receiver is not None:
+            raise UsageError("an edge's records are either dropped or go to new_to: give only one of the two")
         object.__setattr__(self, "key", _plain_key(self.key))
         spec_of_edge(self)
 

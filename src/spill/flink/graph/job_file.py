@@ -14,10 +14,13 @@ from spill.flink.graph.edges import Edge
 from spill.records.types.parser import parse_type, suggestion
 from spill.records.types.schema_files import type_text
 
-_SETTINGS = ("from", "partition", "to", "gate", "type", "key", "key_as", "hash", "partitioner", "senders")
-_ARGUMENTS = {"from": "sender", "to": "receiver"}
+_SETTINGS = (
+    *("from", "partition", "to", "gate", "type", "key", "key_as", "hash", "partitioner", "senders"),
+    *("new_to", "new_gate", "drop"),
+)
+_ARGUMENTS = {"from": "sender", "to": "receiver", "new_to": "new_receiver"}
 _MISTAKEN = {"sender": "from", "source": "from", "receiver": "to", "operator": "to", "parallelism": "senders"}
-_NUMBERS = ("partition", "gate", "senders")
+_NUMBERS = ("partition", "gate", "senders", "new_gate")
 _BARE_LIST = re.compile(r"^[ \t]*key[ \t]*=[ \t]*[0-9]+[ \t]*,", re.IGNORECASE | re.MULTILINE)
 _EDGE_HEADER = re.compile(r"\s*\[\[?\s*edge", re.IGNORECASE)
 # What a chat or a wiki page puts around code.
@@ -167,6 +170,8 @@ def _value(name: str, value: object) -> object:
     if name in _NUMBERS:
         whole = re.fullmatch(r"\+?([0-9]{1,10})(\.0*)?", str(value))
         return int(whole[1]) if whole else value
+    if name == "drop":
+        return {"true": True, "false": False}.get(str(value).lower(), value)
     if name == "key" and str(value).count(",") >= _MOST_KEY_FIELDS:
         raise UsageError(f"a key names at most {_MOST_KEY_FIELDS} fields")
     if name != "key" and not isinstance(value, str):

@@ -43,3 +43,8 @@ class JobGraph(NamedTuple):
 
     def links_to(self, receiver: str | None) -> list[Link]:
         return [link for link in self.links if link.receiver == receiver]
+
+
+def shape_of(graph: JobGraph) -> tuple[set[tuple[str, ...]], set[Link]]:
+    """Equal for two graphs from jars if a checkpoint's data in flight has the same places in both."""
+    return {task.operators for task in graph.tasks}, {link._replace(spec=None) for link in graph.links}

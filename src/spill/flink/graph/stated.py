@@ -77,6 +77,8 @@ class StatedEdges:
     def _receiver_of(self, edge: Edge, sender: Named | None) -> Operator | None:
         if edge.receiver is not None:
             return self._head_by_data(edge, sender) or self._head(edge.receiver)
+        if sender and (edge.new_receiver is not None or edge.drop):
+            return None
         if self.chosen:
             return self.chosen
         receivers = [operator for operator in self._chains.operators if operator.inputs]

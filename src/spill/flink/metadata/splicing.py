@@ -75,6 +75,11 @@ class NewChannelState:
             size, *offsets = found.pop(channel)
             self._add_row(side, channel, offsets, size)
 
+    def write_empty(self, side: Side) -> None:
+        """One handle with a chunk of no bytes, as Flink stores for a channel that has just been flushed."""
+        self._add_row(side, (0, 0), [self.size], I32.size)
+        self.size += self._out.write(I32.pack(0))
+
     def _append(self, chunks: Iterable[bytes], offsets: "list[int] | array[int]") -> int:
         end, write = self.size, self._out.write
         for chunk in chunks:

@@ -38,10 +38,11 @@ class DroppedLog:
         self.updates.dropped(row_kind_of(gate.typed_spec, element), address)
         self.write_line(_line_of(head, gate, element, text))
 
-    def write_replaced(self, old: OldRecord, gate: ResolvedGate, new: NewRecord, subtask: int, address: str) -> None:
-        """The old record's line, with the new one's under "replaced_by"."""
+    def write_replaced(self, old: OldRecord, gate: ResolvedGate, new: NewRecord, place: tuple[int, str] | None) -> None:
+        """The old record's line, with the new one's under "replaced_by". `place` is its subtask and its address."""
         _, head = self._head_of(old.bundle, old.offset, old.element)
-        new_line = _line_of(b'{"subtask": %d, "at": "%s"' % (subtask, address.encode()), gate, new.element, new.text)
+        new_head = json.dumps(dict(zip(("subtask", "at"), place or (None, None), strict=True))).removesuffix("}")
+        new_line = _line_of(new_head.encode(), gate, new.element, new.text)
         old_line = _line_of(head, gate, old.element, old.text)
         self.write_line(b'%s, "replaced_by": %s}\n' % (old_line.removesuffix(b"}\n"), new_line.rstrip()))
 

@@ -1,7 +1,8 @@
 """Reads a channel record by record, and takes out those that match."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import compress
+from types import MappingProxyType
 
 from spill.errors import ElementError
 from spill.flink.channels import ChannelBundle
@@ -9,7 +10,7 @@ from spill.operations.reading.batches import job_code_of
 from spill.operations.repair.dropped_log import DroppedLog
 from spill.operations.repair.matcher import ChannelMatcher
 from spill.operations.repair.removals import Removals, first_bytes
-from spill.operations.repair.replacements import OldRecord
+from spill.operations.repair.replacements import OldRecord, Replacement
 from spill.records._elements import Splitter
 from spill.records.elements import is_record, value_bytes
 from spill.scan.bundles import locate_error
@@ -18,10 +19,17 @@ from spill.sources.resolved import ResolvedGate
 _BATCH_BYTES = 1 << 18
 
 
+class EveryRecord:
+    replacements: Mapping[int, Replacement] = MappingProxyType({})
+
+    def verdicts(self, records: Sequence[tuple[int, bytes]]) -> list[bool]:
+        return [True] * len(records)
+
+
 def drop_matches(
     bundle: ChannelBundle,
     gate: ResolvedGate,
-    matcher: ChannelMatcher,
+    matcher: ChannelMatcher | EveryRecord,
     removals: Removals,
     dropped_log: DroppedLog,
     advance: Callable[[int], None],

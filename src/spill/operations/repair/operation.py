@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Unpack
 
 from spill.errors import CorruptionError, UsageError
@@ -13,22 +13,23 @@ from spill.files.storage import Storage
 from spill.flink.graph.ends import End
 from spill.flink.paths import METADATA
 from spill.operations.repair.dropped_log import DROPPED, DroppedLog
-from spill.operations.repair.dropping import drop_matches
+from spill.operations.repair.dropping import EveryRecord, drop_matches
 from spill.operations.repair.removals import Removals
 from spill.operations.repair.replacements import parse_replacements
 from spill.operations.repair.replacing import Replacer
 from spill.operations.repair.restore_command import restore_command, restore_note
+from spill.operations.repair.rewriting import Rewrite
 from spill.operations.repair.salvage import Salvaged, Salvager, require_sound_where_unpaired
 from spill.operations.repair.selection import Selection
 from spill.operations.repair.spills.salvaging import salvage_spills
 from spill.operations.repair.state_files import plan_state_files
+from spill.operations.repair.to_input import warn_of_costs
 from spill.operations.repair.writing import verify_written, write_checkpoint
 from spill.records.decoder import Record
 from spill.records.gate import Gate
 from spill.runtime.callbacks import require_sync
 from spill.scan.progress import Meter, Progress
 from spill.sources.checkpoint.inputs import CheckpointInput
-from spill.sources.checkpoint.source import CheckpointSource
 from spill.sources.description import Description, open_statement
 from spill.sources.engine.finding import find_engine_checkpoint
 from spill.sources.source import warn_of_doubts
@@ -49,6 +50,7 @@ class Repaired:
         must_survive: The folders outside the new checkpoint that it needs.
         restore_command: The `flink run` line that restores the checkpoint, or None for spills and after a dry run.
         replaced_records: How many records were replaced. They do not count as dropped.
+        moves: A sentence for each edge whose records `adapt` or `to_input` moved.
     """
 
     dropped_records: int
@@ -57,6 +59,7 @@ class Repaired:
     must_survive: list[str]
     restore_command: str | None
     replaced_records: int = 0
+    moves: list[str] = field(default_factory=list)
 
 
 def repair(
@@ -69,6 +72,8 @@ def repair(
     replace: Mapping[str, str] | None = None,
     salvage: bool = False,
     self_contained: bool = False,
+    adapt: bool = False,
+    to_input: bool = False,
     dry_run: bool = False,
     on_dropped: Callable[[bytes], object] | None = None,
     progress: Progress | None = None,
@@ -89,6 +94,9 @@ def repair(
             records' type, and on a hash edge their key.
         salvage: Whether to keep a damaged channel's whole records up to the damage, and give up the rest.
         self_contained: Whether to also bring along the files of other state that absolute paths name.
+        adapt: Whether to move the records to where a changed job expects them. `jar` is then that job, while `plan`
+            and `job` describe the one that wrote the checkpoint.
+        to_input: Whether to move the senders' bytes to their receivers, which lets Flink rescale twin edges.
         dry_run: Whether to only find what would go, and write nothing.
         on_dropped: Called with each line of `dropped.jsonl`, also in a dry run.
         progress: Called now and then with the bytes read so far, and their total.
@@ -103,8 +111,11 @@ def repair(
         OutputExistsError: `out` already holds something.
         CorruptionError: A channel is damaged, and `salvage` is off; or a spill's manifest is damaged or missing.
     """
-    if not (predicate or drop or drop_at or replace or salvage or self_contained):
-        raise UsageError("say what to repair: `drop=`, `drop_at=`, `replace=`, `salvage=True` or `self_contained=True`")
+    if not (predicate or drop or drop_at or replace or salvage or self_contained or adapt or to_input):
+        raise UsageError(
+            "say what to repair: `drop=`, `drop_at=`, `replace=`, `salvage=True`, `adapt=True`, "
+            "`to_input=True` or `self_contained=True`"
+        )
     if out is None and not dry_run:
         raise UsageError("a repair needs `out=`, or `dry_run=True`")
     for name, callback in (("the predicate", predicate), ("on_dropped", on_dropped)):
@@ -122,12 +133,15 @@ def repair(
         if holds_spills(storage, path):
             given: dict[str, object] = {"a predicate": predicate, "`drop=`": drop, "`drop_at=`": drop_at}
             given |= {"`replace=`": replace, "`self_contained=`": self_contained, "`path_map=`": statement.path_map}
+            given |= {"`adapt=`": adapt, "`to_input=`": to_input}
             _refuse_for_spills(path, given | {"`senders=`": statement.senders})
             statement = _for_all_gates(statement)
             salvaged = salvage_spills(storage, path, statement, None if dry_run else out, on_dropped, progress)
             return Repaired(0, 0, salvaged, [], None)
 
-        source = CheckpointSource(storage, path, statement)
+        reads_values = bool(predicate or drop or replace)
+        rewrite = Rewrite(storage, path, statement, adapt=adapt, to_input=to_input, reads_values=reads_values)
+        source = rewrite.source
         selection = Selection(source.topology, predicate, drop, drop_at, replacements)
         if description.get("gates") is not None:
             source.require_one_receiver()  # one type does not describe several operators
@@ -148,26 +162,33 @@ def repair(
         meter = Meter(progress, lambda: passes * sum(each.channels.size() for each in inputs))
 
         removals, dropped_log = Removals(source.checkpoint), DroppedLog(writers)
-        replacer = Replacer(source, statement, removals)
+        replacer = Replacer(source, statement, removals, records_move=adapt)
         with _advice_on_damage(salvage=salvage):
             salvaged = _find_removals(
-                source, inputs, selection, removals, replacer, dropped_log, meter, salvage=salvage
+                rewrite, inputs, selection, removals, replacer, dropped_log, meter, salvage=salvage
             )
             replacer.replace(dropped_log)
+            moves = rewrite.moves(removals)
             if output:
-                write_checkpoint(source.checkpoint, removals, state_files, output, meter)
-                verify_written(source.topology, removals, output, salvage=salvage)
+                size = write_checkpoint(rewrite, moves, removals, state_files, output, meter)
+                verify_written(rewrite, size, output, salvage=salvage)
                 replacer.verify_written(output)
         meter.finish()
 
+    if to_input or moves.reroutings:
+        warn_of_costs(to_input=to_input)
     command = None
     if output:
         metadata, shares_files = source.checkpoint.metadata, bool(state_files.must_survive)
-        command = restore_command(output.given_location, metadata, shares_files=shares_files)
+        command = restore_command(
+            output.given_location, metadata, shares_files=shares_files, skips_state=rewrite.allows_unclaimed_state
+        )
         if note := restore_note(metadata, shares_files=shares_files):
             log.warning("%s", note)
     must_survive = sorted(state_files.must_survive)
-    return Repaired(removals.records, removals.record_bytes, salvaged, must_survive, command, len(replacements))
+    return Repaired(
+        removals.records, removals.record_bytes, salvaged, must_survive, command, len(replacements), moves.report
+    )
 
 
 def _refuse_for_spills(path: str, given: dict[str, object]) -> None:
@@ -198,7 +219,7 @@ def _advice_on_damage(*, salvage: bool) -> Iterator[None]:
 
 
 def _find_removals(
-    source: CheckpointSource,
+    rewrite: Rewrite,
     inputs: Sequence[CheckpointInput],
     selection: Selection,
     removals: Removals,
@@ -208,6 +229,7 @@ def _find_removals(
     *,
     salvage: bool,
 ) -> list[Salvaged]:
+    source, dropped_sides = rewrite.source, rewrite.dropped_sides()
     require_sound_where_unpaired(source.topology)
     salvager = Salvager(source.topology, removals, dropped_log, selection.offsets_to_replace)
     for operator_input in inputs:
@@ -215,7 +237,9 @@ def _find_removals(
             salvager.salvage(operator_input, meter)
         for bundle in operator_input.channels.select():
             gate = operator_input.gates[bundle.channel.gate]
-            if matcher := selection.matcher_for(operator_input, bundle):
+            if (End(bundle.operator, gate.number), bundle.start is None) in dropped_sides:
+                drop_matches(bundle, gate, EveryRecord(), removals, dropped_log, meter)
+            elif matcher := selection.matcher_for(operator_input, bundle):
                 replacer.add(operator_input, drop_matches(bundle, gate, matcher, removals, dropped_log, meter))
                 if bundle.start is None:
                     continue

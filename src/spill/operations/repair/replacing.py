@@ -14,6 +14,7 @@ from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.edges import spec_of_edge
 from spill.flink.graph.ends import End, inputs_of, outputs_of
 from spill.operations.repair.dropped_log import DroppedLog
+from spill.operations.repair.dropping import records_of
 from spill.operations.repair.matcher import GateKey
 from spill.operations.repair.new_owners import NewOwners, require_known_routing
 from spill.operations.repair.new_values import NewValues
@@ -46,7 +47,12 @@ class _Placed(NamedTuple):
 
 
 class Replacer:
-    def __init__(self, source: CheckpointSource, statement: Statement, removals: Removals) -> None:
+    """With `records_move`, a new record may go on to another edge or subtask, so its final place is not known here."""
+
+    def __init__(
+        self, source: CheckpointSource, statement: Statement, removals: Removals, *, records_move: bool
+    ) -> None:
+        self._records_move = records_move
         self._source = source
         self._statement = statement
         self._removals = removals
@@ -66,7 +72,9 @@ class Replacer:
             operator = self._source.checkpoint.short_id(bundle.operator.id)
             prefix = address_prefix(operator, placed.subtask, *bundle.channel, is_output=bundle.start is not None)
             address = record_address(prefix, self._offset_of(placed), placed.new.element)
-            dropped_log.write_replaced(placed.old, placed.gate, placed.new, placed.subtask, address)
+            dropped_log.write_replaced(
+                placed.old, placed.gate, placed.new, None if self._records_move else (placed.subtask, address)
+            )
 
     def _replace_in(self, operator_input: CheckpointInput, gate: ResolvedGate, records: list[OldRecord]) -> None:
         end, is_alone = End(records[0].bundle.operator, gate.number), records[0].bundle.start is not None
@@ -131,11 +139,21 @@ class Replacer:
         if not self._placed:
             return
         with Storage() as storage:
-            written = Checkpoint(str(output.stage), None, storage)
+            written = CheckpointSource(storage, str(output.stage), Statement())
+            anywhere = self._found_in(written) if self._records_move else set()
             for placed in self._placed:
-                if self._bytes_at(written, placed) != placed.new.element:
+                element = placed.new.element
+                is_there = (
+                    element in anywhere if self._records_move else self._bytes_at(written.checkpoint, placed) == element
+                )
+                if not is_there:
                     address = placed.old.replacement.address
                     raise SpillError(f"the repaired checkpoint lacks the new record for {address}; nothing was written")
+
+    def _found_in(self, written: CheckpointSource) -> set[bytes]:
+        sought = {placed.new.element for placed in self._placed}
+        bundles = (bundle for each in written.inputs for bundle in each.channels.bundles())
+        return {element for bundle in bundles for _, element in records_of(bundle, bundle.size) if element in sought}
 
     def _bytes_at(self, written: Checkpoint, placed: _Placed) -> bytes:
         def in_written(end: End | None) -> End | None:

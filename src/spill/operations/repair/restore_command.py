@@ -4,10 +4,11 @@ from spill.flink.metadata.model import Metadata
 from spill.quoting import shell_word
 
 
-def restore_command(location: str, metadata: Metadata, *, shares_files: bool) -> str:
+def restore_command(location: str, metadata: Metadata, *, shares_files: bool, skips_state: bool = False) -> str:
     # Only 1.20 on know the newer flag, and version 4 may be older.
     flag = "-claimMode" if metadata.is_of_flink_2 else "-restoreMode"
-    return f"flink run -s {shell_word(location)} {flag} {_mode(metadata, shares_files=shares_files)} JOB.jar"
+    skipping = " --allowNonRestoredState" if skips_state else ""
+    return f"flink run -s {shell_word(location)} {flag} {_mode(metadata, shares_files=shares_files)}{skipping} JOB.jar"
 
 
 def restore_note(metadata: Metadata, *, shares_files: bool) -> str | None:

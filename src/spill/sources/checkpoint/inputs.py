@@ -39,7 +39,7 @@ def open_job(
     """It can be read until `storage` is closed. `settled` is as `Topology` takes it."""
     uids = [uid for name in statement.operator_names() for uid in uids_in(name)]
     checkpoint = Checkpoint(location, statement.path_map, storage, uids)
-    facts = facts_of_checkpoint(statement, checkpoint.metadata)
+    facts = facts_of_checkpoint(statement, checkpoint)
     topology = Topology(
         checkpoint, statement.operator, statement.edges, facts.graph, gate=statement.gate, settled=settled
     )

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from typing import NamedTuple
 
 import xxhash
@@ -14,6 +15,7 @@ from spill.flink.channels import CheckpointTable
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.ends import End, outputs_of
 from spill.flink.graph.template import explain_unpaired
+from spill.flink.graph.topology import Topology
 from spill.flink.metadata.sizes import StateSizes, sizes_of
 from spill.runtime.caching import cached_property
 from spill.sources.checkpoint.checks import check_channel_state, check_other_state
@@ -46,6 +48,16 @@ class CheckpointSource:
         self.checkpoint_id = self.checkpoint.metadata.checkpoint_id
         self.metadata_version = self.checkpoint.metadata.version
         self._statement = statement
+
+    def with_pairs(self, pairs: Mapping[End, End]) -> "CheckpointSource":
+        """The same checkpoint, with more partitions paired. Call it before any other use."""
+        old, other = self.topology, copy(self)
+        halves = [old.output_edges.get(partition) for gate, partition in pairs.items() if gate in old.edges]
+        edges = [edge for edge in self._statement.edges if not any(edge is half for half in halves)]
+        other.topology = Topology(
+            self.checkpoint, self._statement.operator, edges, old.graph, gate=old.gate, settled=pairs
+        )
+        return other
 
     @cached_property
     def inputs(self) -> Sequence[OperatorInput[CheckpointTable]]:

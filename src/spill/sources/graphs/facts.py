@@ -1,13 +1,15 @@
 """The graph that the plans and the jar agree on, and their claims."""
 
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from spill.errors import MismatchError, UsageError
-from spill.flink.graph.jar.running import RunningJar
+from spill.flink.checkpoint import Checkpoint
+from spill.flink.graph.adapted import read_adapted, with_planned_types
+from spill.flink.graph.jar.gate_code import GateCode
 from spill.flink.graph.job_graph import JobGraph, Link
 from spill.flink.graph.plans.graph import graph_of_plans
-from spill.flink.metadata.model import Metadata, id_of_uid
+from spill.flink.metadata.model import id_of_uid
 from spill.records.gate import Gate, spec_of
 from spill.records.spec import GateSpec
 from spill.scan.table import ChannelTable
@@ -19,10 +21,14 @@ from spill.sources.statement import Statement
 _KEYLESS = ("rebalance", "global", "forward", "broadcast")
 
 
+class LinkCodes(Protocol):
+    def code_of(self, link: Link) -> GateCode: ...
+
+
 class JobFacts(NamedTuple):
     planned: JobGraph | None = None
     built: JobGraph | None = None
-    jar: RunningJar | None = None
+    jar: LinkCodes | None = None
     trusts_sample: bool = False
 
     @property
@@ -56,9 +62,13 @@ class JobFacts(NamedTuple):
         return MismatchError(f"{self.planned.origin} and {self.built.origin} are not of the same job: {difference}")
 
 
-def facts_of_checkpoint(statement: Statement, metadata: Metadata) -> JobFacts:
-    planned = graph_of_plans(statement.plans, metadata.operators) if statement.plans else None
-    built = statement.jar.graph_of_checkpoint(metadata) if statement.jar else None
+def facts_of_checkpoint(statement: Statement, checkpoint: Checkpoint) -> JobFacts:
+    planned = adapted = read_adapted(checkpoint)
+    if statement.plans and adapted:
+        planned = with_planned_types(adapted, statement.plans)
+    elif statement.plans:
+        planned = graph_of_plans(statement.plans, checkpoint.operators)
+    built = statement.jar.graph_of_checkpoint(checkpoint.metadata, adapted) if statement.jar else None
     return _agreed(JobFacts(planned, built, statement.jar, statement.trusts_sample))
 
 

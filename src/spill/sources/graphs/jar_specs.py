@@ -44,7 +44,7 @@ def spec_from_jar(
             f"{code.job.path} reads none of the first records of {receiver.gate_title(link.gate)}: {checks[0].cause}. "
             "Give the jar that wrote them, with the Flink options that it had, such as Kryo's registrations"
         )
-    choose = partial(_chosen_spec, code, link, receiver, readable)
+    choose = partial(chosen_spec, code, link, receiver, readable)
     records = code.job.describe(code.connection)
     spec = choose(records)
     if trusts_sample or isinstance(spec.value_type, SqlRow):  # Flink's serializer takes any bytes for such a row
@@ -62,7 +62,8 @@ def spec_from_jar(
     return spec
 
 
-def _chosen_spec(code: GateCode, link: Link, receiver: Receiver, sample: list[bytes], records: Records) -> GateSpec:
+def chosen_spec(code: GateCode, link: Link, receiver: Receiver, sample: list[bytes], records: Records) -> GateSpec:
+    """Before any record but those of `sample` is seen. The job's code must be able to read these."""
     native = _parsed(records.type)
     spec = native or replace(UNTYPED, job_code=code)
     if link.partitioner not in ("hash", "custom"):

@@ -38,6 +38,7 @@ class BuiltJob(Closing):
 
     def __init__(self, jar: Jar, installation: Installation, parallelism: int) -> None:
         self.path = os.fspath(jar.path)
+        self.parallelism = parallelism
         self._recipe = jar, installation, parallelism
         self._child: Child | None = None
         self._graph: Graph | None = None

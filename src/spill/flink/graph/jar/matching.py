@@ -5,13 +5,16 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from spill.errors import MismatchError, UsageError
 from spill.flink.graph.jar.built_job import BuiltJob
+from spill.flink.graph.jar.graphs import job_graph_of, with_stored_ids
 from spill.flink.graph.jar.installation import Installation, find_installation
 from spill.flink.graph.jar.jar import Jar
 from spill.flink.graph.jar.messages import Graph, Started
+from spill.flink.graph.job_graph import JobGraph, shape_of
 from spill.flink.metadata.model import Metadata, Operator, id_of_uid
 from spill.records.keys import check_parallelism
 
@@ -29,9 +32,41 @@ class _Fit(NamedTuple):
 
 
 def build_for_checkpoint(jar: Jar, metadata: Metadata) -> tuple[BuiltJob, Graph]:
-    counts = Counter(operator.parallelism for operator in metadata.operators)
-    candidates = [parallelism for parallelism, _ in counts.most_common()]
-    return _build(jar, candidates, partial(_fit_of_checkpoint, metadata.operators), partial(_check_flink, metadata))
+    fit = partial(_fit_of_checkpoint, metadata.operators)
+    return _build(jar, _stored_parallelisms(metadata), fit, partial(_check_flink, metadata))
+
+
+def build_for_adapted(jar: Jar, metadata: Metadata, adapted: JobGraph) -> tuple[BuiltJob, Graph]:
+    """Its operators are a mix of two jobs', so the graph that it was adapted to is what must fit."""
+    stored = {operator.id for operator in metadata.operators}
+
+    def fit(graph: Graph) -> _Fit:
+        is_same = shape_of(job_graph_of("", with_stored_ids(graph, stored))) == shape_of(adapted)
+        return _Fit(None if is_same else f"its graph is not the one in {adapted.origin}")
+
+    job, graph = _build(jar, _stored_parallelisms(metadata), fit, partial(_check_flink, metadata))
+    return job, with_stored_ids(graph, stored)
+
+
+def build_for_restore(jar: Jar, metadata: Metadata, parallelism: int | None) -> tuple[BuiltJob, Graph]:
+    """For a job that may have changed. Unless `parallelism` or the jar's settings say, it is rescaled the least."""
+    installation = _installation_for(jar)
+    stored = {operator.id: operator.parallelism for operator in metadata.operators}
+    stated = _stated_parallelism(jar)
+    if parallelism is not None and stated not in (None, parallelism):
+        raise UsageError(f"`parallelism=` is {parallelism}, but the jar's {_DEFAULT_PARALLELISM} is {stated}")
+    given, tries = parallelism or stated, []
+    for candidate in [given] if given else _stored_parallelisms(metadata)[:_MOST_BUILDS] or [1]:
+        job = BuiltJob(jar, installation, candidate)
+        graph = with_stored_ids(job.start(partial(_check_flink, metadata, installation)), stored)
+        built = {id: vertex.parallelism for vertex in graph.vertices for id in vertex.operators}
+        resized = sum(stored[id] != built[id] for id in stored.keys() & built.keys())
+        unused = len(set(stored.values()) ^ set(built.values()))
+        if given or not (resized or unused):
+            return job, graph
+        job.close()
+        tries.append(((resized, unused, len(stored.keys() - built.keys())), job, graph))
+    return min(tries, key=itemgetter(0))[1:]
 
 
 def build_for_operator(jar: Jar, operator: str, parallelism: int) -> tuple[BuiltJob, Graph]:
@@ -47,10 +82,7 @@ def build_for_operator(jar: Jar, operator: str, parallelism: int) -> tuple[Built
 def _build(
     jar: Jar, candidates: list[int], fit_of: Callable[[Graph], _Fit], check: Callable[[Installation, Started], None]
 ) -> tuple[BuiltJob, Graph]:
-    path = os.fspath(jar.path)
-    if not os.path.isfile(path):
-        raise UsageError(f"{path} is no file: `jar=` takes the job's jar, on this machine")
-    installation = find_installation(jar)
+    path, installation = os.fspath(jar.path), _installation_for(jar)
     objections, nearest = [], None
     for parallelism in _parallelisms(jar, candidates):
         job = BuiltJob(jar, installation, parallelism)
@@ -76,10 +108,26 @@ def _build(
     return job, graph
 
 
+def _installation_for(jar: Jar) -> Installation:
+    if not os.path.isfile(jar.path):
+        raise UsageError(f"{os.fspath(jar.path)} is no file: `jar=` takes the job's jar, on this machine")
+    return find_installation(jar)
+
+
+def _stored_parallelisms(metadata: Metadata) -> list[int]:
+    return [parallelism for parallelism, _ in Counter(each.parallelism for each in metadata.operators).most_common()]
+
+
+def _stated_parallelism(jar: Jar) -> int | None:
+    if (stated := jar.settings.get(_DEFAULT_PARALLELISM)) is None:
+        return None
+    text = str(stated).strip()
+    return check_parallelism(_DEFAULT_PARALLELISM, int(text) if text.isdecimal() and len(text) < 9 else text)
+
+
 def _parallelisms(jar: Jar, candidates: list[int]) -> list[int]:
-    if (stated := jar.settings.get(_DEFAULT_PARALLELISM)) is not None:
-        text = str(stated).strip()
-        return [check_parallelism(_DEFAULT_PARALLELISM, int(text) if text.isdecimal() and len(text) < 9 else text)]
+    if stated := _stated_parallelism(jar):
+        return [stated]
     # A scheduler may have moved every task off the default, and then any unused number chains them as it did.
     unused = min(set(range(2, len(candidates) + 3)) - set(candidates))
     return [*candidates[: _MOST_BUILDS - 1], unused]

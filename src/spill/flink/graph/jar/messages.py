@@ -38,12 +38,28 @@ class Started(Message, frozen=True):
     patience: float
 
 
+class Member(msgspec.Struct, frozen=True):
+    """One operator of a task."""
+
+    id: str
+    name: str
+    # The place in its task of the operator that it is chained to.
+    parent: int | None = None
+    # From `setUidHash`. A restore takes the state under this id, if there is any.
+    alias: str | None = None
+
+
 class Vertex(msgspec.Struct, frozen=True):
     name: str
     parallelism: int
     # From the first operator to the one that stores the output.
-    operators: list[str]
-    operator_names: list[str]
+    members: list[Member]
+    # None unless the job sets it.
+    max_parallelism: int | None = None
+
+    @property
+    def operators(self) -> list[str]:
+        return [member.id for member in self.members]
 
 
 class Connection(msgspec.Struct, frozen=True):
@@ -52,11 +68,19 @@ class Connection(msgspec.Struct, frozen=True):
     gate: int
     partition: int
     partitioner: str
+    # Which of the receiving operator's inputs it is. The edges of a union share one.
+    input: int = 0
 
 
 class Graph(Message, frozen=True):
+    # In the order of the REST plan.
     vertices: list[Vertex]
     connections: list[Connection]
+    uids: list[str] = []
+    flink_version: str = ""
+    allows_unclaimed_state: bool = False
+    # The checkpoint whose data in flight the job is set to discard.
+    ignored_checkpoint: int | None = None
 
 
 class Failure(Message, frozen=True):

@@ -7,7 +7,7 @@ from jpype import JClass, JException, JProxy
 
 from spill.flink.graph.jar.child.jvm import NO_EXECUTOR
 from spill.flink.graph.jar.child.reflection import Java, causes, class_name, flink_class, private, summary, text_of
-from spill.flink.graph.jar.messages import Connection, Failure, Graph, Launch, Vertex
+from spill.flink.graph.jar.messages import Connection, Failure, Graph, Launch, Member, Vertex
 
 _PARTITIONERS = {
     "KeyGroupStreamPartitioner": "hash",
@@ -38,14 +38,32 @@ class EdgeParts(NamedTuple):
 def build(launch: Launch, configuration: Java) -> tuple[Graph, list[EdgeParts]]:
     program = _program(launch, configuration)
     loader = program.getUserCodeClassLoader()
-    types = _record_types()
+    types, uids = _record_steps()
     try:
         utilities = flink_class("client.program.PackagedProgramUtils")
         job = utilities.createJobGraph(program, configuration, launch.parallelism, False)
     except JException as thrown:
         raise BuildError(_failure_of_main(thrown)) from None
     JClass("java.lang.Thread").currentThread().setContextClassLoader(loader)
-    return _read(job, loader, types)
+    vertices, connections, parts = _read(job, configuration, loader, types)
+    version = str(flink_class("runtime.util.EnvironmentInformation").getVersion())
+    return Graph(vertices, connections, uids, version, _allows_unclaimed(configuration), _ignored(job)), parts
+
+
+def _allows_unclaimed(configuration: Java) -> bool:
+    """The option has had two names, and Flink reads it only beside a path."""
+    restoring = configuration.clone()
+    for name in ("execution.state-recovery.path", "execution.savepoint.path"):
+        restoring.setString(name, "checkpoint")
+    settings = flink_class("runtime.jobgraph.SavepointRestoreSettings").fromConfiguration(restoring)
+    return bool(settings.allowNonRestoredState())
+
+
+def _ignored(job: Java) -> int | None:
+    if (settings := job.getCheckpointingSettings()) is None:
+        return None
+    number = int(settings.getCheckpointCoordinatorConfiguration().getCheckpointIdOfIgnoredInFlightData())
+    return number if number > 0 else None
 
 
 def _program(launch: Launch, configuration: Java) -> Java:
@@ -89,14 +107,17 @@ def _advice(chain: list[Java]) -> str:
     return ""
 
 
-def _record_types() -> dict[int, Java]:
-    """Fills, while the graph is built, with each step's type by its id. The graph itself keeps only serializers."""
+def _record_steps() -> tuple[dict[int, Java], list[str]]:
+    """These fill while the graph is built: each step's type by its id, and the uids. The graph itself keeps neither."""
     types: dict[int, Java] = {}
+    uids: list[str] = []
 
     def recording(translator: Java) -> Java:
         def translate(transformation: Java, context: Java) -> Java:
             with suppress(JException):  # a type that could not be inferred is for Flink to report
                 types[int(transformation.getId())] = transformation.getOutputType()
+            if (uid := transformation.getUid()) is not None:
+                uids.append(_safe(uid))
             return translator.translateForStreaming(transformation, context)
 
         methods = {"translateForStreaming": translate, "translateForBatch": translator.translateForBatch}
@@ -106,33 +127,57 @@ def _record_types() -> dict[int, Java]:
         generator = flink_class("streaming.api.graph.StreamGraphGenerator").class_
         for entry in private(private(None, "translatorMap", generator), "m").entrySet():
             entry.setValue(recording(entry.getValue()))
-    return types
+    return types, uids
 
 
-def _read(job: Java, loader: Java, types: dict[int, Java]) -> tuple[Graph, list[EdgeParts]]:
+def _read(
+    job: Java, configuration: Java, loader: Java, types: dict[int, Java]
+) -> tuple[list[Vertex], list[Connection], list[EdgeParts]]:
     config_of = flink_class("streaming.api.graph.StreamConfig")
-    tasks = list(job.getVerticesSortedTopologicallyFromSources())
+    tasks = list(job.getVertices())
     heads = [config_of(task.getConfiguration()) for task in tasks]
     chains = [dict(head.getTransitiveChainedTaskConfigsWithSelf(loader)) for head in heads]
     operators = {int(number): config for chain in chains for number, config in chain.items()}
-    graph, parts = Graph([], []), []
+    overrides = _overrides(configuration) | _overrides(job.getJobConfiguration())
+    vertices, connections, parts = [], [], []
     for task, head, chain in zip(tasks, heads, chains, strict=True):
-        names = [_safe(config.getOperatorName()) for config in chain.values()]
-        graph.vertices.append(Vertex(_safe(task.getName()), int(task.getParallelism()), _operator_ids(task), names))
+        parallelism, most = int(overrides.get(str(task.getID()), task.getParallelism())), int(task.getMaxParallelism())
+        members = _members(task, chain, loader)
+        vertices.append(Vertex(_safe(task.getName()), parallelism, members, most if most > 0 else None))
         for gate, (edge, job_edge) in enumerate(zip(head.getInPhysicalEdges(loader), task.getInputs(), strict=True)):
             result = job_edge.getSource()
             sender, partitioner = result.getProducer(), edge.getPartitioner()
             kind = _PARTITIONERS.get(str(partitioner.getClass().getSimpleName()), "custom")
             partition = int(sender.getProducedDataSets().indexOf(result))
-            graph.connections.append(
-                Connection(_operator_ids(sender)[0], _operator_ids(task)[0], gate, partition, kind)
+            connections.append(
+                Connection(_operator_ids(sender)[0], members[0].id, gate, partition, kind, int(edge.getTypeNumber()))
             )
             source, side = operators[int(edge.getSourceId())], edge.getOutputTag()
             if side is None:
                 parts.append(EdgeParts(source.getTypeSerializerOut(loader), partitioner, types.get(edge.getSourceId())))
             else:
                 parts.append(EdgeParts(source.getTypeSerializerSideOut(side, loader), partitioner, side.getTypeInfo()))
-    return graph, parts
+    return vertices, connections, parts
+
+
+def _overrides(configuration: Java) -> dict[str, str]:
+    """The parallelisms that the job manager gives tasks by their ids, as an autoscaler asks it to."""
+    option = getattr(flink_class("configuration.PipelineOptions"), "PARALLELISM_OVERRIDES", None)  # since Flink 1.17
+    return {} if option is None else {str(task): str(count) for task, count in dict(configuration.get(option)).items()}
+
+
+def _members(task: Java, chain: dict[Java, Java], loader: Java) -> list[Member]:
+    ids = _operator_ids(task)
+    configs = {str(config.getOperatorID().toHexString()): config for config in chain.values()}
+    parents = {
+        int(edge.getTargetId()): place for place, id in enumerate(ids) for edge in configs[id].getChainedOutputs(loader)
+    }
+    members = []
+    for id, pair in zip(ids, reversed(list(task.getOperatorIDs())), strict=True):
+        alias = pair.getUserDefinedOperatorID().orElse(None)
+        name, parent = _safe(configs[id].getOperatorName()), parents.get(int(configs[id].getVertexID()))
+        members.append(Member(id, name, parent, None if alias is None else str(alias.toHexString())))
+    return members
 
 
 def _operator_ids(task: Java) -> list[str]:

@@ -1,0 +1,106 @@
+"""Where the operators of the job that wrote a checkpoint are in the new job.
+
+A uid settles it. So does a name that just one operator has in each job. An id that Flink generated counts only where
+nothing suggests that it has passed to another operator, as it does when one is declared earlier.
+"""
+
+import re
+from collections import Counter, defaultdict
+from functools import cache
+from typing import NamedTuple
+
+from spill.operations.preflight.flows import OldJob, OldTask
+from spill.operations.preflight.new_job import NewJob
+
+# The planner numbers the operators of an SQL job anew each time.
+_SQL_NUMBER = re.compile(r"\[[0-9]{1,9}\]")
+
+
+class Counterpart(NamedTuple):
+    """What an old task has become."""
+
+    # The new job's operators that surely are some of its own, and the one among them that was its first.
+    operators: frozenset[str] = frozenset()
+    head: str | None = None
+    # The new tasks that have those.
+    tasks: frozenset[str] = frozenset()
+    # The new tasks with an operator that is called as its first was, and as any of them was.
+    like_head: frozenset[str] = frozenset()
+    like_any: frozenset[str] = frozenset()
+
+
+def plain_name(name: str) -> str:
+    return _SQL_NUMBER.sub("", name)
+
+
+class Counterparts:
+    def __init__(self, old: OldJob, new: NewJob) -> None:
+        self._old, self._new = old, new
+        self._bearers: defaultdict[str, list[str]] = defaultdict(list)
+        for member in new.members.values():
+            self._bearers[plain_name(member.name)].append(member.id)
+        self._old_counts = Counter(map(plain_name, old.names()))
+        # Of the old operators that have both, by name.
+        self._old_ids: defaultdict[str, set[str]] = defaultdict(set)
+        named = [(task.names[0], id) for id, task in old.tasks.items() if task.names]
+        for name, id in named if old.graph else ((each.name, each.id) for each in old.operators):
+            self._old_ids[plain_name(name)].add(id)
+        # An adapted checkpoint also has the entries of a job before that.
+        listed = old.graph and all(task.operators for task in old.graph.tasks)
+        ids = {id for task in old.tasks.values() for id in task.ids} if listed else new.entries.keys()
+        self.has_same_operators = ids == new.members.keys()
+        self.has_all_operators = self.has_same_operators or all(map(self._survives, ids))
+        self.of = cache(self._find)
+        # By a new operator, the old task that it was in.
+        self.owners = {id: task.head for task in old.tasks.values() for id in self.of(task).operators}
+
+    def is_old(self, operator: str) -> bool:
+        """Whether an operator of the new job surely was in the old one."""
+        new = self._new
+        is_stored = operator in new.entries and (new.has_fixed_id(operator) or self.has_same_operators)
+        return is_stored or self._by_name(new.members[operator].name) == operator
+
+    def may_be_old(self, operator: str) -> bool:
+        return operator in self._new.entries or plain_name(self._new.members[operator].name) in self._old_counts
+
+    def _survives(self, id: str) -> bool:
+        entry = self._new.entries.get(id)
+        return self._new.has_fixed_id(id) or bool(entry and not entry.uid and self._by_name(entry.name))
+
+    def _by_name(self, name: str) -> str | None:
+        bearers = self._bearers.get(plain_name(name), [])
+        return bearers[0] if len(bearers) == self._old_counts[plain_name(name)] == 1 else None
+
+    def _find(self, task: OldTask) -> Counterpart:
+        new = self._new
+        fixed = {id for id in task.ids if new.has_fixed_id(id)}
+        # An operator with a uid of the checkpoint's is itself, whatever it is called now.
+        named = {
+            name: id
+            for name in task.names
+            if (id := self._by_name(name)) and (task.is_whole or not (new.has_fixed_id(id) and id in new.entries))
+        }
+        operators = fixed | set(named.values()) if task.is_whole else fixed or set(named.values())
+        first = task.names[0] if task.names else None
+        head = task.head if task.head in fixed else named.get(first or "") if task.head else None
+        if head and head != task.head and new.has_fixed_id(head) and head in new.entries:
+            operators, head = operators - {head}, None
+        if not operators and self._keeps_its_id(task):
+            operators = {id for id in task.ids if id in new.members}
+            head = task.head
+        like = [frozenset(new.task_of[id] for id in self._bearers.get(plain_name(name), ())) for name in task.names]
+        tasks = frozenset(new.task_of[id] for id in operators)
+        return Counterpart(
+            frozenset(operators), head, tasks, like[0] if like else frozenset(), frozenset().union(*like)
+        )
+
+    def _keeps_its_id(self, task: OldTask) -> bool:
+        id = task.head or min(task.ids)
+        if id not in self._new.members:
+            return False
+        name = plain_name(task.names[0]) if task.names else ""
+        bearers = set(self._bearers.get(name, ()))
+        if self.has_same_operators:
+            return not bearers or id in bearers
+        heads = bearers & self._new.tasks.keys() if self._old.graph else bearers
+        return bool(name) and heads == self._old_ids[name]

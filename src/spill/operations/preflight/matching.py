@@ -1,0 +1,241 @@
+"""Decides which of the new job's edges each old one has become, and leaves open whatever has two answers.
+
+Shapes give each edge its options. Then one is ruled out if another edge must have it, if it lies at another task than
+the edge's neighbours, or if its serializer cannot read the records. Keys, partitioners and a plan that is the same
+can only confirm that an edge is where it was: an edge that moved looks just like two that swapped their keys.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Literal, NamedTuple, Protocol
+
+from spill.errors import UsageError
+from spill.flink.graph.ends import End
+from spill.flink.graph.jar.messages import Connection
+from spill.flink.graph.job_graph import shape_of
+from spill.operations.preflight.counterparts import Counterparts, plain_name
+from spill.operations.preflight.flows import Flow, OldJob
+from spill.operations.preflight.new_job import ALIGNED, NewJob
+from spill.operations.preflight.options import Claim, OptionFinder, Options
+
+# Whether records lie with the owners of an edge's key. Only many keys prove that this is no chance.
+KeyFit = Literal["proved", "possible", "refuted", "keyless"]
+_Narrowing = Callable[[Flow, list[Connection]], list[Connection]]
+
+
+class Samples(Protocol):
+    """What an edge of the new job makes of some of a flow's records."""
+
+    def reads(self, flow: Flow, connection: Connection) -> bool: ...
+
+    def key_fit(self, flow: Flow, connection: Connection) -> KeyFit: ...
+
+
+class Fate(NamedTuple):
+    """With none of `connection`, `chain` and `is_dropped`, it is open, and `choices` has what it may be."""
+
+    flow: Flow
+    connection: Connection | None = None
+    chain: str | None = None
+    is_dropped: bool = False
+    choices: tuple[Connection, ...] = ()
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.connection or self.chain or self.is_dropped)
+
+
+def match_edges(old: OldJob, new: NewJob, samples: Samples) -> list[Fate]:
+    """For each flow that has data. Two halves that turn out to be one edge's come joined."""
+    return _Matching(old, new, samples).run()
+
+
+class _Matching:
+    def __init__(self, old: OldJob, new: NewJob, samples: Samples) -> None:
+        self._old, self._new, self._samples = old, new, samples
+        self._counterparts = Counterparts(old, new)
+        self._finder = OptionFinder(new, self._counterparts)
+        self._is_unchanged = self._has_the_same_shape()
+        self._fates: dict[Flow, Fate] = {}
+        self._options: dict[Flow, Options] = {}
+        # By the head of an old task, the new tasks at which its settled edges end.
+        self._seen_at: defaultdict[str | None, set[str]] = defaultdict(set)
+
+    def run(self) -> list[Fate]:
+        gates = {flow.gate: flow for flow in self._old.flows if flow.gate}
+        self._settle({flow: self._finder.for_gate(flow) for flow in gates.values()})
+        outputs = [flow for flow in self._old.flows if not flow.gate]
+        self._settle({flow: self._output_options(flow, gates) for flow in outputs})
+        for output in outputs:
+            self._join(output, gates)
+        return [fate for fate in self._fates.values() if fate.flow.has_data]
+
+    def _has_the_same_shape(self) -> bool:
+        old, new = self._old.graph, self._new.job_graph
+        if old is None:  # without uids, the ids hold the whole shape
+            return self._counterparts.has_same_operators and not any(map(self._new.has_fixed_id, self._new.members))
+        if shape_of(old) == shape_of(new):
+            return True
+        links = {(link.sender, link.receiver, link.gate, link.partitioner) for link in new.links}
+        return (
+            self._counterparts.has_same_operators
+            and [task.id for task in old.tasks] == [task.id for task in new.tasks]
+            and {(link.sender, link.receiver, link.gate, link.partitioner) for link in old.links} == links
+        )
+
+    def _output_options(self, flow: Flow, gates: dict[End, Flow]) -> Options:
+        """It can join only the gates that it fits."""
+        fates = [self._fates[gates[gate]] for gate in flow.may_feed if gate]
+        others = {self._fates[each].connection for gate, each in gates.items() if gate not in flow.may_feed}
+        own = self._finder.for_partition(flow)
+        if None in flow.may_feed or not fates:
+            return own._replace(connections=[each for each in own.connections if each not in others])
+        if all(fate.chain for fate in fates):
+            return Options([], Claim.NONE, chain=fates[0].chain)
+        found = [each for fate in fates for each in ([fate.connection] if fate.connection else fate.choices)]
+        claim = Claim.BOTH_ENDS if all(fate.connection for fate in fates) else Claim.NONE
+        return Options(list(dict.fromkeys(found)), claim)
+
+    def _settle(self, options: dict[Flow, Options]) -> None:
+        """Each of these flows gets a fate, and no two get one edge unless the user said so."""
+        self._options |= options
+        for flow, each in options.items():
+            if fate := self._stated_fate(flow) or (Fate(flow, chain=each.chain) if each.chain else None):
+                self._fates[flow] = fate
+        taken = {self._fates[flow].connection for flow in options if flow in self._fates}
+        steps: list[_Narrowing] = [self._by_neighbours, self._by_serializer, self._by_place]
+        depth = 0
+        while True:
+            left = {flow: self._narrowed(flow, taken, steps[:depth]) for flow in options if flow not in self._fates}
+            if settled := self._uncontested(left):
+                for connection, flow in settled.items():
+                    self._fates[flow] = Fate(flow, connection)
+                    self._note_ends(flow, connection)
+                taken |= settled.keys()
+                depth = 0
+            elif left and depth < len(steps):
+                depth += 1
+            else:
+                break
+        for flow, choices in left.items():
+            shown = choices if len(choices) > 1 else options[flow].connections
+            self._fates[flow] = Fate(flow, choices=tuple(shown))
+
+    def _narrowed(self, flow: Flow, taken: set[Connection | None], steps: list[_Narrowing]) -> list[Connection]:
+        options = self._options[flow]
+        left = [each for each in options.connections if each not in taken]
+        if options.detours and flow.has_data and not any(self._samples.reads(flow, each) for each in left):
+            left = [each for each in options.detours if each not in taken and self._samples.reads(flow, each)] or left
+        for step in steps:
+            if len(left) > 1:
+                left = step(flow, left) or left
+        return left
+
+    def _uncontested(self, left: dict[Flow, list[Connection]]) -> dict[Connection, Flow]:
+        claimants = defaultdict(list)
+        for flow, choices in left.items():
+            if len(choices) == 1 and self._options[flow].claim != Claim.NONE:
+                claimants[choices[0]].append(flow)
+        settled = {}
+        for connection, flows in claimants.items():
+            best = min(self._options[flow].claim for flow in flows)
+            if len(founded := [flow for flow in flows if self._options[flow].claim == best]) == 1:
+                settled[connection] = founded[0]
+        # An edge that is less well founded waits, since its option may yet go to a better one.
+        first = min((self._options[flow].claim for flow in settled.values()), default=None)
+        return {
+            connection: flow
+            for connection, flow in settled.items()
+            if self._options[flow].claim == first
+            and not any(self._options[other].claim < first and connection in left[other] for other in left if first)
+        }
+
+    def _note_ends(self, flow: Flow, connection: Connection) -> None:
+        for task, end in ((flow.sender, connection.sender), (flow.receiver, connection.receiver)):
+            if task and task.is_whole:
+                self._seen_at[task.head].add(end)
+
+    def _stated_fate(self, flow: Flow) -> Fate | None:
+        edge = flow.stated
+        if edge is None or edge.new_receiver is None:
+            return Fate(flow, is_dropped=True) if edge and edge.drop else None
+        task = self._new.find_task(edge.new_receiver)
+        inputs = self._new.inputs[task]
+        if len(found := [each for each in inputs if edge.new_gate in (None, each.gate)]) != 1:
+            known = "; ".join(map(self._new.describe, inputs)) or "it has none"
+            raise UsageError(f"the edge {flow} needs a new_gate that {self._new.name_of(task)} has: {known}")
+        return Fate(flow, found[0])
+
+    def _by_neighbours(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
+        """For a task that only its edges can place."""
+        senders, receivers = (
+            self._seen_at.get(task.head) if task and task.is_whole and not self._counterparts.of(task).tasks else None
+            for task in (flow.sender, flow.receiver)
+        )
+        return [
+            each
+            for each in choices
+            if (not senders or each.sender in senders) and (not receivers or each.receiver in receivers)
+        ]
+
+    def _by_serializer(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
+        if flow.link and flow.link.partitioner in ALIGNED:
+            return [each for each in choices if each.partitioner == flow.link.partitioner]
+        return [each for each in choices if self._samples.reads(flow, each)] if flow.has_data else choices
+
+    def _by_place(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
+        own, is_sure = self._in_place(flow, choices)
+        if own is None:
+            return []
+        fit, *rivals = (self._samples.key_fit(flow, each) for each in sorted(choices, key=lambda each: each != own))
+        if (fit == "refuted" and {"proved", "possible"} & {*rivals}) or (fit == "keyless" and "proved" in rivals):
+            return []
+        is_only_fit = (fit == "proved" and {*rivals} <= {"refuted", "keyless"}) or (
+            fit == "possible" and {*rivals} == {"refuted"}
+        )
+        return [own] if is_sure or is_only_fit else []
+
+    def _in_place(self, flow: Flow, choices: list[Connection]) -> tuple[Connection | None, bool]:
+        """The choice that leaves it where it was, and whether the shapes alone speak for that."""
+        senders, receivers = {each.sender for each in choices}, {each.receiver for each in choices}
+        if flow.gate is None:
+            assert flow.partition
+            if self._is_unchanged:
+                senders &= {self._new.task_of.get(flow.partition.operator.id)}
+            same = (each for each in choices if each.partition == flow.partition.number and {each.sender} == senders)
+            own = next(same, None)
+        else:
+            if self._is_unchanged:
+                receivers &= {flow.gate.operator.id}
+            own = next(
+                (each for each in choices if each.gate == flow.gate.number and {each.receiver} == receivers), None
+            )
+        if self._is_unchanged:
+            return own, True
+        if len(senders) == len(receivers) == 1:
+            twin = self._twin_in_its_turn(flow, choices[0]) if flow.link and self._old.graph else None
+            return twin or own, bool(twin) or (not self._old.graph and self._counterparts.has_same_operators)
+        # Whole records reach the same input through any gate of a union.
+        is_union = len({(each.receiver, each.input, each.partitioner) for each in choices}) == 1
+        return own, is_union and not (flow.sender or flow.is_cut)
+
+    def _twin_in_its_turn(self, flow: Flow, sibling: Connection) -> Connection | None:
+        """Edges between the same two tasks keep their order, unless the sender's chain has changed around them."""
+        assert flow.link and flow.sender
+        links = self._old.topology.chains.links_to[flow.link.receiver]
+        old = sorted((link for link in links if link.sender == flow.link.sender), key=lambda link: link.gate)
+        new = [each for each in self._new.inputs[sibling.receiver] if each.sender == sibling.sender]
+        kinds = [link.partitioner for link in old]
+        names = sorted(plain_name(member.name) for member in self._new.tasks[sibling.sender].members)
+        is_told_apart = kinds.count(flow.link.partitioner) == 1 or names == sorted(map(plain_name, flow.sender.names))
+        return new[old.index(flow.link)] if is_told_apart and kinds == [each.partitioner for each in new] else None
+
+    def _join(self, output: Flow, gates: dict[End, Flow]) -> None:
+        if (connection := self._fates[output].connection) is None:
+            return
+        fitting = [gates[gate] for gate in output.may_feed if gate]
+        halves = [flow for flow in fitting if flow in self._fates and self._fates[flow].connection == connection]
+        if len(halves) == 1:
+            del self._fates[output], self._fates[halves[0]]
+            joined = halves[0].joined_with(output)
+            self._fates[joined] = Fate(joined, connection)
