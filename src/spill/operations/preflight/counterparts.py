@@ -50,6 +50,9 @@ class Counterparts:
         ids = {id for task in old.tasks.values() for id in task.ids} if listed else new.entries.keys()
         self.has_same_operators = ids == new.members.keys()
         self.has_all_operators = self.has_same_operators or all(map(self._survives, ids))
+        # Without uids, each id is made from those of all the operator's inputs, in their order.
+        self.ids_hold_the_shape = self.has_same_operators and not any(map(new.has_fixed_id, new.members))
+        self._interchangeable = _interchangeable_tasks(new)
         self.of = cache(self._find)
         # By a new operator, the old task that it was in.
         self.owners = {id: task.head for task in old.tasks.values() for id in self.of(task).operators}
@@ -100,7 +103,26 @@ class Counterparts:
             return False
         name = plain_name(task.names[0]) if task.names else ""
         bearers = set(self._bearers.get(name, ()))
+        if self._new.task_of[id] in self._interchangeable and not self.ids_hold_the_shape:
+            return False
         if self.has_same_operators:
             return not bearers or id in bearers
         heads = bearers & self._new.tasks.keys() if self._old.graph else bearers
         return bool(name) and heads == self._old_ids[name]
+
+
+def _interchangeable_tasks(new: NewJob) -> set[str]:
+    """Those that would swap ids with another if the two, or two before them, were declared in the other order."""
+    siblings = defaultdict(list)
+    for task in new.tasks:
+        if not new.has_fixed_id(task):
+            siblings[frozenset(each.sender for each in new.inputs[task])].append(task)
+    waiting = [task for tasks in siblings.values() if len(tasks) > 1 for task in tasks]
+    found = set(waiting)
+    while waiting:
+        following = {
+            each.receiver for each in new.outputs[waiting.pop()] if not new.has_fixed_id(each.receiver)
+        } - found
+        found |= following
+        waiting += following
+    return found

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from spill.flink.graph.adapted import find_adapted
 from spill.flink.graph.edges import Edge, spec_of_edge
 from spill.flink.graph.ends import End, has_bytes, highest_receiver, highest_sender, inputs_of, outputs_of
 from spill.flink.graph.evidence import Start
@@ -91,6 +92,7 @@ class OldJob:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
         self.graph = topology.graph if topology.chains.is_whole else None
+        self.is_adapted = bool(find_adapted(topology.checkpoint))
         self.operators = topology.checkpoint.operators
         members = defaultdict(set)
         for operator in self.operators if self.graph else ():

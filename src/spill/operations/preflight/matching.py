@@ -47,6 +47,13 @@ class Fate(NamedTuple):
 
 def match_edges(old: OldJob, new: NewJob, samples: Samples) -> list[Fate]:
     """For each flow that has data. Two halves that turn out to be one edge's come joined."""
+    if old.is_adapted and old.graph and shape_of(old.graph) == shape_of(new.job_graph):
+        own = {(each.receiver, each.gate): each for each in new.graph.connections}
+        return [
+            Fate(flow, flow.gate and own.get((flow.gate.operator.id, flow.gate.number)))
+            for flow in old.flows
+            if flow.has_data
+        ]
     return _Matching(old, new, samples).run()
 
 
@@ -72,10 +79,8 @@ class _Matching:
 
     def _has_the_same_shape(self) -> bool:
         old, new = self._old.graph, self._new.job_graph
-        if old is None:  # without uids, the ids hold the whole shape
-            return self._counterparts.has_same_operators and not any(map(self._new.has_fixed_id, self._new.members))
-        if shape_of(old) == shape_of(new):
-            return True
+        if old is None:
+            return self._counterparts.ids_hold_the_shape
         links = {(link.sender, link.receiver, link.gate, link.partitioner) for link in new.links}
         return (
             self._counterparts.has_same_operators
@@ -98,6 +103,8 @@ class _Matching:
 
     def _settle(self, options: dict[Flow, Options]) -> None:
         """Each of these flows gets a fate, and no two get one edge unless the user said so."""
+        if self._is_unchanged:  # then no edge has gone, and none is new
+            options = {flow: each._replace(claim=min(each.claim, Claim.NAMES)) for flow, each in options.items()}
         self._options |= options
         for flow, each in options.items():
             if fate := self._stated_fate(flow) or (Fate(flow, chain=each.chain) if each.chain else None):
@@ -211,7 +218,9 @@ class _Matching:
                 (each for each in choices if each.gate == flow.gate.number and {each.receiver} == receivers), None
             )
         if self._is_unchanged:
-            return own, True
+            # No plan shows which input a gate is, and a uid hides it from the ids.
+            may_be_swapped = len(senders) > 1 and len({each.input for each in choices}) > 1
+            return own, not (may_be_swapped and all(map(self._new.has_fixed_id, receivers)))
         if len(senders) == len(receivers) == 1:
             twin = self._twin_in_its_turn(flow, choices[0]) if flow.link and self._old.graph else None
             return twin or own, bool(twin) or (not self._old.graph and self._counterparts.has_same_operators)
