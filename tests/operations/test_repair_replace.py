@@ -268,3 +268,26 @@ def test_the_jobs_code_writes_a_value_only_if_that_is_read_back(tmp_path, monkey
     (line,) = repaired(checkpoint, tmp_path / "out", f'--replace={at}={{"id": 2, "cache": null}}')
     assert (line["error"], line["replaced_by"]["value"]) == (CAUSE, {"id": 2, "cache": None})
     assert held(tmp_path / "out")[0][1] == job_record({"id": 2, "cache": None}, 1)
+
+    # A serializer that has a type of ours is left to the code only for its poison, and that type writes the value.
+    monkeypatch.setattr(JsonCode, "own_type", lambda code: "tuple<byte,byte>")
+    (line,) = repaired(checkpoint, tmp_path / "typed", f"--replace={at}={list(b'42')}")
+    assert line["replaced_by"]["value"] == 42
+
+
+def test_a_record_that_is_cut_between_an_unpaired_output_and_a_gate_needs_the_pairing(tmp_path):
+    data = [record(1) + record(2), record(3) + record(4)]
+    senders = [Operator(uid, output={(0, 0, 0): each[6:]}) for uid, each in zip(["left", "right"], data, strict=True)]
+    receiver = Operator("totals", input={(0, gate, 0): each[:6] for gate, each in enumerate(data)})
+    checkpoint = write_checkpoint(tmp_path / "job", [*senders, receiver])
+    cut, whole = (address(checkpoint, record(number)) for number in (1, 2))
+    assert "does not settle which sender feeds" in refused(1, checkpoint, tmp_path / "out", *KEYLESS, new_value(cut, 9))
+    repaired(checkpoint, tmp_path / "out", *KEYLESS, new_value(whole, 9))
+    assert sides_of(tmp_path / "out", "left")[1] == {(0, 0, 0): record(1)[6:] + twin.record(TYPE, (9, KEYS[0][0]), 20)}
+
+
+def test_a_value_that_nests_deeply_is_refused_at_any_depth(tmp_path):
+    checkpoint = one_channel(tmp_path / "job", [element := twin.record("list<int>", [1])])
+    for depth in (700, 100_000):
+        option = f"--replace={address(checkpoint, element)}={'[' * depth}{']' * depth}"
+        assert "is refused" in refused(2, checkpoint, tmp_path / "out", "--type=list<int>", *KEYLESS[2:], option)

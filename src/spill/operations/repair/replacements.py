@@ -59,3 +59,5 @@ def refusing(address: Address) -> Iterator[None]:
         yield
     except ValueError as error:
         raise UsageError(f"the new value for {address} is refused: {error}") from None
+    except RecursionError:
+        raise UsageError(f"the new value for {address} is refused: it nests too deeply") from None

@@ -19,7 +19,7 @@ from spill.operations.repair.matcher import GateKey
 from spill.operations.repair.new_owners import NewOwners, require_known_routing
 from spill.operations.repair.new_values import NewValues
 from spill.operations.repair.other_records import check_other_records
-from spill.operations.repair.placing import offset_for
+from spill.operations.repair.placing import Placer
 from spill.operations.repair.removals import Insertion, Removals, first_bytes
 from spill.operations.repair.replacements import NewRecord, OldRecord
 from spill.records.elements import value_bytes
@@ -56,6 +56,7 @@ class Replacer:
         self._source = source
         self._statement = statement
         self._removals = removals
+        self._placer = Placer(removals)
         self._taken_out: defaultdict[GateKey, list[OldRecord]] = defaultdict(list)
         self._placed: list[_Placed] = []
 
@@ -128,7 +129,7 @@ class Replacer:
                 "finished and takes no more records: keep the key, or drop the record with `drop_at=`"
             )
         for bundle in operator_input.channels.select(lambda owner, each: (owner, each) == (subtask, channel)):
-            return bundle, removals.insert(bundle, offset_for(old.bundle, old.offset, bundle, removals), new.element)
+            return bundle, removals.insert(bundle, self._placer.offset_for(old.bundle, old.offset, bundle), new.element)
         return None, removals.append_to_new(End(operator, channel.gate), (subtask, channel.channel), new.element)
 
     def _offset_of(self, placed: _Placed) -> int:

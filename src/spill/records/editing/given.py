@@ -165,12 +165,13 @@ def bytes_in(given: Any) -> bytes:
 
 
 def counterparts(items: list[Any], old_items: list[Any]) -> list[int | None]:
-    """For each item the old one that it came from: an equal one, or else that at its place."""
+    """For each item the old one that it came from: an equal one, or else that at its place, unless that has moved."""
+    if not old_items:
+        return [None] * len(items)
     places = {as_json(item): index for index, item in enumerate(old_items)}
-    found: list[int | None] = []
-    for index, item in enumerate(items):
-        own = index if index < len(old_items) else None
-        found.append(
-            own if not places or (own is not None and old_items[own] == item) else places.get(as_json(item), own)
-        )
-    return found
+    equals = [
+        index if old_items[index : index + 1] == [item] else places.get(as_json(item))
+        for index, item in enumerate(items)
+    ]
+    free = set(range(len(old_items))) - set(equals)
+    return [index if equal is None and index in free else equal for index, equal in enumerate(equals)]

@@ -1,7 +1,7 @@
 """A record with the fields changed that differ from a user's JSON, written by the job's own serializer.
 
-What prints as before stays the very object that it was. The caller reads the result back, and so notices a field that
-the serializer does not write, or an object that two fields share.
+What prints as before stays the very object that it was. All else is copied, since two fields may share an object. The
+caller reads the result back, and so notices a field that the serializer does not write.
 """
 
 from collections.abc import Sequence
@@ -121,7 +121,7 @@ class _Editor:
                 JClass(kind).newBuilder() if old.java is None else old.java.toBuilder(), given, old.printed
             )
         if "org.apache.flink.api.java.tuple.Tuple" in names:
-            record = JClass(kind)() if old.java is None else old.java
+            record = JClass(kind)() if old.java is None else old.java.copy()
             for index, field in enumerate(self._fields(given, record.getArity(), old, declared)):
                 record.setField(field, index)
             return record
@@ -139,6 +139,8 @@ class _Editor:
             return collection
         if is_plain_object(kind):
             return self._object(kind, given, old)
+        if isinstance(old.printed, dict) and CLASS_LABEL in old.printed:
+            raise ValueError(f'a {kind.getName()} needs its class under "{CLASS_LABEL}"')
         raise ValueError(f"a {kind.getName()} can be kept or made null, but not written from JSON")
 
     def _ancestor(self, name: Any) -> Java:
@@ -148,7 +150,6 @@ class _Editor:
         raise ValueError(f"it lies in no {shown(name)} that it could refer to")
 
     def _object(self, kind: Java, given: Any, old: _Old) -> Java:
-        """A copy, since another field may share the old one."""
         fields = fields_by_name(instance_fields(kind))
         if isinstance(given, dict):
             given = {name: value for name, value in given.items() if name != CLASS_LABEL}
@@ -185,7 +186,10 @@ class _Editor:
     def _row(self, given: Any, old: _Old, declared: Shape) -> Java:
         if isinstance(given, dict) and declared.names:
             given = list(map(object_with(given, declared.names).__getitem__, declared.names))
-        row = flink_class("types.Row")(len(declared.parts) or len(list_of(given))) if old.java is None else old.java
+        arity = len(declared.parts or list_of(given)) if old.java is None else old.java.getArity()
+        row = flink_class("types.Row")(arity)
+        if old.java is not None:
+            row.setKind(old.java.getKind())
         for index, field in enumerate(self._fields(given, row.getArity(), old, declared)):
             row.setField(index, field)
         return row
@@ -286,11 +290,12 @@ def _named_class(name: str, declared: Shape) -> Java:
 
 
 def _emptied(old: Java, kind: Java, declared: Shape) -> Java:
-    """The old collection if it can be changed, which keeps its class and its comparator, or else a new one."""
-    if old is not None and not str(kind.getName()).startswith("java.util.Collections$"):
+    """A clone of the old collection keeps its class and its comparator."""
+    if old is not None and "java.lang.Cloneable" in supertype_names(kind) and hasattr(old, "clone"):
         with suppress(JException):
-            old.clear()
-            return old
+            clone = old.clone()
+            clone.clear()
+            return clone
     with suppress(JException):
         return kind.getConstructor().newInstance()
     names = supertype_names(kind)
