@@ -40,10 +40,11 @@ class Tokens:
 
     def accept(self, phrase: str) -> bool:
         words = phrase.split()
-        found = all(self.peek(ahead).lower() == word for ahead, word in enumerate(words))
-        if found:
-            self.skip(len(words))
-        return found
+        for ahead, word in enumerate(words):
+            if self._token(ahead)[1].lower() != word:
+                return False
+        self.skip(len(words))
+        return True
 
     def expect(self, token: str) -> None:
         if not self.accept(token):
