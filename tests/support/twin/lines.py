@@ -63,7 +63,7 @@ def json_value(type_, value):
         case "tuple" | "row" | "sql":
             return [json_value(child, field) for child, field in zip(children, value, strict=True)]
         case "interval_millis":
-            return str(value // timedelta(milliseconds=1))
+            return value // timedelta(milliseconds=1)
         case "either":
             return {side: json_value(children[side == "right"], inner) for side, inner in value.items()}
         case "pojo" if "@class" in value:
