@@ -24,7 +24,7 @@ from spill.flink import Edge
 GATE = Gate(ORDER_TYPE, key=1)
 PIPELINE = CORPUS / "pipeline" / "job"
 NO_ADDRESS = "8eee.0.0.0.1.000000"
-FLAG = re.compile(r"(?<![\w-])--(?!add-opens)[a-z]{3}")  # that one is Java's
+FLAG = re.compile(r"(?<![\w-])--(?!add-opens|allowNonRestoredState)[a-z]{3}")  # those are Java's and Flink's
 
 
 def test_no_text_outside_the_command_holds_a_flag():
@@ -61,9 +61,9 @@ def test_no_text_outside_the_command_holds_a_flag():
         ),
         (
             lambda out: operations.repair(ORDERS, out),
-            "`drop=`, `drop_at=`, `salvage=True` or `self_contained=True`",
+            "`drop=`, `drop_at=`, `replace=`, `salvage=True`, `adapt=True`, `to_input=True` or `self_contained=True`",
             ["repair", ORDERS],
-            "--drop, --drop-at, --salvage or --self-contained",
+            "--drop, --drop-at, --replace, --salvage, --adapt, --to-input or --self-contained",
         ),
         (
             lambda out: operations.repair(ORDERS, out, drop=["timestamp=-5"], drop_at=[NO_ADDRESS]),
