@@ -20,7 +20,12 @@ KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py t
 # The comparisons with the twins and with Flink that reach vector code. They run again as on a CPU without it.
 VECTOR_TESTS := tests/rescale tests/operations/test_corpus.py tests/store/test_index.py \
 	$(addprefix tests/records/test_,column_checks.py batches.py flink_samples.py key_groups.py)
-PYTEST := $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4
+# The tests start hundreds of processes. None is to compile the package again, or to start NumPy's threads.
+PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/pytest --quiet -p no:benchmark --numprocesses auto --maxprocesses 4 --dist worksteal
+# They also make and sync 1 GB of small files. Those go to memory, if it has room and lets a script run.
+IN_MEMORY = $(shell grep -qs ' /dev/shm .*noexec' /proc/mounts || \
+	df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2000000 { print "TMPDIR=/dev/shm" }')
 # Python is not built with the sanitizers, so they are preloaded, and it allocates where ASan can see it.
 # The argument goes before ASan, whose own coverage hooks do nothing. ASan looks for C++'s `throw` only at the start,
 # and DuckDB needs it later.
@@ -28,7 +33,7 @@ sanitized_with = PYTHONPATH=$(CURDIR)/build/sanitized/lib PYTHONMALLOC=malloc UB
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:verify_asan_link_order=0 \
 	LD_PRELOAD="$(abspath build/sanitized/coverage.so $(1)) $(shell $(CC) -print-file-name=libasan.so) libstdc++.so.6"
 
-.PHONY: build sanitized demo test test-sanitized test-live test-package fuzz bench bench-scale lint hooks docs clean
+.PHONY: build sanitized demo test test-long test-sanitized test-live test-package fuzz bench bench-scale lint hooks docs clean
 
 build: .venv/.built
 
@@ -64,8 +69,13 @@ demo: build
 	$(BIN)/spill cat build/demo/subtask-4 --named | head -n 3
 
 test: build .venv/.group-test
-	$(PYTEST)
-	SPILL_TEST_WITHOUT_VECTORS=1 $(PYTEST) $(VECTOR_TESTS)
+	HYPOTHESIS_PROFILE=$${HYPOTHESIS_PROFILE:-sample} $(IN_MEMORY) $(PYTEST) -m 'not long'
+
+# What `make test` only samples. Then the kernels without vector code, and the rooms that handle files on a real disk.
+test-long: build .venv/.group-test
+	$(IN_MEMORY) $(PYTEST) -m 'long or hypothesis'
+	SPILL_TEST_WITHOUT_VECTORS=1 $(IN_MEMORY) $(PYTEST) $(VECTOR_TESTS)
+	$(PYTEST) -m 'not long and not hypothesis' tests/files tests/store
 
 build/sanitized/coverage.so: tests/fuzz/coverage.c
 	mkdir -p $(@D)
@@ -78,8 +88,8 @@ sanitized: build/sanitized/coverage.so | .venv/.installed
 
 # A sanitizer reports on descriptor 2 and ends the process, so pytest must not capture that.
 test-sanitized: sanitized .venv/.group-test
-	$(call sanitized_with) $(PYTEST) --capture=sys $(KERNEL_TESTS)
-	SPILL_TEST_WITHOUT_VECTORS=1 $(call sanitized_with) $(PYTEST) --capture=sys $(VECTOR_TESTS)
+	$(call sanitized_with) $(IN_MEMORY) $(PYTEST) --capture=sys $(KERNEL_TESTS)
+	SPILL_TEST_WITHOUT_VECTORS=1 $(call sanitized_with) $(IN_MEMORY) $(PYTEST) --capture=sys $(VECTOR_TESTS)
 
 build/sanitized/libfuzzer.so: .venv/.group-fuzz
 	mkdir -p $(@D)

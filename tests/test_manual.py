@@ -2,10 +2,17 @@ import re
 
 import pytest
 from support.manual import PAGES, ROOT, examples, run_examples
+from support.sweeps import long
 
 from spill.cli.commands import spill
 
-RUNNABLE = [(page, language) for page in PAGES for language in ("python", "sh") if examples(page, language)]
+# Each line of a shell example starts a process.
+RUNNABLE = [
+    (page, language) if language == "python" or page.name == "README.md" else long(page, language)
+    for page in PAGES
+    for language in ("python", "sh")
+    if examples(page, language)
+]
 
 
 @pytest.mark.parametrize(("page", "language"), RUNNABLE, ids=lambda value: getattr(value, "name", value))

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import xxhash
 from support.runs import job, keyed_channels, restored, write_checkpoint
+from support.sweeps import strides
 
 from spill import CorruptionError, UnsupportedError, operations
 from spill.checkpoint_files.chunks import ROW, Extent, chunks_in, extent_of
@@ -45,20 +46,22 @@ def assert_found(root, file, expected):
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_any_changed_byte(root, name):
+@strides(37)
+def test_any_changed_byte(root, name, stride):
     file, expected = root / "run-2" / name, restore_and_forget(root)
     sound = file.read_bytes()
     assert len(expected[0][0]) == 6 and not operations.verify(root).problems
-    for at in range(len(sound)):
+    for at in range(0, len(sound), stride):
         file.write_bytes(sound[:at] + bytes([sound[at] ^ 1 << at % 8]) + sound[at + 1 :])
         assert_found(root, file, expected)
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_any_cut_an_extension_and_a_missing_file(root, name):
+@strides(37)
+def test_any_cut_an_extension_and_a_missing_file(root, name, stride):
     file = root / "run-2" / name
     sound = file.read_bytes()
-    for damaged in (*(sound[:size] for size in range(len(sound))), sound + b"\n"):
+    for damaged in (*(sound[:size] for size in range(0, len(sound), stride)), sound + b"\n"):
         file.write_bytes(damaged)
         assert_found(root, file, expected=None)
     file.unlink()

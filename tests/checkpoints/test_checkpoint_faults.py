@@ -13,6 +13,7 @@ from unittest.mock import patch
 import pytest
 from support.faults import descriptors, failing
 from support.runs import encoded, job, layout, numbers_in, records_restored, start, take, write_checkpoint
+from support.sweeps import strides
 
 from spill import LockedError, Replay, operations
 from spill.checkpoints import Run, latest
@@ -45,10 +46,10 @@ def before_call(step, action):
         yield results
 
 
-def each_step(tmp_path):
+def each_step(tmp_path, stride=1):
     """A directory in which checkpoint 1 has record 1 in flight, for one step after another."""
     write_checkpoint(tmp_path / "first", job(), {(0, 0, 0): encoded(1)})
-    for step in count():
+    for step in count(0, stride):
         shutil.rmtree(tmp_path / "job", ignore_errors=True)
         yield step, shutil.copytree(tmp_path / "first", tmp_path / "job")
 
@@ -74,9 +75,10 @@ def assert_usable_and_then_clean(directory, least=1):
     return newest
 
 
-def test_a_kill_before_any_call_leaves_a_checkpoint_and_leaks_nothing(tmp_path):
+@strides(23)
+def test_a_kill_before_any_call_leaves_a_checkpoint_and_leaks_nothing(tmp_path, stride):
     seen = []
-    for step, directory in each_step(tmp_path):
+    for step, directory in each_step(tmp_path, stride):
         if not (child := os.fork()):
             try:
                 with before_call(step, lambda: os.kill(os.getpid(), signal.SIGKILL)):
@@ -88,12 +90,13 @@ def test_a_kill_before_any_call_leaves_a_checkpoint_and_leaks_nothing(tmp_path):
         seen.append(assert_usable_and_then_clean(directory))
         if status != -signal.SIGKILL:
             break
-    assert status == 0 and seen == sorted(seen) and seen.count(1) > 50 and seen.count(2) > 10
+    assert status == 0 and seen == sorted(seen) and seen.count(1) > 50 // stride and seen.count(2) > 10 // stride
 
 
-def test_any_failing_call_is_reported_or_harmless(tmp_path, caplog):
+@strides(11)
+def test_any_failing_call_is_reported_or_harmless(tmp_path, caplog, stride):
     before = descriptors()
-    for step, directory in each_step(tmp_path):
+    for step, directory in each_step(tmp_path, stride):
         completed = False
         with failing(step, errno.ENOSPC) as failed:
             try:
@@ -104,15 +107,16 @@ def test_any_failing_call_is_reported_or_harmless(tmp_path, caplog):
         assert_usable_and_then_clean(directory, least=2 if completed else 1)
         if not failed:
             break
-    assert step > 50 and "could not be removed" in caplog.text
+    assert step > 50 and (stride > 1 or "could not be removed" in caplog.text)
     assert descriptors() == before
 
 
-def test_an_interrupt_before_any_call_leaves_a_checkpoint(tmp_path):
+@strides(17)
+def test_an_interrupt_before_any_call_leaves_a_checkpoint(tmp_path, stride):
     def interrupt():
         raise KeyboardInterrupt
 
-    for step, directory in each_step(tmp_path):
+    for step, directory in each_step(tmp_path, stride):
         completed = False
         with suppress(KeyboardInterrupt), before_call(step, interrupt):
             completed = second_run(directory)
@@ -122,6 +126,7 @@ def test_an_interrupt_before_any_call_leaves_a_checkpoint(tmp_path):
     assert step > 50
 
 
+@pytest.mark.long
 def test_a_new_run_may_start_before_any_call_of_the_old_one(tmp_path):
     """It gets each checkpoint that the old one reports, and the old one can neither change nor prune what it got."""
     outcomes = set()

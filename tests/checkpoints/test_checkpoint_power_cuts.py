@@ -6,6 +6,7 @@ import shutil
 import pytest
 from support.faults import Journal, plant, tree_of
 from support.runs import encoded, job, layout, restored, start, take, write_checkpoint
+from support.sweeps import long
 
 from spill import SpillError, operations
 from spill.checkpoints import Run, latest
@@ -93,10 +94,11 @@ def test_a_power_cut_at_any_step_keeps_every_promise(story, tmp_path):
     assert story.holds(tmp_path / "scratch")
 
 
-def test_the_next_run_restores_what_a_power_cut_leaves_and_clears_the_rest(story, tmp_path, monkeypatch):
+@pytest.mark.parametrize("stride", [59, long(3)])
+def test_the_next_run_restores_what_a_power_cut_leaves_and_clears_the_rest(story, tmp_path, monkeypatch, stride):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     different = list({repr(runs): runs for _, runs in story.trees()}.values())
-    for runs in different[::3]:  # neighbours differ little, and each takes two runs
+    for runs in different[::stride]:  # neighbours differ little, and each takes two runs
         shutil.rmtree(tmp_path / "scratch", ignore_errors=True)
         directory = plant(tmp_path / "scratch", runs)
         number = getattr(latest(directory), "id", None)

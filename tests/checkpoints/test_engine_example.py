@@ -33,6 +33,7 @@ def survives_twenty_kills(directory, *stages):
     return lives
 
 
+@pytest.mark.long
 def test_it_is_exact_after_twenty_kills_and_rescales_of_both_sides(tmp_path):
     lives = survives_twenty_kills(tmp_path)
 
@@ -50,6 +51,7 @@ def test_it_is_exact_after_twenty_kills_and_rescales_of_both_sides(tmp_path):
 
 
 @pytest.mark.parametrize("stages", ["REPLAY HELD LIVE UNSENT", "HELD LIVE REPLAY UNSENT", "HELD REPLAY UNSENT LIVE"])
+@pytest.mark.long
 def test_that_fails_if_two_stages_of_a_channel_change_places(tmp_path, stages):
     with pytest.raises(AssertionError, match=r"(?s)the totals are wrong|the job failed.*(Corruption|Mismatch)Error"):
         survives_twenty_kills(tmp_path, *stages.split())

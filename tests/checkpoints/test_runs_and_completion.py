@@ -8,7 +8,18 @@ from multiprocessing import get_context
 
 import pytest
 from support.faults import tree_of
-from support.runs import GATE, encoded, job, keyed_channels, layout, numbers_in, start, take, write_checkpoint
+from support.runs import (
+    GATE,
+    encoded,
+    finish_a_part,
+    job,
+    keyed_channels,
+    layout,
+    numbers_in,
+    start,
+    take,
+    write_checkpoint,
+)
 
 from spill import CorruptionError, Gate, LockedError, MismatchError, UsageError
 from spill.checkpoints import Operator, Run, latest
@@ -25,13 +36,6 @@ def test_a_checkpoint_counts_once_every_subtask_of_every_operator_has_finished(t
     assert latest(tmp_path) == run.latest()
     assert (run.latest().id, run.latest().states) == (5, {"sink": [5, 5], "source": [5, 5]})
     assert Run(tmp_path, job()).checkpoint_id == 5
-
-
-def finish_a_part(run, operator, index):
-    if isinstance(run, tuple):
-        run = Run(run[0], job(2, 2), join=run[1])
-    with run.restore(operator, index) as subtask:
-        return subtask.begin(1, state=os.getpid()).finish()
 
 
 def test_the_subtasks_may_be_in_processes_that_share_only_the_directory(tmp_path):

@@ -9,6 +9,7 @@ from support import handles
 from support.checkpoints import STATE_FILE, Operator, write_checkpoint
 from support.command import spill
 from support.jobs import AS_TYPED, TYPE, connect
+from support.sweeps import strides
 
 from spill import Gate, SpillError, operations
 from spill.files import disk
@@ -27,10 +28,10 @@ def small_checkpoint(folder, **form):
     return write_checkpoint(folder, [sender, receiver, Operator("c", finished=True)], chunk_size=24, **form)
 
 
-def damaged(path):
+def damaged(path, stride):
     """Leave each damaged form in the file in turn, and yield whether it is a cut."""
     sound = path.read_bytes()
-    for at in range(len(sound)):
+    for at in range(0, len(sound), stride):
         for rest in (b"", bytes([sound[at] ^ 0x01]) + sound[at + 1 :], bytes([sound[at] ^ 0xFF]) + sound[at + 1 :]):
             path.write_bytes(sound[:at] + rest)
             yield not rest
@@ -47,9 +48,10 @@ def records_rescaled(checkpoint, out):
     [("_metadata", {}), ("_metadata", {"version": 3, "storage": "inline"}), (STATE_FILE, {})],
     ids=["merged handles", "inlined state", "state file"],
 )
-def test_no_damage_loses_a_record_in_silence_or_ends_in_a_traceback(file, form, tmp_path):
+@strides(23)
+def test_no_damage_loses_a_record_in_silence_or_ends_in_a_traceback(file, form, tmp_path, stride):
     checkpoint = small_checkpoint(tmp_path / "job", **form)
-    for cut in damaged(checkpoint / file):
+    for cut in damaged(checkpoint / file, stride):
         result = operations.verify(checkpoint, gates=GATE)
         assert result.problems or (result.records == 2 and not cut)
         with suppress(SpillError, FileNotFoundError):
@@ -63,13 +65,14 @@ def test_no_damage_loses_a_record_in_silence_or_ends_in_a_traceback(file, form, 
 
 
 @pytest.mark.parametrize("file", ["_metadata", STATE_FILE])
-def test_no_huge_count_or_length_is_allocated(file, tmp_path):
+@strides(11)
+def test_no_huge_count_or_length_is_allocated(file, tmp_path, stride):
     path = small_checkpoint(tmp_path) / file
     sound = path.read_bytes()
     assert spill("verify", path.parent, *AS_TYPED).status == 0
     tracemalloc.start()
     try:
-        for at in range(len(sound)):
+        for at in range(0, len(sound), stride):
             path.write_bytes(sound[:at] + b"\x3f" + sound[at + 1 :])
             operations.verify(path.parent, gates=GATE)
         assert tracemalloc.get_traced_memory()[1] < 4 << 20

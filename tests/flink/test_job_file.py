@@ -104,6 +104,7 @@ def test_an_endless_number_is_a_message(setting, tmp_path):
         loaded(tmp_path, f'[[edge]]\ntype = "long"\n{setting} = 0x{"f" * 9000}'.encode())
 
 
+@pytest.mark.long
 def test_types_and_keys_are_read_up_to_their_limits_and_refused_one_past(tmp_path):
     def job(columns, keys):
         return f'[[edge]]\ntype = "sql<{",".join(["int"] * columns)}>"\nkey = {list(range(keys))}\n'.encode()

@@ -8,6 +8,7 @@ from random import Random
 import pytest
 from support import handles
 from support.checkpoints import STATE_FILE, Operator, write_checkpoint
+from support.sweeps import sampled, strides
 
 from spill import Gate, SpillError, operations
 from spill.files.storage import LocalFiles
@@ -48,7 +49,7 @@ def noise(size):
     return lambda *place: Random(str(place)).randbytes(size)
 
 
-@pytest.mark.parametrize("form", FORMS, ids=str)
+@pytest.mark.parametrize("form", sampled(FORMS, every=5), ids=str)
 @pytest.mark.parametrize(
     ("parallelism", "size", "chunk_size"),
     [(5, 40, 7), (130, 6, 100), (7, 60_000, 9000), (3, 150_000, 50_000), (4, 10_000, 1)],
@@ -77,11 +78,12 @@ def outcome(pieces):
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)
-def test_no_damage_is_packed_that_reading_alone_would_report(form, tmp_path):
+@strides(19)
+def test_no_damage_is_packed_that_reading_alone_would_report(form, tmp_path, stride):
     all_to_all(tmp_path, 2, noise(9), chunk_size=4, **form)
     for path in [*tmp_path.rglob("_metadata"), *tmp_path.rglob(f"{STATE_FILE}*")]:
         sound = path.read_bytes()
-        for at, flipped in product(range(len(sound)), (None, 0x01, 0x08, 0xFF)):
+        for at, flipped in product(range(0, len(sound), stride), (None, 0x01, 0x08, 0xFF)):
             path.write_bytes(sound[:at] + (bytes([sound[at] ^ flipped]) + sound[at + 1 :] if flipped else b""))
             with suppress(SpillError), Checkpoint(tmp_path) as opened:
                 for operator in opened.operators:

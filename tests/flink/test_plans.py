@@ -15,6 +15,7 @@ from support.plans import (
     stored_jobs,
     write_plans,
 )
+from support.sweeps import sampled
 
 from spill.errors import MismatchError, SpillError, UsageError
 from spill.flink.graph.plans.compiled import MOST_EDGES
@@ -165,7 +166,7 @@ def test_every_plan_of_another_checkpoint_is_refused(case):
                 graph_of_plans([str(plan)], operators_in(case))
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", sampled(JOBS, every=8))
 def test_a_compiled_plan_is_refused_beside_the_rest_plan_of_any_other_job(name, tmp_path):
     def shape(job):
         return sorted(node["description"] for node in job["compiled"]["nodes"] if "exchange" not in node["type"])
@@ -254,7 +255,7 @@ def test_unions_that_multiply_the_edges_are_refused(tmp_path):
         graph_of_plans(paths, None)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", sampled(range(8), every=8))
 def test_a_plan_with_any_part_changed_gives_a_graph_or_one_of_our_errors(seed, tmp_path):
     def places(parent):
         for key, value in parent.items() if isinstance(parent, dict) else enumerate(parent):

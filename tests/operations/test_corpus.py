@@ -15,11 +15,12 @@ from support.command import (
     spill,
 )
 from support.spills import by_channel
+from support.sweeps import sampled
 
 from spill import FetchedChannelState, Gate, MismatchError, SequentialChannelStateReader, UsageError
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, every=3))
 def test_each_subtask_gets_what_flink_delivered(case, tmp_path):
     expected = expected_of(case)
     for operator in sorted({line["operator"] for line in expected}) or [None]:

@@ -10,6 +10,7 @@ from support.checkpoints import Operator, write_checkpoint
 from support.command import spill
 from support.job_code import checkpoint_of, use_job_code
 from support.plans import DATA, stored_jobs, write_plans
+from support.sweeps import sampled
 
 from spill import Gate
 from spill.flink import Edge
@@ -56,7 +57,7 @@ def test_with_nothing_given_the_file_changes_nothing(case, tmp_path):
     assert records(case / "job", "--job", described(tmp_path, case / "job")) == records(case / "job")
 
 
-@pytest.mark.parametrize("case", CORPUS, ids=name_of)
+@pytest.mark.parametrize("case", sampled(CORPUS, every=4), ids=name_of)
 def test_a_stated_job_comes_back(case, tmp_path):
     job = described(tmp_path, case / "job", "--job", case / "job.toml")
     assert records(case / "job", "--job", job) == records(case / "job", "--job", case / "job.toml")
@@ -104,7 +105,9 @@ def watermarks(checkpoint, *given):
     return Counter((line["operator"], line["gate"], line["timestamp"]) for line in lines)
 
 
-@pytest.mark.parametrize(("version", "name"), [(one, name) for one in ("1.20", "2.3") for name in stored_jobs(one)])
+@pytest.mark.parametrize(
+    ("version", "name"), sampled([(one, name) for one in ("1.20", "2.3") for name in stored_jobs(one)], every=5)
+)
 def test_a_file_from_an_idle_checkpoint_pairs_the_next_one_as_the_plans_do(version, name, tmp_path):
     job, has_names = stored_jobs(version)[name], version == "2.3"
     plans = [word for path in write_plans(job, ["rest", "compiled"], tmp_path) for word in ("--plan", path)]

@@ -17,6 +17,7 @@ from support.checkpoints import Operator, write_checkpoint
 from support.command import AS_ORDERS, CASES, CORPUS, ORDER_TYPE, ORDERS, spill
 from support.job_code import CAUSE, POISON, checkpoint_of, job_record, use_job_code
 from support.jobs import job_file
+from support.sweeps import sampled
 
 from spill import Gate, OutputExistsError, operations, read_arrow
 from spill.records.job_code import MapPairs
@@ -66,7 +67,7 @@ def test_each_record_is_a_row_with_named_and_typed_columns(out):
     assert pl.read_parquet(out).with_columns(pl.col("_timestamp").dt.epoch("ms")).rows() == printed
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, every=3))
 def test_a_whole_job_takes_one_command(case, out):
     source, flags = CORPUS / case / "job", ("--job", CORPUS / case / "job.toml")
     table, _ = exported(source, out, *flags)

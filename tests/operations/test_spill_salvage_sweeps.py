@@ -18,6 +18,7 @@ from support.salvages import (
     spill_of,
     whole_records,
 )
+from support.sweeps import sampled, strides
 
 from spill import CorruptionError, operations
 
@@ -35,17 +36,17 @@ def no_syncs(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
-def changes(path):
+def changes(path, stride):
     data = path.read_bytes()
-    for at in range(len(data)):
+    for at in range(0, len(data), stride):
         flip(path, at)
         yield at
         path.write_bytes(data)
 
 
-def cuts(path):
+def cuts(path, stride):
     data = path.read_bytes()
-    for at in range(len(data)):
+    for at in range(0, len(data), stride):
         path.write_bytes(data[:at])
         yield at
     path.write_bytes(data)
@@ -65,19 +66,21 @@ def assert_lost_exactly(lost, kept, report):
 
 @pytest.mark.parametrize("index", ["file", "anywhere"])
 @pytest.mark.parametrize("damage", [changes, cuts])
-def test_with_an_index_only_the_channels_that_are_hit_lose_anything(tmp_path, index, damage):
+@strides(23)
+def test_with_an_index_only_the_channels_that_are_hit_lose_anything(tmp_path, index, damage, stride):
     source = spill_of(tmp_path / "source", BUFFERS, index=index, **SHAPE)
     assert (source / INDEX).exists() == (index == "file")
     segments = segments_of(source)
     for path in source.glob("spill-*"):
-        for at in damage(path):
+        for at in damage(path, stride):
             lost = overlapping(segments, path.name, at, at + 1 if damage is changes else 1000)
             assert_lost_exactly(lost, *salvaged(source, tmp_path / "out"))
 
 
 @pytest.mark.parametrize("index", ["file", "anywhere"])
 @pytest.mark.parametrize("damage", [changes, cuts])
-def test_a_compressed_block_costs_the_segments_that_no_longer_come_out_of_it(tmp_path, index, damage):
+@strides(23)
+def test_a_compressed_block_costs_the_segments_that_no_longer_come_out_of_it(tmp_path, index, damage, stride):
     import zstandard
 
     source = spill_of(tmp_path / "source", BUFFERS, index=index, compression="zstd", **SHAPE)
@@ -86,7 +89,7 @@ def test_a_compressed_block_costs_the_segments_that_no_longer_come_out_of_it(tmp
         sound = path.read_bytes()
         plain = zstandard.ZstdDecompressor().stream_reader(sound, read_across_frames=True).read()
         blocks = [block_at(source, path.name, at) for at in range(len(sound))]
-        for at in damage(path):
+        for at in damage(path, stride):
             start, end = blocks[at]
             frame = bytes(byte for byte, block in zip(path.read_bytes(), blocks, strict=False) if block == blocks[at])
             try:
@@ -97,18 +100,19 @@ def test_a_compressed_block_costs_the_segments_that_no_longer_come_out_of_it(tmp
             lost = [each for each in hit if found[each.start : each.end] != plain[each.start : each.end]]
             assert_lost_exactly(lost, *salvaged(source, tmp_path / "out"))
             costs.add(len(lost))
-    assert 3 in costs and (damage is cuts or 1 in costs)
+    assert 3 in costs and (damage is cuts or stride > 1 or 1 in costs)
 
 
 @each_compression
 @pytest.mark.parametrize("damage", [changes, cuts])
+@strides(31)
 def test_without_an_index_every_channel_ends_at_the_damaged_block_and_none_is_called_whole(
-    tmp_path, compression, damage
+    tmp_path, compression, damage, stride
 ):
     source = spill_of(tmp_path / "source", BUFFERS, index=None, compression=compression, **SHAPE)
     segments = segments_of(source)
     for path in source.glob("spill-*"):
-        for at in damage(path):
+        for at in damage(path, stride):
             start, end = block_at(source, path.name, at)
             kept, report = salvaged(source, tmp_path / "out")
             assert kept == kept_without(ORIGINAL, [each for each in segments if each[:2] >= (path.name, start)])
@@ -123,9 +127,10 @@ def test_without_an_index_every_channel_ends_at_the_damaged_block_and_none_is_ca
 
 @each_compression
 @pytest.mark.parametrize("damage", [changes, cuts])
-def test_damage_to_the_index_alone_costs_nothing(tmp_path, compression, damage, caplog):
+@strides(37)
+def test_damage_to_the_index_alone_costs_nothing(tmp_path, compression, damage, caplog, stride):
     source = spill_of(tmp_path / "source", BUFFERS, index="file", chunk=5, compression=compression, **SHAPE)
-    for _ in damage(source / INDEX):
+    for _ in damage(source / INDEX, stride):
         caplog.clear()
         (problem,) = operations.verify(source).problems
         assert problem.file == str(source / INDEX) and "The data is sound" in problem.cause
@@ -135,11 +140,12 @@ def test_damage_to_the_index_alone_costs_nothing(tmp_path, compression, damage, 
 
 @each_index
 @pytest.mark.parametrize("damage", [changes, cuts])
-def test_a_damaged_manifest_is_refused(tmp_path, index, damage):
+@strides(23)
+def test_a_damaged_manifest_is_refused(tmp_path, index, damage, stride):
     source = spill_of(tmp_path / "source", BUFFERS, index=index, **SHAPE)
     path = source / "manifest.json"
     text = path.read_bytes().rstrip()
-    for at in damage(path):
+    for at in damage(path, stride):
         if damage is cuts and at == len(text):  # only the end of the line is gone
             continue
         with pytest.raises(CorruptionError, match="the manifest is damaged") as raised:
@@ -148,7 +154,7 @@ def test_a_damaged_manifest_is_refused(tmp_path, index, damage):
     assert os.listdir(tmp_path) == ["source"]
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", sampled(range(150), every=15))
 def test_after_many_damages_each_channel_is_a_start_of_itself_and_is_whole_unless_reported(tmp_path, seed):
     chance = random.Random(seed)
     count = chance.choice([1, 2, 5, 60])

@@ -13,6 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import strategies, twin
 from support.checkpoints import operator_id
+from support.sweeps import sampled
 
 DATA = Path(__file__).parents[1] / "data"
 CASES = sorted(path.name for path in (DATA / "corpus").iterdir())
@@ -62,7 +63,7 @@ def element_of(line):
     return struct.pack(">i", len(data)) + data
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, every=4))
 def test_records_decode_and_encode_as_in_flink(case):
     for gates, _, _, lines in receivers(case):
         for line in lines:
@@ -79,7 +80,7 @@ def test_records_decode_and_encode_as_in_flink(case):
                 assert encoded == element[13 if element[4] == 0 else 5 :]
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", sampled(CASES, every=4))
 def test_records_go_where_flink_delivered_them(case):
     for gates, old, max_parallelism, lines in receivers(case):
         buffers = [(line["gate"], line["channel"], line["old_subtask"], element_of(line)) for line in lines]

@@ -36,6 +36,7 @@ def test_an_entry_of_flink_agents_is_done_alone_too(store):
     assert [log.lookup(1, sequence, EVENT, ACTION) for sequence in (5, 900)] == [5, None]
 
 
+@pytest.mark.long
 def test_records_that_are_done_alone_leave_nothing_behind_beside_some_that_never_end(store):
     def go_through(sequences):
         for sequence in sequences:
@@ -60,7 +61,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=settings().max_examples * 3 // 5)
 @given(st.lists(STEPS, min_size=20, max_size=60))
 def test_a_checkpoint_keeps_exactly_the_entries_of_the_records_that_are_not_done(steps):
     with SqliteActionStore(":memory:") as store:

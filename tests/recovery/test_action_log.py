@@ -106,7 +106,7 @@ STEPS = st.one_of(
 )
 
 
-@settings(max_examples=60)
+@settings(max_examples=settings().max_examples * 3 // 5)
 @given(st.lists(STEPS, min_size=10, max_size=40))
 def test_no_recorded_action_runs_twice_under_any_crashes_and_rescales(steps):
     with SqliteActionStore(":memory:") as store:

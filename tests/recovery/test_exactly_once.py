@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "exactly_once.py"
+pytestmark = pytest.mark.long
 
 
 def example(*arguments):

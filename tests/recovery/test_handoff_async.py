@@ -273,7 +273,7 @@ def test_a_hand_off_can_be_copied_with_its_store(duplicate):
     assert (store, its_store) == ({}, {(0, b"a"): (2, b"[1,2]"), (0, b"b"): (3, b"[3]")})
 
 
-@settings(max_examples=40)
+@settings(max_examples=settings().max_examples * 2 // 5)
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.integers(0, 6)), min_size=10, max_size=30), st.integers(1, 3))
 def test_cancellations_anywhere_fold_no_record_twice_and_miss_none(records, max_keys):
     keys = [key for key, _ in records]

@@ -62,7 +62,7 @@ def test_a_log_without_the_engines_hash_or_table_refuses_its_keys(store, hash, t
             tools[owner(name, 3, ROUND_ROBIN)].lookup(name, 0, "e", "a")
 
 
-@settings(max_examples=25)
+@settings(max_examples=settings().max_examples // 4)
 @given(OWNERSHIPS, OWNERSHIPS)
 def test_each_needed_result_reaches_its_keys_new_owner_alone(before, after):
     with SqliteActionStore(":memory:") as store:
@@ -153,7 +153,7 @@ def test_a_late_undo_spares_sound_writes_only_with_the_engines_hash_and_table(tm
         assert (restore_one_by_one(table, owners) == set(NAMES)) == all_survive
 
 
-@settings(max_examples=25)
+@settings(max_examples=settings().max_examples // 4)
 @given(OWNERSHIPS, OWNERSHIPS)
 def test_each_key_is_undone_by_its_new_owner_alone(before, after):
     with totals(":memory:") as table:

@@ -13,6 +13,7 @@ import pytest
 from support.contracts.actions import never, returning
 from support.contracts.handoff import Clock, Unreliable, collect, feed
 from support.signal_points import at_every_point
+from support.sweeps import long, strides
 
 from spill import StoreError
 from spill.recovery import ActionLog, HandOff, Undo
@@ -46,7 +47,8 @@ def test_an_append_is_whole_or_absent_and_leaves_the_store_free(tmp_path):
 
 
 @pytest.mark.parametrize("heir", ["thread", "task"])
-def test_an_interrupted_action_holds_up_no_other_caller(heir):
+@strides(11)
+def test_an_interrupted_action_holds_up_no_other_caller(heir, stride):
     with SqliteActionStore(":memory:") as store, ThreadPoolExecutor(1) as thread:
         log, numbers = ActionLog(store, "long"), itertools.count()
 
@@ -62,7 +64,7 @@ def test_an_interrupted_action_holds_up_no_other_caller(heir):
             log.done(*step[:2], earlier=False)
             log.complete([log.marker()])
 
-        assert at_every_point(attempt) > 100
+        assert at_every_point(attempt, stride) > 100
 
 
 def test_an_interrupt_as_the_stores_thread_starts_leaves_it_working_and_able_to_end():
@@ -98,7 +100,7 @@ def test_an_interrupted_done_loses_no_entry_and_can_be_repeated(earlier):
 
 
 SIGNALS = """
-import random, signal, threading
+import random, signal, sys, threading
 from spill.recovery import ActionLog
 from spill.recovery.sqlite import SqliteActionStore, SqliteTableStore
 
@@ -118,7 +120,7 @@ def interrupt(*arguments):
     raise Interrupt
 
 signal.signal(signal.SIGALRM, interrupt)
-for n in range(3000):
+for n in range(int(sys.argv[1])):
     fired = False
     try:
         signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 1e-3))
@@ -132,9 +134,10 @@ for n in range(3000):
 """
 
 
-def test_real_signals_leave_no_lock_held():
+@pytest.mark.parametrize("signals", [100, long(3000)])
+def test_real_signals_leave_no_lock_held(signals):
     """Python 3.14 raises one between the taking of a lock in a `with` statement and its block."""
-    done = subprocess.run([sys.executable, "-c", SIGNALS], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", SIGNALS, str(signals)], capture_output=True, text=True)
     assert (done.returncode, "Exception in thread" in done.stderr) == (0, False), done.stderr
 
 
@@ -151,7 +154,8 @@ def test_snapshots_are_saved_together_and_leave_the_store_free(tmp_path, call):
         assert at_every_point(attempt) > 25
 
 
-def test_an_opening_leaves_the_file_free_and_fit_to_open(tmp_path):
+@strides(7)
+def test_an_opening_leaves_the_file_free_and_fit_to_open(tmp_path, stride):
     def attempt(interrupted):
         path = tmp_path / f"{next(numbers)}.db"
         interrupt = interrupted(lambda: SqliteSnapshotStore(path).close())
@@ -159,10 +163,11 @@ def test_an_opening_leaves_the_file_free_and_fit_to_open(tmp_path):
             assert assert_free(path, store, lambda: store.load(0, b"a")) is None, interrupt
 
     numbers = itertools.count()
-    assert at_every_point(attempt) > 50
+    assert at_every_point(attempt, stride) > 50
 
 
-def test_buffered_writes_outlast_an_interrupted_flush(tmp_path):
+@strides(7)
+def test_buffered_writes_outlast_an_interrupted_flush(tmp_path, stride):
     with open_table(path := tmp_path / "db") as table:
 
         def attempt(interrupted):
@@ -172,10 +177,11 @@ def test_buffered_writes_outlast_an_interrupted_flush(tmp_path):
             interrupt = interrupted(table.flush)
             assert assert_free(path, table, table.rows) == [{"id": 1, "total": 7}], interrupt
 
-        assert at_every_point(attempt) > 100
+        assert at_every_point(attempt, stride) > 100
 
 
-def test_an_interrupted_undo_leaves_no_write_to_land_later_and_can_run_again(tmp_path):
+@strides(31)
+def test_an_interrupted_undo_leaves_no_write_to_land_later_and_can_run_again(tmp_path, stride):
     with open_table(path := tmp_path / "db") as first, open_table(path) as second:
         for table in (first, second):
             table._database.connection.execute("PRAGMA synchronous = OFF")  # there are thousands of commits to come
@@ -189,7 +195,7 @@ def test_an_interrupted_undo_leaves_no_write_to_land_later_and_can_run_again(tmp
             second.merge({"id": 1, "total": 10})
             assert assert_free(path, first, first.rows) == [{"id": 1, "total": 15}], interrupt
 
-        assert at_every_point(attempt) > 300
+        assert at_every_point(attempt, stride) > 300
 
 
 class Snapshots(dict):

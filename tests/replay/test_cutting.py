@@ -5,6 +5,7 @@ import random
 import pytest
 from support.handlers import filtering
 from support.spills import KINDS_OF_SPILL, spill_of_kind
+from support.sweeps import sampled
 from support.twin.segments import BLOCK_SIZE, HEADER
 
 from spill import CorruptionError, FetchedChannelState, Gate, Replay
@@ -29,7 +30,7 @@ def as_replayed(state, size, **options):
         return [(channel, data, replay.position) for channel, data in replay]
 
 
-@pytest.mark.parametrize("kind", KINDS_OF_SPILL)
+@pytest.mark.parametrize("kind", sampled(KINDS_OF_SPILL, every=3))
 @pytest.mark.parametrize(("size", "capacity"), [(4096, 64), (4096, 3), (1000, 5000), (3 << 20, 2), (2**64, 2**64)])
 @pytest.mark.parametrize("channels", [None, [(0, 1), (1, 0)]])
 def test_buffers_and_positions_are_a_readers(scratch, kind, size, capacity, channels):

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 from support.engines import Engine, Switchboard
 from support.spills import KINDS_OF_SPILL, joined, segments, spill_of_kind, write
+from support.sweeps import long
 
 from spill import CorruptionError, Drainer, Replay, UsageError, read_batches, read_records
 
@@ -104,9 +105,9 @@ def switching():
     sys.setswitchinterval(interval)
 
 
-@pytest.mark.parametrize("first_seed", range(0, 2000, 250))
-def test_races_with_checkpoints_lose_repeat_and_reorder_nothing(state, switching, first_seed):
-    for seed in range(first_seed, first_seed + 250):
+@pytest.mark.parametrize("seeds", [range(50), long(range(50, 1000)), long(range(1000, 2000))], ids=str)
+def test_races_with_checkpoints_lose_repeat_and_reorder_nothing(state, switching, seeds):
+    for seed in seeds:
         switching.seed(seed)
         capacity, size = switching.randint(1, 4), switching.randint(4, 6)
         steps = {switching.randrange(1, 9) for _ in range(2)}
@@ -131,9 +132,10 @@ def test_races_with_checkpoints_lose_repeat_and_reorder_nothing(state, switching
 
 
 @pytest.mark.parametrize("kind", KINDS_OF_SPILL)
-def test_races_of_passing_waking_and_checkpoints_lose_repeat_and_reorder_nothing(scratch, switching, kind):
+@pytest.mark.parametrize("seeds", [range(6), long(range(6, 100))], ids=str)
+def test_races_of_passing_waking_and_checkpoints_lose_repeat_and_reorder_nothing(scratch, switching, kind, seeds):
     with spill_of_kind(kind, scratch, NUMBERED, max_file_size=50) as state:
-        for seed in range(100):
+        for seed in seeds:
             switching.seed(seed)
             engine, consumed, checkpoints = Switchboard(switching.randint(1, 2)), [], []
             with Drainer(state, engine, buffer_size=switching.randint(4, 6)) as drainer:

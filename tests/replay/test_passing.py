@@ -12,6 +12,7 @@ import pytest
 from support.engines import Engine, Switchboard
 from support.faults import descriptors
 from support.spills import KINDS_OF_SPILL, counting_reads, forge_index, joined, spill_of_kind, write
+from support.sweeps import strides
 
 from spill import CorruptionError, Drainer, FetchedChannelState, Replay, UsageError
 from spill.replay import passing
@@ -215,14 +216,16 @@ def drained(directory):
 
 
 @pytest.mark.parametrize("kind", ["plain", "zstd", "unindexed"])
-def test_any_changed_byte_and_any_cut_gives_true_data_and_ends_only_whole_channels(scratch, kind):
+@strides(7)
+def test_any_changed_byte_and_any_cut_gives_true_data_and_ends_only_whole_channels(scratch, kind, stride):
     buffers = BUFFERS[:12]
     everything = joined(IN_FILE_ORDER[:12])
     spill_of_kind(kind, scratch, buffers, max_file_size=60).close()
     for path in scratch.glob("spill-segment-*"):
         content = path.read_bytes()
-        changed = (content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :] for at in range(len(content)))
-        for damaged in (*changed, *(content[:size] for size in range(len(content)))):
+        places = range(0, len(content), stride)
+        changed = (content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :] for at in places)
+        for damaged in (*changed, *(content[:size] for size in places)):
             path.write_bytes(damaged)
             got, replayed, error = drained(scratch)
             assert error.file == str(path)

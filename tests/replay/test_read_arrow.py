@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pytest
 from support.command import CORPUS, expected_of
 from support.spills import write
+from support.sweeps import long
 
 from spill import (
     CorruptionError,
@@ -238,8 +239,8 @@ print("done")
     "program",
     [
         INTERRUPTED.format(consume="pyarrow.table"),
-        INTERRUPTED.format(consume=f"spill.Gate({EVENT.type!r}).encode_batch"),
-        READ_AHEAD,
+        long(INTERRUPTED.format(consume=f"spill.Gate({EVENT.type!r}).encode_batch")),
+        long(READ_AHEAD),
     ],
     ids=["interrupt in pyarrow", "interrupt in our encoder", "exit while a thread reads ahead"],
 )

@@ -19,6 +19,7 @@ from support.faults import descriptors
 from support.handlers import HANDLERS, LONGS, values_in
 from support.interrupting import Interrupt, points, signals
 from support.spills import joined, segments, write
+from support.sweeps import long, strides
 
 from spill import (
     Decoder,
@@ -52,8 +53,9 @@ def on_another_thread(call):
 
 
 @pytest.mark.parametrize("capacity", [1, 64])
-def test_a_replay_goes_on_resumes_and_checkpoints_after_an_interrupt(state, capacity):
-    for point in points():
+@strides(7)
+def test_a_replay_goes_on_resumes_and_checkpoints_after_an_interrupt(state, capacity, stride):
+    for point in points(stride):
         with Replay(state, buffer_size=2, capacity=capacity) as replay:
             got = []
             while (outcome := point.run(next, replay, None))[1]:
@@ -127,7 +129,8 @@ def test_real_signals_cost_a_replay_its_checkpoint_and_a_decoder_no_record(scrat
                     interrupts += len(raised)
 
 
-def test_a_for_loop_loses_nothing_to_a_signal_in_its_own_lines_either(scratch):
+@pytest.mark.parametrize("wanted", [3, long(30)])
+def test_a_for_loop_loses_nothing_to_a_signal_in_its_own_lines_either(scratch, wanted):
     def interrupt(number, frame):
         if not done:
             raise Interrupt
@@ -135,7 +138,7 @@ def test_a_for_loop_loses_nothing_to_a_signal_in_its_own_lines_either(scratch):
     data = bytes(range(256)) * 20
     before, interrupts = signal.signal(signal.SIGPROF, interrupt), 0
     with write(scratch, [(0, 0, data)]) as state:
-        while interrupts < 30:
+        while interrupts < wanted:
             got, done = bytearray(), False
             with Replay(state, buffer_size=1, capacity=len(data)) as replay:
                 while not done:
@@ -152,20 +155,22 @@ def test_a_for_loop_loses_nothing_to_a_signal_in_its_own_lines_either(scratch):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_checkpoint_is_read_whole_after_an_interrupt(state, kind):
-    for point in points(kind=kind):
+@strides(23)
+def test_a_checkpoint_is_read_whole_after_an_interrupt(state, kind, stride):
+    for point in points(stride, kind=kind):
         with Replay(state, buffer_size=2) as replay, replay.checkpoint({(7, 7): b"head"}) as rest:
             assert list(iter(partial(point.repeat, next, rest, None), None)) == [((7, 7), b"head"), *PIECES]
 
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("into", "bare"), [(False, False), (True, True)])
-def test_a_readers_interrupted_call_has_moved_nothing(state, into, bare, kind, monkeypatch):
+@strides(23)
+def test_a_readers_interrupted_call_has_moved_nothing(state, into, bare, kind, monkeypatch, stride):
     monkeypatch.setattr("spill.store.blocks.BLOCK_SIZE", 13)  # a bare file's bodies then straddle two reads
     source = FetchedChannelState.from_files(state.files) if bare else state
     gc.collect()
     before = descriptors()
-    for point in points(kind=kind):
+    for point in points(stride, kind=kind):
         with source.reader() as reader:
             got, target = [], bytearray(2)
             while segment := point.repeat(next, reader, None):
@@ -179,8 +184,9 @@ def test_a_readers_interrupted_call_has_moved_nothing(state, into, bare, kind, m
 
 
 @pytest.mark.parametrize("way", ["replay", "drainer"])
-def test_an_interrupted_checkpoint_stops_no_delivery_and_keeps_no_grant(state, scratch, way):
-    for point in points():
+@strides(17)
+def test_an_interrupted_checkpoint_stops_no_delivery_and_keeps_no_grant(state, scratch, way, stride):
+    for point in points(stride):
         engine = Engine()
         if way == "replay":
             source = consumer = Replay(state, buffer_size=2, capacity=1)
@@ -233,8 +239,9 @@ def test_an_interrupted_wait_can_be_repeated(state):
 
 
 @pytest.mark.parametrize("way", [partial(Replay, capacity=1), lambda state: Drainer(state, Engine(100))])
-def test_an_interrupted_close_can_be_repeated(state, scratch, way):
-    for point in points():
+@strides(7)
+def test_an_interrupted_close_can_be_repeated(state, scratch, way, stride):
+    for point in points(stride):
         source = way(state)
         point.repeat(source.close)
         assert on_another_thread(lambda: len(segments(state.reader()))) == len(BUFFERS)
@@ -316,10 +323,11 @@ def test_an_interrupt_that_takes_the_result_of_finish_leaves_no_files(scratch, m
 
 
 @pytest.mark.parametrize("make", HANDLERS)
-def test_an_interrupted_recover_ends_the_handler(scratch, make):
+@pytest.mark.parametrize("stride", [53, long(3)])
+def test_an_interrupted_recover_ends_the_handler(scratch, make, stride):
     # With files of one byte, a change of channel writes a block.
     buffers = [((0, n), LONGS.encode(n)) for n in range(2)]
-    for point in points(stride=3):
+    for point in points(stride):
         with make(scratch, max_file_size=1) as handler:
             for buffer in [*buffers, *buffers]:
                 if point.run(handler.recover, *buffer)[0]:
@@ -333,9 +341,10 @@ def test_an_interrupted_recover_ends_the_handler(scratch, make):
 
 @pytest.mark.parametrize("durable", [False, True])
 @pytest.mark.parametrize("make", HANDLERS)
-def test_an_interrupted_finish_leaves_all_or_nothing(tmp_path, make, durable, monkeypatch):
+@strides(11)
+def test_an_interrupted_finish_leaves_all_or_nothing(tmp_path, make, durable, monkeypatch, stride):
     monkeypatch.setattr(os, "fsync", os.fstat)
-    for number, point in enumerate(points(stride=37 if durable else 23)):
+    for number, point in enumerate(points(stride * (37 if durable else 23))):
         directory = tmp_path / str(number)
         with make(directory, durable=durable) as handler:
             handler.recover((0, 0), LONGS.encode(1))

@@ -1,5 +1,6 @@
 """`rest` and `any` leave a record's layout open, until a count, the data or the key settles it."""
 
+from functools import cache
 from itertools import product
 
 import pytest
@@ -32,8 +33,13 @@ def sql_of(columns):
     return "sql<bigint" + ",int" * (columns - 1) + ">"
 
 
+@cache
+def keyed_gate(type_):
+    return Gate(type_, key=0)
+
+
 def owner(type_, value, parallelism):
-    return Gate(type_, key=0).owner(value, parallelism)
+    return keyed_gate(type_).owner(value, parallelism)
 
 
 def keyed_by_id(job, type_, fields, parallelism=3, ids=IDS):

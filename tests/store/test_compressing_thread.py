@@ -14,6 +14,7 @@ from support import twin
 from support.handlers import LONGS
 from support.interrupting import points
 from support.spills import by_channel, fan_out, joined, write
+from support.sweeps import strides
 
 from spill import FetchedChannelState, Rescale, SpillingNoFilteringHandler, UsageError
 from spill.store import compression
@@ -93,9 +94,10 @@ def test_a_block_that_cannot_be_compressed_fails_the_spill(scratch, monkeypatch,
     assert not scratch.exists()
 
 
-def test_an_interrupt_leaves_all_or_nothing(scratch):
+@strides(7)
+def test_an_interrupt_leaves_all_or_nothing(scratch, stride):
     data = bytes(6 << 20)
-    for point in points(stride=37):
+    for point in points(37 * stride):
         with SpillingNoFilteringHandler(scratch, compression="zstd") as handler:
             if not point.run(handler.recover, (0, 0), data)[0] and (state := point.run(handler.finish)[1]):
                 assert by_channel(state) == {(0, 0): data}

@@ -7,6 +7,7 @@ import xxhash
 import zstandard
 from support.faults import OWNER, python
 from support.spills import by_channel, resign, segments, write
+from support.sweeps import strides
 
 from spill import CorruptionError, FetchedChannelState, Gate
 
@@ -33,11 +34,12 @@ def is_intact(directory, damaged):
     return True
 
 
-def test_any_changed_byte_is_found_or_harmless(state, tmp_path):
+@strides(7)
+def test_any_changed_byte_is_found_or_harmless(state, tmp_path, stride):
     for path in tmp_path.iterdir():
         content = path.read_bytes()
         with path.open("r+b", buffering=0) as file:
-            for at, byte in enumerate(content):
+            for at, byte in list(enumerate(content))[::stride]:
                 for other in {*(byte ^ 1 << bit for bit in range(8)), 0, ord(" ")} - {byte}:
                     os.pwrite(file.fileno(), bytes([other]), at)
                     assert not is_intact(tmp_path, path) or (path.name, byte) == ("manifest.json", ord("\n"))

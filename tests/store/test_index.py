@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from support.faults import OWNER, descriptors
 from support.interrupting import points
 from support.spills import by_channel, counting_reads, joined, resign, segments, write
+from support.sweeps import strides
 
 from spill import (
     CorruptionError,
@@ -175,6 +176,7 @@ def damages_of(path):
         yield size
 
 
+@pytest.mark.long
 def test_any_changed_byte_and_any_cut_of_the_index_is_found_and_costs_no_data(directory, caplog):
     for at in damages_of(directory / INDEX):
         with FetchedChannelState.open(directory) as state:
@@ -187,6 +189,7 @@ def test_any_changed_byte_and_any_cut_of_the_index_is_found_and_costs_no_data(di
                 assert [INDEX in message for message in caplog.messages] == [True]
 
 
+@pytest.mark.long
 def test_an_index_that_changes_after_it_was_checked_gives_true_data_or_an_error(directory):
     with FetchedChannelState.open(directory) as state:
         assert read_in_turn(state) == {}
@@ -250,10 +253,11 @@ def test_a_reader_of_one_channel_holds_one_descriptor(directory):
         assert len(descriptors()) == len(before) + 1
 
 
-def test_a_reader_of_one_channel_goes_on_after_an_interrupt(scratch, monkeypatch):
+@strides(23)
+def test_a_reader_of_one_channel_goes_on_after_an_interrupt(scratch, monkeypatch, stride):
     monkeypatch.setattr(index_writer, "MAX_CHUNK_ENTRIES", 2)
     write(scratch, BUFFERS[:7], durable=True, max_file_size=40).close()
-    for point in points():
+    for point in points(stride):
         with FetchedChannelState.open(scratch) as state, state.reader(channels=[(0, 0)]) as reader:
             found = []
             while segment := point.repeat(next, reader, None):

@@ -25,12 +25,12 @@ class Point:
         caller, tracer = sys._getframe(), sys.gettrace()
 
         def trace(frame, event, argument):
-            if frame.f_code.co_filename.endswith("_weakrefset.py"):
-                return None  # its callbacks run where Python drops exceptions
-            frame.f_trace_opcodes = True
+            if event != "opcode":
+                if frame.f_code.co_filename.endswith("_weakrefset.py"):
+                    return None  # its callbacks run where Python drops exceptions
+                frame.f_trace_opcodes = True
             # Returning to the caller is the handing out itself, and no signal is handled there.
-            returning = frame.f_back is caller and dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RETURN_VALUE"
-            if event == "opcode" and not returning:
+            elif frame.f_back is not caller or dis.opname[frame.f_code.co_code[frame.f_lasti]] != "RETURN_VALUE":
                 self.left -= 1
                 if self.left == -1:
                     self.reached = True

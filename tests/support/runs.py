@@ -1,5 +1,6 @@
 """A small job with an engine's checkpoints: `source` feeds `sink`."""
 
+import os
 from contextlib import ExitStack
 
 from spill import Decoder, Gate, Replay, read_records
@@ -94,3 +95,11 @@ def layout(directory):
     """The directories of runs and checkpoints."""
     paths = [*directory.glob("run-*"), *directory.glob("run-*/*-*")]
     return sorted(str(path.relative_to(directory)) for path in paths)
+
+
+def finish_a_part(run, operator, index):
+    """For a spawned process, which would import pytest with a test module."""
+    if isinstance(run, tuple):
+        run = Run(run[0], job(2, 2), join=run[1])
+    with run.restore(operator, index) as subtask:
+        return subtask.begin(1, state=os.getpid()).finish()

@@ -6,12 +6,12 @@ import sys
 from functools import cache
 
 
-def at_every_point(attempt):
+def at_every_point(attempt, stride=1):
     """Run `attempt(interrupted)` once for each point. It calls `interrupted(function)`, and then checks the outcome.
 
     That returns the exception, whose traceback keeps its frames alive as in an `except` block. Returns the count.
     """
-    for point in itertools.count():
+    for point in itertools.count(0, stride):
         interrupter = _Interrupter(point)
         attempt(interrupter.run)
         if interrupter.left >= 0:
