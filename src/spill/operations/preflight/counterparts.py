@@ -50,9 +50,14 @@ class Counterparts:
         ids = {id for task in old.tasks.values() for id in task.ids} if listed else new.entries.keys()
         self.has_same_operators = ids == new.members.keys()
         self.has_all_operators = self.has_same_operators or all(map(self._survives, ids))
-        # Without uids, each id is made from those of all the operator's inputs, in their order.
-        self.ids_hold_the_shape = self.has_same_operators and not any(map(new.has_fixed_id, new.members))
         self._interchangeable = _interchangeable_tasks(new)
+        # Without uids, each id is made from those of all the operator's inputs, in their order. Only names can show
+        # that two branches of one shape have changed places.
+        self.ids_hold_the_shape = (
+            self.has_same_operators
+            and not any(map(new.has_fixed_id, new.members))
+            and bool(old.graph or not self._interchangeable)
+        )
         self.of = cache(self._find)
         # By a new operator, the old task that it was in.
         self.owners = {id: task.head for task in old.tasks.values() for id in self.of(task).operators}

@@ -217,6 +217,10 @@ class _Matching:
             own = next(
                 (each for each in choices if each.gate == flow.gate.number and {each.receiver} == receivers), None
             )
+        if self._is_unchanged and flow.gate is None:
+            assert flow.partition
+            is_last = own and self._new.tail_of(own.sender) == flow.partition.operator.id
+            return own, bool(own and is_last and (not self._old.graph or self._new.has_evident_outputs(own.sender)))
         if self._is_unchanged:
             # No plan shows which input a gate is, and a uid hides it from the ids.
             may_be_swapped = len(senders) > 1 and len({each.input for each in choices}) > 1

@@ -1,7 +1,8 @@
 """The job that is to restore a checkpoint, as Flink will see it then."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from spill.errors import UsageError
 from spill.flink.graph.jar.built_job import BuiltJob
@@ -67,6 +68,25 @@ class NewJob:
             found |= new
             waiting += new
         return found
+
+    def has_evident_outputs(self, task: str) -> bool:
+        """Whether declaring its receivers in another order would show in the job's plan.
+
+        A plan lists a task as soon as all that it feeds are listed. So it may not show for a receiver that Flink can
+        reach by another way first.
+        """
+        receivers = {connection.receiver for connection in self.outputs[task]}
+        earlier = set(takewhile(task.__ne__, self.tasks))
+        joins = [
+            each
+            for each in receivers
+            for other in {connection.sender for connection in self.inputs[each]} - {task}
+            if other in earlier or task in self.downstream_of([other])
+        ]
+        if len(self.tasks[task].members) > 1:  # or by an edge from another operator of this chain
+            joins += [each for each, edges in Counter(one.receiver for one in self.outputs[task]).items() if edges > 1]
+        reached = {each: self.downstream_of([each]) for each in receivers} if joins else {}
+        return all(other in reached[join] or join in reached[other] for join in joins for other in receivers)
 
     def entries_of(self, task: str) -> list[Operator]:
         return [self.entries[id] for id in self.tasks[task].operators if id in self.entries]

@@ -78,6 +78,6 @@ def preflight(
         parallelism=job.built.parallelism,
         flink_version=job.graph.flink_version,
         risks=risks,
-        not_checked=[*_NOT_CHECKED, *notes_on_state(job)],
+        not_checked=[*_NOT_CHECKED, *notes_on_state(job, comparison.source.topology.graph)],
         mapping=comparison.mapping(unsettled) if unsettled else None,
     )

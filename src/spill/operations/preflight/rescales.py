@@ -52,13 +52,13 @@ class _Edge(NamedTuple):
 
     @property
     def unsent_to(self) -> set[int]:
-        return {receiver for receiver, _, size in self.outputs.table.payload_sizes() if size}
+        return {receiver for _, receiver, size in self.outputs.table.payload_sizes() if size}
 
     @property
     def loses_a_sender(self) -> bool:
         """Whether it has bytes from a subtask that is no more."""
         sizes = (*self.inputs.table.payload_sizes(), *self.outputs.table.payload_sizes())
-        return any(size and sender >= self.senders for _, sender, size in sizes)
+        return any(size and sender >= self.senders for sender, _, size in sizes)
 
     def targets(self) -> dict[int, range]:
         """By old receiver, the new ones that get its bytes."""

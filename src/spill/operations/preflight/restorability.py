@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from spill.flink.checkpoint import Checkpoint
 from spill.flink.graph.ends import End, has_bytes, highest_receiver, inputs_of
+from spill.flink.graph.job_graph import JobGraph
 from spill.flink.metadata.model import Operator
 from spill.flink.state_files import StateFile, check_state_files
 from spill.operations.preflight.counterparts import plain_name
@@ -44,19 +45,18 @@ def obstacles_in_job(job: NewJob, checkpoint_id: int) -> Iterator[Obstacle]:
     yield from _empty_handles(job)
 
 
-def notes_on_state(job: NewJob) -> Iterator[str]:
+def notes_on_state(job: NewJob, plan: JobGraph | None) -> Iterator[str]:
+    """`plan` is the old job's. Before Flink 2 only that has names."""
+    planned = {task.id: task.operator_names[0] for task in plan.tasks if task.operator_names} if plan else {}
+    names = {member.name for member in job.members.values()}  # a plan may have a description in a name's place
     for entry in job.entries.values():
-        member = job.members.get(entry.id)
-        if entry.has_other_state and member is None and job.graph.allows_unclaimed_state:
+        member, name = job.members.get(entry.id), entry.name or planned.get(entry.id)
+        if not entry.has_other_state or job.has_fixed_id(entry.id):
+            continue
+        if member is None and job.graph.allows_unclaimed_state:
             yield f"The restore gives up the {_state_of(entry)} of {entry}."
-        elif (
-            entry.has_other_state
-            and member
-            and entry.name
-            and not job.has_fixed_id(entry.id)
-            and plain_name(entry.name) != plain_name(member.name)
-        ):
-            yield f"The {_state_of(entry)} of {entry} goes to {member.name!r:.80}, which now has its id."
+        elif member and name and plain_name(name) != plain_name(member.name) and (entry.name or name in names):
+            yield f"The {_state_of(entry)} of {name!r:.80} goes to {member.name!r:.80}, which now has its id."
 
 
 def _state_of(entry: Operator) -> str:

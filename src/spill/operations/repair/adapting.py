@@ -2,7 +2,6 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 
 from spill.errors import MismatchError, PairingError, SpillError
 from spill.files.storage import Storage
@@ -166,14 +165,10 @@ class Adaptation:
                 f"the adapted checkpoint has {found.total()} records in flight, not {self._counts.total()}; "
                 "nothing was written"
             )
-        for warning in _remaining_obstacles(after):
-            log.warning("%s", warning)
-
-
-def _remaining_obstacles(after: Comparison) -> Iterator[str]:
-    for _, reason, remedy in obstacles_in_job(after.job, after.source.checkpoint_id):
-        yield f"{reason}. {remedy}"
-    yield from notes_on_state(after.job)
+        for _, reason, remedy in obstacles_in_job(after.job, source.checkpoint_id):
+            log.warning("%s. %s", reason, remedy)
+        for note in notes_on_state(self._job, self.comparison.source.topology.graph):
+            log.warning("%s", note)
 
 
 def _refusal(flow: Flow, obstacle: Obstacle, count: int | None = None) -> MismatchError:
