@@ -85,6 +85,7 @@ def checkpoint_commands(checkpoint, *flags):
     repair = command("repair", checkpoint, *flags, "--drop", "@timestamp=7", "--salvage", "--out", "out")
     return reading_commands(checkpoint, *flags) | {
         "repair": repair,
+        "repair --to-input": command("repair", checkpoint, *flags, "--to-input", "--out", "out"),
         "describe": command("describe", checkpoint, *flags),
     }
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from support.command import spill
 from support.edited_jobs import PLAIN, WIDE, Feed, Jars, Job, records_by_edge, step
+from support.sweeps import sampled
 
 CUTS = ("cut", "cut", "cut", "input", "output", "whole", "idle", "flushed")
 
@@ -101,7 +102,7 @@ def try_an_edit(seed, folder, jars):
     return True
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
+@pytest.mark.parametrize("first", sampled(range(0, 120, 20), every=6))
 def test_no_edit_gets_a_record_to_another_edge(first, tmp_path, monkeypatch):
     jars, adapted = Jars(monkeypatch), 0
     for seed in range(first, first + 20):

@@ -227,7 +227,8 @@ def test_every_command_reads_an_adapted_checkpoint_with_the_new_jar_also_after_a
 def test_a_dry_run_says_what_would_move_and_writes_nothing(jars, tmp_path):
     done = spill("repair", SHOP.write_checkpoint(tmp_path), "--adapt", "--dry-run", "--json", *jars.add(CHECKED))
     assert json.loads(done.out)["moves"] == [
-        "72 records of shop (partition 0) -> totals (gate 0) go to gate 0 of 'check -> totals' (hash, from 'Source: shop')"
+        "72 records of shop (partition 0) -> totals (gate 0) go to gate 0 of 'check -> totals' "
+        "(hash, from 'Source: shop')"
     ]
 
 
