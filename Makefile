@@ -33,7 +33,8 @@ sanitized_with = PYTHONPATH=$(CURDIR)/build/sanitized/lib PYTHONMALLOC=malloc UB
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:malloc_context_size=2:verify_asan_link_order=0 \
 	LD_PRELOAD="$(abspath build/sanitized/coverage.so $(1)) $(shell $(CC) -print-file-name=libasan.so) libstdc++.so.6"
 
-.PHONY: build sanitized demo test test-long test-sanitized test-live test-package fuzz bench bench-scale lint hooks docs clean
+.PHONY: build tools sanitized demo test test-long test-sanitized test-live test-package \
+	fuzz bench bench-scale lint hooks docs clean
 
 build: .venv/.built
 
@@ -61,6 +62,9 @@ $(BIN)/python:
 		print(*project["optional-dependencies"][sys.argv[1]], sep="\n")' $* > $@.txt
 	$(BIN)/pip install --quiet --requirement $@.txt
 	touch $@
+
+# All that CI's checks install. After this they can run side by side, which two pips cannot.
+tools: build $(addprefix .venv/.group-,lint test docs package) $(BACKENDS)
 
 demo: build
 	rm -rf build/demo
@@ -99,9 +103,10 @@ build/sanitized/libfuzzer.so: .venv/.group-fuzz
 fuzz: sanitized build/sanitized/libfuzzer.so
 	$(call sanitized_with,build/sanitized/libfuzzer.so) $(BIN)/python tests/fuzz/run.py --seconds $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-# Real Flink and real servers, one at a time. Needs a JDK 17, Maven, and micromamba or MinIO.
+# Real Flink, and beside it real servers, one at a time. Needs a JDK 17, Maven, and micromamba or MinIO.
+# A test's time includes its downloads, and its wait for those of another worker.
 test-live: build .venv/.group-test $(BACKENDS)
-	$(BIN)/pytest --quiet tests/live
+	$(PYTEST) --dist loadgroup --timeout 600 --durations 10 tests/live
 
 # Installs the package outside the checkout in each of WAYS, and runs the main job with it.
 test-package: .venv/.group-package

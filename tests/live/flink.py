@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import maven
+from locks import locked
 
 HARNESS = Path(__file__).resolve().parent / "harness"
 CACHE = HARNESS.parents[2] / ".cache" / "flink"
@@ -25,6 +26,8 @@ JVM_OPTIONS = (
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     "-XX:+ExitOnOutOfMemoryError",
+    "-XX:+UnlockDiagnosticVMOptions",
+    "-XX:-BytecodeVerificationRemote",
     "--add-opens=java.base/java.util=ALL-UNNAMED",
     "--add-opens=java.base/java.lang=ALL-UNNAMED",
     "--add-opens=java.base/java.time=ALL-UNNAMED",
@@ -72,13 +75,16 @@ class Flink:
         self.version = version
         if not (shutil.which("javac") and shutil.which("java")):
             raise FlinkError("real Flink needs a JDK 17, with java and javac on the PATH")
-        self.jars = _install(version)
+        with locked(CACHE / version):
+            self.jars = _install(version)
         avro = maven.classpath(
             f"flink-avro-{version}", f"org.apache.flink:flink-avro:{_AVRO_VERSIONS.get(version, version)}"
         )
         libraries = os.pathsep.join(str(folder / "*") for folder in (self.jars, avro))
+        with locked(CACHE / version):
+            classes = _compile(version, libraries)
         # The harness reads its schemas from beside its sources.
-        self.classpath = os.pathsep.join(map(str, (libraries, _compile(version, libraries), HARNESS)))
+        self.classpath = os.pathsep.join(map(str, (libraries, classes, HARNESS)))
 
     def capture(self, job, upstream, parallelism, storage, *settings):
         """Checkpoint the job under back pressure. Returns its `chk-N` directory, somewhere under `storage`."""

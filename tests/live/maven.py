@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 from xml.sax.saxutils import escape
 
+from locks import locked
+
 CACHE = Path(__file__).resolve().parents[2] / ".cache" / "maven"
 
 # Each release of Maven has its own default for this plugin.
@@ -33,13 +35,24 @@ def classpath(name, *artifacts):
     """The directory with each `group:artifact:version[:type:classifier]` and all that it needs to run."""
     home = CACHE / name
     project = _PROJECT.format("".join(map(_dependency, artifacts)))
+    if not _is_resolved(home, project):
+        # One lock for all, since two Mavens at once can damage their local repository.
+        with locked(CACHE):
+            if not _is_resolved(home, project):
+                _resolve(home, project, artifacts)
+    return home
+
+
+def _is_resolved(home, project):
     resolved = home / "pom.xml"
-    if resolved.exists() and resolved.read_text() == project:
-        return home
+    return resolved.exists() and resolved.read_text() == project
+
+
+def _resolve(home, project, artifacts):
+    name = home.name
     if not shutil.which("mvn"):
         raise MavenError(f"the jars of {name} are resolved by Maven, but there is no mvn on the PATH")
 
-    CACHE.mkdir(parents=True, exist_ok=True)
     # The directory appears whole or not at all, so an interrupted download is never taken for a finished one.
     with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=CACHE) as scratch:
         staged = Path(scratch, name)
@@ -52,4 +65,3 @@ def classpath(name, *artifacts):
             raise MavenError(f"Maven could not resolve {', '.join(artifacts)}:\n{(done.stdout + done.stderr)[-4000:]}")
         shutil.rmtree(home, ignore_errors=True)
         staged.rename(home)
-    return home

@@ -11,6 +11,8 @@ from support.command import AS_ORDERS, ORDERS, files_of, spill, spill_process
 
 from spill import Gate, operations
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 
 @pytest.fixture
 def cluster():

@@ -21,6 +21,8 @@ from spill.recovery import ActionLog, Bucket, Undo
 from spill.recovery.fluss import FlussActionStore, FlussTableStore
 from spill.recovery.fluss.changelog import Changelog
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 SHORT_LIVED = {"table.log.ttl": "1ms", "table.log.tiered.local-segments": "1"}
 
 

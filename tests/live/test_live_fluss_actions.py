@@ -17,6 +17,8 @@ from spill import StoreError, UsageError
 from spill.recovery import ActionLog
 from spill.recovery.fluss import FlussActionStore
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 _FORKS = """
 import asyncio, os, sys
 from spill import UsageError

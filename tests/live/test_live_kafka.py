@@ -15,6 +15,8 @@ from spill import StoreError, UsageError
 from spill.recovery.kafka import KafkaActionStore, KafkaHandOff
 from spill.recovery.sqlite.snapshots import SqliteSnapshotStore
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 
 class TestHandOff(HandOffContract):
     @pytest.fixture

@@ -15,6 +15,8 @@ from spill import StoreError, UsageError
 from spill.recovery import ActionLog
 from spill.recovery.kafka import KafkaActionStore
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 
 class TestActionLog(ActionLogContract):
     @pytest.fixture

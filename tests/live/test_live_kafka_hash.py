@@ -11,6 +11,8 @@ from support.spills import fan_out
 
 from spill import Gate, Rescale
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 COUNTS = (1, 2, 7, 12, 64)
 LETTERS = "az09 ?\0\x7f\x80éß\u07ff\u0800中\uffff😀\U0010ffff"
 SURROGATES = ["\ud83d", "\ude00", "a\ud83d", "\ud83db", "\ude00\ud83d", "\ud83d😀", "😀\ude00é"]

@@ -11,6 +11,8 @@ from spill.recovery import HandOff
 from spill.recovery.kafka import KafkaActionStore
 from spill.recovery.kafka.progress import _RESERVED_KEY
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 
 class TestWhereAMemberStarts:
     @pytest.fixture

@@ -13,6 +13,8 @@ from support.manual import ROOT, examples, run_examples
 
 from spill import Gate, SequentialChannelStateReader, operations, read_records
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 STATE_FILE = "e31b4eab-3a23-44ee-88b8-2cfa305652ad"
 
 

@@ -19,6 +19,8 @@ from spill import StoreError, operations
 from spill.files.remote import RemoteFiles
 from spill.flink import UploadState
 
+pytestmark = pytest.mark.xdist_group("servers")
+
 PART = random.Random(0).randbytes(5 << 20)
 SHAPES = {"parts": ([PART, b"last"], b""), "tail": ([], b"tail"), "both": ([PART], b"tail"), "empty": ([], b"")}
 NAMES = (f"made/zoë {number}+%20?" for number in itertools.count())
