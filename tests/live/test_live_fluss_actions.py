@@ -129,3 +129,23 @@ def test_a_table_that_was_made_anew_takes_no_marker_of_the_old_one(cluster):
 def test_a_forked_child_is_refused_before_its_action_runs(cluster):
     command = sys.executable, "-c", _FORKS, cluster.config["bootstrap.servers"], cluster.create_action_log(buckets=1)
     assert subprocess.check_output(command, text=True, timeout=120).split() == ["True", "True", "0", "parent"]
+
+
+_EXITS = """
+import asyncio, sys, threading, time
+from spill.recovery.fluss import FlussActionStore
+
+def lingering(loop, wake=asyncio.SelectorEventLoop._write_to_self):
+    wake(loop)
+    if threading.get_ident() != threading.main_thread().ident:
+        for _ in range(300):
+            time.sleep(0.001)
+
+with FlussActionStore({"bootstrap.servers": sys.argv[1]}, sys.argv[2]):
+    asyncio.SelectorEventLoop._write_to_self = lingering
+"""
+
+
+def test_a_process_ends_well_although_a_thread_of_pyfluss_lingers_over_its_last_answer(cluster):
+    command = sys.executable, "-c", _EXITS, cluster.config["bootstrap.servers"], cluster.create_action_log(buckets=1)
+    assert subprocess.run(command, timeout=120).returncode == 0

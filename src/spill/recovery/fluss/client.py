@@ -8,7 +8,7 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from spill.errors import StoreError, UnsupportedError, UsageError
 
@@ -36,6 +36,25 @@ _REQUIRED = {
 }
 
 
+class _Loop(asyncio.SelectorEventLoop):
+    """Closes only once no other thread is still waking it.
+
+    A thread of pyfluss wakes it for each result, and aborts the process if it is still at that when Python exits.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waking = threading.RLock()
+
+    def call_soon_threadsafe(self, *arguments: Any, **options: Any) -> asyncio.Handle:  # type: ignore[override]
+        with self._waking:
+            return super().call_soon_threadsafe(*arguments, **options)
+
+    def close(self) -> None:
+        with self._waking:
+            super().close()
+
+
 class Client:
     """Owns a connection and the thread of its event loop, so it also serves a caller that runs a loop of its own."""
 
@@ -59,7 +78,7 @@ class Client:
         settings = self._settings(config)
 
         self._connection: fluss.FlussConnection | None = None
-        self._loop = asyncio.new_event_loop()
+        self._loop = _Loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="spill-fluss", daemon=True)
         self._thread.start()
         try:
