@@ -42,9 +42,10 @@ $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "spill needs Python 3.11 or later: make PYTHON=...")'
 	$(PYTHON) -m venv .venv
 
+# With a Cython outside the checkout, the first build has the same C as a wheel, which CI then finds in its cache.
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --upgrade 'pip>=25.1' 'setuptools>=77' 'Cython>=3.1'
-	$(BIN)/pip install --quiet --no-build-isolation --editable .
+	$(BIN)/pip install --quiet --editable .
 	touch $@ .venv/.built
 
 # An editable install does not notice a changed kernel.

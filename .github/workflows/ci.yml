@@ -26,4 +26,5 @@ jobs:
       - uses: mamba-org/setup-micromamba@v3
         with:
           init-shell: none
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq ccache
       - run: .ci/run
