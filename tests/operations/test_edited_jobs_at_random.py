@@ -31,7 +31,7 @@ def edit(chance, steps, has_uid):
     own, new = steps[at], {"has_uid": has_uid(), "name": chance.choice([None, "Map"])}
     types = {each.role: each.type for each in steps}
     role = f"new{len(steps)}"
-    how = chance.choice(["before", "after", "branch", "remove", "reorder", "rekey", "chain", "split"])
+    how = chance.choice(["before", "after", "branch", "remove", "reorder", "rekey", "chain", "split", "unplug"])
 
     def rewired(old, new):
         feeds = ([feed._replace(sender=new) if feed.sender == old else feed for feed in each.feeds] for each in steps)
@@ -64,6 +64,8 @@ def edit(chance, steps, has_uid):
         own = replace(own, feeds=(own.feeds[0]._replace(kind="hash", key=5 - own.feeds[0].key), *own.feeds[1:]))
     if how == "chain" and len(own.feeds) == 1:
         own = replace(own, feeds=(own.feeds[0]._replace(kind="forward"),))
+    if how == "unplug" and len(own.feeds) == 2:
+        own = replace(own, feeds=(chance.choice(own.feeds)._replace(input=0),))
     if how == "split":
         own = replace(own, starts_chain=True)
     return [*steps[:at], own, *steps[at + 1 :]]

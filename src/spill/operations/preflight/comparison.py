@@ -14,7 +14,8 @@ from spill.operations.preflight.flows import Flow, OldJob
 from spill.operations.preflight.mapping import mapping_template
 from spill.operations.preflight.matching import Fate, match_edges
 from spill.operations.preflight.new_job import NewJob
-from spill.operations.preflight.records import Owners, Read, Records, reader_of
+from spill.operations.preflight.reading import FlowReader, Read, reader_of
+from spill.operations.preflight.records import Owners, Records
 from spill.operations.preflight.report import Risk
 from spill.operations.preflight.rescales import known_faults
 from spill.operations.preflight.restorability import Obstacle
@@ -59,7 +60,7 @@ class Comparison:
         self.adapted_job = job.with_entries([*job.entries.values(), *self.added])
 
     def records(self, read: Read) -> Records:
-        return Records(self.source.checkpoint, self.job, read)
+        return Records(FlowReader(self.source.checkpoint, read), self.job)
 
     def pairs(self) -> dict[End, End]:
         """By gate, the partition that feeds it. The new job may have shown more of them than the checkpoint does."""
@@ -119,7 +120,7 @@ class Comparison:
         flow, connection = fate.flow, fate.connection
         if obstacle := without_a_place(self.job, fate, has_plan=self.has_plan):
             found.append((obstacle, None))
-            return records.count(flow)
+            return records.reader.count(flow)
         assert connection
         found += [(each, None) for each in misplacements(self.job, flow, connection)]
         owners = self.owners(connection, as_it_is=not found)

@@ -1,34 +1,25 @@
 """Decides which of the new job's edges each old one has become, and leaves open whatever has two answers.
 
 Shapes give each edge its options. Then one is ruled out if another edge must have it, if it lies at another task than
-the edge's neighbours, or if its serializer cannot read the records. Keys, partitioners and a plan that is the same
-can only confirm that an edge is where it was: an edge that moved looks just like two that swapped their keys.
+the edge's neighbours, or if its serializer cannot read the records. Of those that remain, one is taken only if the edge
+is shown to have stayed there.
 """
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple
 
 from spill.errors import UsageError
 from spill.flink.graph.ends import End
 from spill.flink.graph.jar.messages import Connection
 from spill.flink.graph.job_graph import shape_of
-from spill.operations.preflight.counterparts import Counterparts, plain_name
+from spill.operations.preflight.counterparts import Counterparts
 from spill.operations.preflight.flows import Flow, OldJob
 from spill.operations.preflight.new_job import ALIGNED, NewJob
 from spill.operations.preflight.options import Claim, OptionFinder, Options
+from spill.operations.preflight.staying import Samples, Staying
 
-# Whether records lie with the owners of an edge's key. Only many keys prove that this is no chance.
-KeyFit = Literal["proved", "possible", "refuted", "keyless"]
 _Narrowing = Callable[[Flow, list[Connection]], list[Connection]]
-
-
-class Samples(Protocol):
-    """What an edge of the new job makes of some of a flow's records."""
-
-    def reads(self, flow: Flow, connection: Connection) -> bool: ...
-
-    def key_fit(self, flow: Flow, connection: Connection) -> KeyFit: ...
 
 
 class Fate(NamedTuple):
@@ -62,7 +53,7 @@ class _Matching:
         self._old, self._new, self._samples = old, new, samples
         self._counterparts = Counterparts(old, new)
         self._finder = OptionFinder(new, self._counterparts)
-        self._is_unchanged = self._has_the_same_shape()
+        self._staying = Staying(old, new, self._counterparts, samples)
         self._fates: dict[Flow, Fate] = {}
         self._options: dict[Flow, Options] = {}
         # By the head of an old task, the new tasks at which its settled edges end.
@@ -76,17 +67,6 @@ class _Matching:
         for output in outputs:
             self._join(output, gates)
         return [fate for fate in self._fates.values() if fate.flow.has_data]
-
-    def _has_the_same_shape(self) -> bool:
-        old, new = self._old.graph, self._new.job_graph
-        if old is None:
-            return self._counterparts.ids_hold_the_shape
-        links = {(link.sender, link.receiver, link.gate, link.partitioner) for link in new.links}
-        return (
-            self._counterparts.has_same_operators
-            and [task.id for task in old.tasks] == [task.id for task in new.tasks]
-            and {(link.sender, link.receiver, link.gate, link.partitioner) for link in old.links} == links
-        )
 
     def _output_options(self, flow: Flow, gates: dict[End, Flow]) -> Options:
         """It can join only the gates that it fits."""
@@ -103,14 +83,14 @@ class _Matching:
 
     def _settle(self, options: dict[Flow, Options]) -> None:
         """Each of these flows gets a fate, and no two get one edge unless the user said so."""
-        if self._is_unchanged:  # then no edge has gone, and none is new
+        if self._staying.is_unchanged:  # then no edge has gone, and none is new
             options = {flow: each._replace(claim=min(each.claim, Claim.NAMES)) for flow, each in options.items()}
         self._options |= options
         for flow, each in options.items():
             if fate := self._stated_fate(flow) or (Fate(flow, chain=each.chain) if each.chain else None):
                 self._fates[flow] = fate
         taken = {self._fates[flow].connection for flow in options if flow in self._fates}
-        steps: list[_Narrowing] = [self._by_neighbours, self._by_serializer, self._by_place]
+        steps: list[_Narrowing] = [self._by_neighbours, self._by_serializer, self._staying.narrow]
         depth = 0
         while True:
             left = {flow: self._narrowed(flow, taken, steps[:depth]) for flow in options if flow not in self._fates}
@@ -149,12 +129,12 @@ class _Matching:
             if len(founded := [flow for flow in flows if self._options[flow].claim == best]) == 1:
                 settled[connection] = founded[0]
         # An edge that is less well founded waits, since its option may yet go to a better one.
-        first = min((self._options[flow].claim for flow in settled.values()), default=None)
+        first = min((self._options[flow].claim for flow in settled.values()), default=Claim.NONE)
+        wanted = {each for flow, choices in left.items() if self._options[flow].claim < first for each in choices}
         return {
             connection: flow
             for connection, flow in settled.items()
-            if self._options[flow].claim == first
-            and not any(self._options[other].claim < first and connection in left[other] for other in left if first)
+            if self._options[flow].claim == first and connection not in wanted
         }
 
     def _note_ends(self, flow: Flow, connection: Connection) -> None:
@@ -189,59 +169,6 @@ class _Matching:
         if flow.link and flow.link.partitioner in ALIGNED:
             return [each for each in choices if each.partitioner == flow.link.partitioner]
         return [each for each in choices if self._samples.reads(flow, each)] if flow.has_data else choices
-
-    def _by_place(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
-        own, is_sure = self._in_place(flow, choices)
-        if own is None:
-            return []
-        fit, *rivals = (self._samples.key_fit(flow, each) for each in sorted(choices, key=lambda each: each != own))
-        if (fit == "refuted" and {"proved", "possible"} & {*rivals}) or (fit == "keyless" and "proved" in rivals):
-            return []
-        is_only_fit = (fit == "proved" and {*rivals} <= {"refuted", "keyless"}) or (
-            fit == "possible" and {*rivals} == {"refuted"}
-        )
-        return [own] if is_sure or is_only_fit else []
-
-    def _in_place(self, flow: Flow, choices: list[Connection]) -> tuple[Connection | None, bool]:
-        """The choice that leaves it where it was, and whether the shapes alone speak for that."""
-        senders, receivers = {each.sender for each in choices}, {each.receiver for each in choices}
-        if flow.gate is None:
-            assert flow.partition
-            if self._is_unchanged:
-                senders &= {self._new.task_of.get(flow.partition.operator.id)}
-            same = (each for each in choices if each.partition == flow.partition.number and {each.sender} == senders)
-            own = next(same, None)
-        else:
-            if self._is_unchanged:
-                receivers &= {flow.gate.operator.id}
-            own = next(
-                (each for each in choices if each.gate == flow.gate.number and {each.receiver} == receivers), None
-            )
-        if self._is_unchanged and flow.gate is None:
-            assert flow.partition
-            is_last = own and self._new.tail_of(own.sender) == flow.partition.operator.id
-            return own, bool(own and is_last and (not self._old.graph or self._new.has_evident_outputs(own.sender)))
-        if self._is_unchanged:
-            # No plan shows which input a gate is, and a uid hides it from the ids.
-            may_be_swapped = len(senders) > 1 and len({each.input for each in choices}) > 1
-            return own, not (may_be_swapped and all(map(self._new.has_fixed_id, receivers)))
-        if len(senders) == len(receivers) == 1:
-            twin = self._twin_in_its_turn(flow, choices[0]) if flow.link and self._old.graph else None
-            return twin or own, bool(twin) or (not self._old.graph and self._counterparts.has_same_operators)
-        # Whole records reach the same input through any gate of a union.
-        is_union = len({(each.receiver, each.input, each.partitioner) for each in choices}) == 1
-        return own, is_union and not (flow.sender or flow.is_cut)
-
-    def _twin_in_its_turn(self, flow: Flow, sibling: Connection) -> Connection | None:
-        """Edges between the same two tasks keep their order, unless the sender's chain has changed around them."""
-        assert flow.link and flow.sender
-        links = self._old.topology.chains.links_to[flow.link.receiver]
-        old = sorted((link for link in links if link.sender == flow.link.sender), key=lambda link: link.gate)
-        new = [each for each in self._new.inputs[sibling.receiver] if each.sender == sibling.sender]
-        kinds = [link.partitioner for link in old]
-        names = sorted(plain_name(member.name) for member in self._new.tasks[sibling.sender].members)
-        is_told_apart = kinds.count(flow.link.partitioner) == 1 or names == sorted(map(plain_name, flow.sender.names))
-        return new[old.index(flow.link)] if is_told_apart and kinds == [each.partitioner for each in new] else None
 
     def _join(self, output: Flow, gates: dict[End, Flow]) -> None:
         if (connection := self._fates[output].connection) is None:

@@ -6,7 +6,7 @@ from spill.errors import UsageError
 from spill.files.locations import Location, absolute
 from spill.files.storage import Storage
 from spill.operations.preflight.comparison import DAMAGE_REMEDY, compare
-from spill.operations.preflight.records import reader_of
+from spill.operations.preflight.reading import reader_of
 from spill.operations.preflight.report import Preflight, Risk
 from spill.operations.preflight.restorability import Obstacle, notes_on_state, obstacles_in_files, obstacles_in_job
 from spill.records.keys import check_parallelism

@@ -46,7 +46,7 @@ class OptionFinder:
             return Options([], Claim.NONE, chain=self._new.task_of[chained[0]])
         options = self._by_ends(flow, sender, receiver, {self._new.task_of[anchor] for anchor in anchors})
         earlier = [member for anchor in anchors for member in self._new.before(anchor)]
-        is_fed_by_sender = options.claim != Claim.ONE_END
+        is_fed_by_sender = options.claim in (Claim.BOTH_ENDS, Claim.NAMES)
         if any(self._may_have_passed(flow, member, sender, is_fed_by_sender=is_fed_by_sender) for member in earlier):
             return options._replace(claim=Claim.NONE)
         return options
@@ -68,7 +68,9 @@ class OptionFinder:
             inputs, reached = self._into(receivers), self._new.downstream_of(sender.tasks)
             if led := [each for each in inputs if each.sender in reached]:
                 return Options(led, Claim.ONE_END, self._detours(sender.tasks, receivers))
-            return Options(inputs, Claim.ONE_END)
+            # If its sender is still there, or the receiver has lost a gate, the edge may have been taken out.
+            may_be_gone = sender.tasks or (flow.gate and flow.gate.number >= len(inputs))
+            return Options(inputs, Claim.NONE if may_be_gone else Claim.ONE_END)
         everything = self._new.graph.connections
         return Options(self._into(receivers or receiver.like_head) or self._from(senders) or everything, Claim.NONE)
 

@@ -14,7 +14,8 @@ from spill.operations.preflight.comparison import Comparison
 from spill.operations.preflight.edge_risks import misplacements, misread, unreadable, without_a_place
 from spill.operations.preflight.flows import Flow
 from spill.operations.preflight.new_job import ALIGNED
-from spill.operations.preflight.records import Read, Records, reader_of
+from spill.operations.preflight.reading import Read, reader_of
+from spill.operations.preflight.records import Records
 from spill.operations.preflight.restorability import Obstacle, notes_on_state, obstacles_in_job
 from spill.operations.repair.moves import Copy, Moves, Rerouting
 from spill.sources.checkpoint.source import CheckpointSource
@@ -85,7 +86,7 @@ class Adaptation:
             obstacle = without_a_place(self._job, fate, has_plan=comparison.has_plan)
             if obstacle is None or fate.is_dropped:
                 continue
-            if not (records.count(fate.flow) or fate.flow.is_cut):
+            if not (records.reader.count(fate.flow) or fate.flow.is_cut):
                 log.warning("the edge %s holds no records, and has no place in the new job: it is left out", fate.flow)
             elif fate.is_open:
                 unsettled.append(fate)

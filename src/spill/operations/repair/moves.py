@@ -11,7 +11,8 @@ from spill.flink.graph.ends import End
 from spill.flink.metadata.model import Operator
 from spill.flink.metadata.splicing import NewChannelState, Side
 from spill.operations.preflight.flows import Flow
-from spill.operations.preflight.records import Channel, Element, Owners, Read, Records
+from spill.operations.preflight.reading import Channel, Element, Read
+from spill.operations.preflight.records import Owners, Records
 from spill.records.elements import is_record
 from spill.records.job_code import Thrown
 
@@ -84,7 +85,7 @@ def _rerouted(rerouting: Rerouting, left_out: list[int]) -> Iterator[tuple[Chann
     _, flows, records, owners, senders = rerouting
     control_bytes = 0
     for flow in flows:
-        for batch in records.batches(flow):
+        for batch in records.reader.batches(flow):
             moving = [each for each in batch if is_record(each.data)]
             control_bytes += sum(len(each.data) for each in batch if not is_record(each.data))
             for record, owner in zip(moving, records.owners_of(owners, moving), strict=True):
@@ -94,7 +95,7 @@ def _rerouted(rerouting: Rerouting, left_out: list[int]) -> Iterator[tuple[Chann
                     )
                 yield (owner, record.channel[1] % senders), record.data
     if control_bytes and rerouting.keeps_watermarks:
-        elements: Iterable[Element] = chain.from_iterable(records.batches(flows[0]))
+        elements: Iterable[Element] = chain.from_iterable(records.reader.batches(flows[0]))
         yield from ((each.channel, each.data) for each in elements if not is_record(each.data))
     else:
         left_out[0] += control_bytes

@@ -7,7 +7,7 @@ from spill.flink.graph.adapted import ADAPTED, CHANNEL_STATE, find_adapted
 from spill.flink.graph.topology import Topology
 from spill.flink.metadata.splicing import NewChannelState
 from spill.flink.paths import METADATA
-from spill.operations.preflight.records import metered
+from spill.operations.preflight.reading import metered
 from spill.operations.repair.moves import Moves
 from spill.operations.repair.removals import Removals
 from spill.operations.repair.rewriting import Rewrite, stored_sides

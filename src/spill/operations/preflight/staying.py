@@ -1,0 +1,98 @@
+"""Whether an edge with several options is still where it was.
+
+Keys, partitioners and a plan that is the same can only confirm that: an edge that has moved looks just like two that
+have swapped their keys.
+"""
+
+from typing import Literal, Protocol
+
+from spill.flink.graph.ends import End
+from spill.flink.graph.jar.messages import Connection
+from spill.operations.preflight.counterparts import Counterparts, plain_name
+from spill.operations.preflight.flows import Flow, OldJob
+from spill.operations.preflight.new_job import NewJob
+
+# Whether records lie with the owners of an edge's key. Only many keys prove that this is no chance.
+KeyFit = Literal["proved", "possible", "refuted", "keyless"]
+
+
+class Samples(Protocol):
+    """What an edge of the new job makes of some of a flow's records."""
+
+    def reads(self, flow: Flow, connection: Connection) -> bool: ...
+
+    def key_fit(self, flow: Flow, connection: Connection) -> KeyFit: ...
+
+
+class Staying:
+    def __init__(self, old: OldJob, new: NewJob, counterparts: Counterparts, samples: Samples) -> None:
+        self._old, self._new, self._counterparts, self._samples = old, new, counterparts, samples
+        self.is_unchanged = self._has_the_same_shape()
+
+    def _has_the_same_shape(self) -> bool:
+        old, new = self._old.graph, self._new.job_graph
+        if old is None:
+            return self._counterparts.ids_hold_the_shape
+        links = {(link.sender, link.receiver, link.gate, link.partitioner) for link in new.links}
+        return (
+            self._counterparts.has_same_operators
+            and [task.id for task in old.tasks] == [task.id for task in new.tasks]
+            and {(link.sender, link.receiver, link.gate, link.partitioner) for link in old.links} == links
+        )
+
+    def narrow(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
+        """The choice that leaves it where it was, if that is confirmed."""
+        own, is_sure = self._at_gate(flow, flow.gate, choices) if flow.gate else self._at_partition(flow, choices)
+        if own is None:
+            return []
+        fit = self._samples.key_fit(flow, own)
+        rivals = {self._samples.key_fit(flow, each) for each in choices if each != own}
+        if (fit == "refuted" and rivals & {"proved", "possible"}) or (fit == "keyless" and "proved" in rivals):
+            return []
+        is_only_fit = (
+            rivals <= {"refuted", "keyless"} if fit == "proved" else (fit, rivals) == ("possible", {"refuted"})
+        )
+        return [own] if is_sure or is_only_fit else []
+
+    def _at_gate(self, flow: Flow, gate: End, choices: list[Connection]) -> tuple[Connection | None, bool]:
+        """That choice, and whether the shapes alone speak for it."""
+        senders, receivers = {each.sender for each in choices}, {each.receiver for each in choices}
+        if self.is_unchanged:
+            receivers &= {gate.operator.id}
+        own = next((each for each in choices if each.gate == gate.number and {each.receiver} == receivers), None)
+        has_one_input = len({each.input for each in choices}) == 1
+        if self.is_unchanged:  # no plan shows which input a gate is, and a uid hides that from the ids
+            return own, has_one_input or len(senders) == 1 or not self._new.has_fixed_id(gate.operator.id)
+        if len(senders) == len(receivers) == 1:
+            twin = self._twin_in_its_turn(flow, choices[0]) if flow.link and self._old.graph else None
+            return twin or own, bool(twin) or self._keeps_twins_in_order()
+        # Whole records reach the same input through any gate of a union.
+        is_union = has_one_input and len({(each.receiver, each.partitioner) for each in choices}) == 1
+        return own, is_union and not (flow.sender or flow.is_cut)
+
+    def _at_partition(self, flow: Flow, choices: list[Connection]) -> tuple[Connection | None, bool]:
+        assert flow.partition
+        (tail, number), new = flow.partition, self._new
+        senders = {each.sender for each in choices}
+        if self.is_unchanged:
+            senders &= {new.task_of.get(tail.id)}
+        own = next((each for each in choices if each.partition == number and {each.sender} == senders), None)
+        if own and self.is_unchanged:
+            is_evident = not self._old.graph or new.has_evident_outputs(own.sender)
+            return own, is_evident and new.tail_of(own.sender) == tail.id
+        return own, len({each.receiver for each in choices}) == 1 and self._keeps_twins_in_order()
+
+    def _keeps_twins_in_order(self) -> bool:
+        """Without a plan. Edges between the same two tasks change places only if the sender's chain changes."""
+        return not self._old.graph and self._counterparts.has_same_operators
+
+    def _twin_in_its_turn(self, flow: Flow, sibling: Connection) -> Connection | None:
+        """Edges between the same two tasks keep their order, unless the sender's chain has changed around them."""
+        assert flow.link and flow.sender
+        links = self._old.topology.chains.links_to[flow.link.receiver]
+        old = sorted((link for link in links if link.sender == flow.link.sender), key=lambda link: link.gate)
+        new = [each for each in self._new.inputs[sibling.receiver] if each.sender == sibling.sender]
+        kinds = [link.partitioner for link in old]
+        names = sorted(plain_name(member.name) for member in self._new.tasks[sibling.sender].members)
+        is_told_apart = kinds.count(flow.link.partitioner) == 1 or names == sorted(map(plain_name, flow.sender.names))
+        return new[old.index(flow.link)] if is_told_apart and kinds == [each.partitioner for each in new] else None
