@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 from flink import VERSIONS, Flink
 
-pytest.register_assert_rewrite("restores", "kafka_groups")
+pytest.register_assert_rewrite("restores", "changes", "kafka_groups")
 
 # Every JVM here is short-lived, Maven and javac too, so it gains nothing from the slower compiler or from collecting
 # garbage while it loads its classes.

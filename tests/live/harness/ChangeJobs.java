@@ -1,3 +1,4 @@
+import java.util.Arrays;
 import java.util.List;
 import org.apache.flink.api.common.eventtime.WatermarkStrategy;
 import org.apache.flink.api.common.typeinfo.TypeInformation;
@@ -25,6 +26,8 @@ final class ChangeJobs {
     private static final TypeInformation<Tuple> NOTE = tuple(Types.LONG, Types.STRING, Types.STRING);
     private static final TypeInformation<Tuple> LONGER = tuple(Types.LONG, Types.STRING, Types.STRING, Types.LONG);
     private static final TypeInformation<Tuple> SHORTER = tuple(Types.LONG, Types.STRING);
+    private static final TypeInformation<Tuple> BLOB =
+            tuple(Types.LONG, Types.STRING, Types.PRIMITIVE_ARRAY(Types.BYTE));
     private static final KeySelector<Tuple, String> ACCOUNT = record -> record.getField(1);
     private static final KeySelector<Tuple, String> BUCKET = record -> "k" + record.<Long>getField(0) % 97;
 
@@ -111,7 +114,7 @@ final class ChangeJobs {
     }
 
     private void fault() {
-        DataStream<Tuple> source = source();
+        DataStream<Tuple> source = name.contains("custom") ? source("source", BLOB, 0, ChangeJobs::blob) : source();
         String[] words = name.split("-");
         switch (words[0]) {
             // twin-A-B: two edges between the same tasks. Each has a filter, so that they keep their order.
@@ -203,6 +206,13 @@ final class ChangeJobs {
     /** Long enough that the buffers hold few, and that nearly every buffer ends inside one. */
     private static Tuple note(long id) {
         return Tuple3.of(id, Jobs.name(id), "x".repeat(100 + (int) (Jobs.mix(id) % 200)));
+    }
+
+    /** Flink fails if it begins to read inside one. Inside a note it would find a huge length, and wait in silence. */
+    private static Tuple blob(long id) {
+        byte[] ones = new byte[200 + (int) (Jobs.mix(id) % 200)];
+        Arrays.fill(ones, (byte) -1);
+        return Tuple3.of(id, Jobs.name(id), ones);
     }
 
     private static TypeInformation<Tuple> tuple(TypeInformation<?>... fields) {
