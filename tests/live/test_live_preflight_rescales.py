@@ -26,6 +26,7 @@ FAULTS = {
 # With these it depends on the order of a hash map, which differs from one restore to the next.
 BY_CHANCE = "twin-idle_hash-hash", "sibling-custom"
 ALL = jobs("fault", FAULTS)
+LONE_SENDER = "fault:twin-rebalance-hash"
 
 
 def is_aligned(flink, name):
@@ -42,8 +43,13 @@ def key_of(line):
 
 
 @pytest.fixture(scope="module")
-def captured(flink, tmp_path_factory):
-    return flink.capture_each([(ALL, *OLD)], tmp_path_factory.mktemp("old"))[0]
+def captures(flink, tmp_path_factory):
+    return flink.capture_each([(ALL, *OLD), (LONE_SENDER, 1, 3)], tmp_path_factory.mktemp("old"))
+
+
+@pytest.fixture(scope="module")
+def captured(captures):
+    return captures[0]
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +61,12 @@ def moved(captured, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def restores(flink, captured, moved):
+def restores(flink, captures, captured, moved):
     """The untouched checkpoint goes into one job at a time, because one that fails would end the others."""
-    attempts = {"old": Attempt(ALL, *OLD, captured.checkpoint)}
+    attempts = {
+        "old": Attempt(ALL, *OLD, captured.checkpoint),
+        "lone": Attempt(LONE_SENDER, 1, 2, captures[1].checkpoint),
+    }
     for width in WIDTHS:
         attempts["moved", width] = Attempt(ALL, *width, moved)
         attempts |= {(name, width): Attempt(f"fault:{name}", *width, captured.checkpoint, True) for name in FAULTS}
@@ -79,6 +88,12 @@ def test_preflight_agrees_with_flink_on_the_untouched_checkpoint(flink, restores
         assert {risk["cause"] for risk in risks_of(name, risks[width])} == ({"rescale"} if faulty else set()), width
         if not (faulty and name in BY_CHANCE):
             assert delivers_all(restores[name, width], original) != faulty, width
+
+
+def test_twin_edges_from_a_lone_sender_fail_at_its_later_receivers(flink, captures, restores):
+    assert "Cannot select SubtaskConnectionDescriptor" in restores["lone"].failure
+    (risk,) = preflight(flink, Attempt(LONE_SENDER, 1, 2, captures[1].checkpoint))
+    assert risk["cause"] == "rescale" and "--to-input" in risk["remedy"]
 
 
 def test_twin_edges_can_lose_records_in_silence(restores):
