@@ -93,6 +93,16 @@ def test_before_flink_2_two_ids_alone_do_not_show_which_of_them_has_the_uid(tmp_
         assert list(map(Chains(checkpoint.operators, None).lineage.parent, checkpoint.operators)) == [None, None]
 
 
+def test_before_flink_2_a_last_input_with_a_uid_is_not_taken_to_follow_its_receiver(tmp_path):
+    left, right = Operator("left", 2), Operator("right", 2)
+    join = generated(2, left, right)
+    graph = graph_of([[left], [right], [join]], (left, join, 0, "hash"), (right, join, 1, "hash"))
+    with Checkpoint(write_checkpoint(tmp_path, [left, right, join], version=4)) as checkpoint:
+        operators = checkpoint.operators
+        assert list(map(Chains(operators, None).lineage.descent, operators)) == [None] * 3
+        assert list(map(Chains(operators, graph).lineage.descent, operators)) == [None, None, (tuple(operators[:2]), 0)]
+
+
 def two_tasks_into_a_union(names):
     """Both outputs start on a boundary, so that the data shows nothing."""
     shop, app, totals = (Operator(uid, 2, name=uid) for uid in ("shop", "app", "totals"))

@@ -7,7 +7,7 @@ import pytest
 from support import handles
 from support.checkpoints import Operator, write_checkpoint
 from support.command import ORDERS, files_of, spill
-from support.edited_jobs import PLAIN, WIDE, Feed, Jars, Job, keyed_state, owner, step
+from support.edited_jobs import PLAIN, ROW, WIDE, Feed, Jars, Job, keyed_state, owner, step
 from support.twin import watermark
 
 from spill import UsageError
@@ -130,6 +130,51 @@ def test_sources_that_may_have_swapped_their_generated_ids_are_unknown_even_with
     twins = [step(role, has_uid=False, name="Kafka") for role in ("left", "right")]
     old, new = Job(*twins, JOIN.steps["join"]), Job(*twins[::-1], JOIN.steps["join"])
     assert causes(verdict(old, new, plan=True)) == [("unknown", 48)] * 2
+
+
+def branches(*order, kinds=("hash", "hash"), keys=(2, 2), described=False):
+    """Without uids or names, so that the two take each other's ids when they change places."""
+    feeds = {role: Feed("shop", kind, role, key) for role, kind, key in zip(("mail", "bill"), kinds, keys, strict=True)}
+    steps = (step(role, feeds[role], name="Map", description=role if described else None) for role in order)
+    return Job(step("shop"), *steps).with_all(has_uid=False)
+
+
+@pytest.mark.parametrize("version", [4, 6])
+@pytest.mark.parametrize(
+    ("options", "unchanged", "swapped"),
+    [
+        ({}, {"unknown"}, {"unknown"}),
+        ({"keys": (2, 3)}, set(), {"unknown"}),
+        ({"kinds": ("hash", "rebalance")}, set(), {"unknown"}),
+        ({"described": True}, set(), {"not-first", "partition-number"}),
+    ],
+)
+def test_branches_that_look_alike_pass_only_on_evidence(options, unchanged, swapped, version, verdict):
+    old = branches("mail", "bill", **options)
+    for new, expected in ((old, unchanged), (branches("bill", "mail", **options), swapped)):
+        assert {cause for cause, _ in causes(verdict(old, new, plan=True, version=version))} == expected
+
+
+def test_an_edge_that_gains_a_twin_is_unknown(verdict):
+    twin_first = SHOP.edited(totals(Feed("shop", "hash", "new", input=1), ORDERS_EDGE._replace(input=2)))
+    assert causes(verdict(SHOP, twin_first)) == [("unknown", RECORDS)]
+
+
+def query(select, row=ROW):
+    calc = step("calc", "shop", type=row, description=f"[2]:Calc(select=[{select}])")
+    return Job(step("shop"), calc, step("sink", Feed("calc", "rebalance", "rows"), parallelism=3))
+
+
+def test_sql_rows_pass_only_if_their_columns_are_shown_to_be_the_same(verdict, tmp_path):
+    old, new = query("tag, id, user, shop"), query("tag, id, user, fee", ROW.replace("shop", "fee"))
+    assert verdict(old, old, plan=True)["passed"]
+    assert causes(verdict(old, old)) == causes(verdict(old, new, plan=True)) == [("unknown", RECORDS)]
+    job, edge = tmp_path / "job.toml", f'[[edge]]\nto = "sink"\ntype = "{ROW}"\n'
+    job.write_text(edge)
+    assert verdict(old, query("tag, id, user, shop], where=[id > 0"), "--job", job)["passed"]
+    assert causes(verdict(old, new, "--job", job)) == [("unknown", RECORDS)]
+    job.write_text(f'{edge}new_to = "sink"')
+    assert verdict(old, new, "--job", job)["passed"]
 
 
 def test_the_gates_of_a_union_need_not_be_told_apart(verdict):

@@ -207,6 +207,21 @@ def test_a_poison_record_stops_it_until_it_is_dropped_or_replaced(jars, tmp_path
     assert records_by_edge(CHECKED.restore(tmp_path / "mended"))["orders", ("orders", 5, 6, 7)] == 1
 
 
+def test_a_record_is_replaced_on_an_edge_whose_key_has_changed(jars, tmp_path):
+    checkpoint = SHOP.write_checkpoint(tmp_path / "job")
+    replacement = f'{spill("cat", checkpoint).lines[20]["at"]}=["orders", 5, 6, 7]'
+    repaired(checkpoint, tmp_path / "out", "--adapt", *jars.add(REKEYED), "--replace", replacement)
+    delivered = records_by_edge(REKEYED.restore(tmp_path / "out"))
+    assert (delivered["orders", ("orders", 5, 6, 7)], delivered.total()) == (1, 72)
+
+
+def test_a_mapping_that_the_uids_contradict_or_that_names_an_idle_edge_gets_a_warning(jars, tmp_path):
+    mapping = "".join(f'[[edge]]\nto = "join"\ngate = {n}\nnew_to = "join"\nnew_gate = {n % 2}\n' for n in (0, 1, 7))
+    options = "--adapt", "--dry-run", *jars.add(SWAPPED), *job_file(tmp_path, mapping)
+    done = spill("repair", JOIN.write_checkpoint(tmp_path / "job"), *options)
+    assert done.err.count("though its two ends are those of") == 2 and "(gate 7), which has nothing" in done.err
+
+
 def test_every_command_reads_an_adapted_checkpoint_with_the_new_jar_also_after_another_repair(jars, tmp_path):
     jar = jars.add(SWAPPED)
     repaired(

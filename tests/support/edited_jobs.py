@@ -4,6 +4,7 @@ The live tests hold the same verdicts against real Flink.
 """
 
 import json
+import re
 from collections import Counter, deque
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -18,6 +19,7 @@ from support.checkpoints import Operator, operator_id, write_checkpoint
 
 # Each record has the tag of its edge, a number of its own, and two fields that may be the key.
 PLAIN, WIDE = "tuple<string,long,long,long>", "tuple<string,long,long,long,string>"
+ROW = "sql<tag:string,id:bigint,user:bigint,shop:bigint>"
 GROUPS = 128
 
 
@@ -38,6 +40,7 @@ class Step:
     parallelism: int = 2
     has_uid: bool = True
     name: str | None = None
+    description: str | None = None
     type: str = PLAIN
     starts_chain: bool = False
     max_parallelism: int | None = None
@@ -116,12 +119,18 @@ class Job:
         own = self.steps[role]
         return ("" if own.feeds else "Source: ") + (own.name or role)
 
+    def label(self, role):
+        return self.steps[role].description or self.name(role)
+
     def graph(self, **options):
         vertices = []
         for head in self.order:
             chain = self.chains[head]
             parents = {role: chain.index(self.steps[role].feeds[0].sender) for role in chain[1:]}
-            members = [Member(self.ids[r], self.name(r), parents.get(r), self.steps[r].uid_hash) for r in chain]
+            members = [
+                Member(self.ids[r], self.name(r), parents.get(r), self.steps[r].uid_hash, self.steps[r].description)
+                for r in chain
+            ]
             own = self.steps[head]
             vertices.append(Vertex(" -> ".join(map(self.name, chain)), own.parallelism, members, own.max_parallelism))
         uids = [role for role, each in self.steps.items() if each.has_uid]
@@ -132,14 +141,14 @@ class Job:
             children = [each for each in self._followers(role) if self._is_chained(each)]
             for child in children:
                 is_last = child == children[-1]
-                yield f"{indent}{'+' if is_last else ':'}- {self.name(child)}"
+                yield f"{indent}{'+' if is_last else ':'}- {self.label(child)}"
                 yield from lines(child, indent + ("   " if is_last else ":  "))
 
         nodes = [
             {
                 "id": self.ids[head],
                 "parallelism": self.steps[head].parallelism,
-                "description": "".join(f"{line}<br/>" for line in (self.name(head), *lines(head, ""))),
+                "description": "".join(f"{line}<br/>" for line in (self.label(head), *lines(head, ""))),
                 "inputs": [
                     {"num": each.gate, "id": each.sender, "ship_strategy": each.partitioner.upper()}
                     for each in self.edges
@@ -185,7 +194,7 @@ class Job:
             number += 1
             value = (feed.tag, number, number * 7, number * 13, "wide")[: 4 + (kind == WIDE)]
             if feed.kind not in ("hash", "custom") or owner(feed, value, receivers) == receiver:
-                elements.append(twin.record(kind, value, number))
+                elements.append(twin.record(_without_names(kind), value, number))
         return [*elements[:2], twin.watermark(number), *elements[2:]]
 
     def restore(self, checkpoint):
@@ -218,6 +227,10 @@ class Job:
 
     def with_all(self, **options):
         return Job(*(replace(each, **options) for each in self.steps.values()))
+
+
+def _without_names(kind):
+    return re.sub(r"\w+:", "", kind)
 
 
 def owner(feed, value, parallelism):
@@ -264,10 +277,10 @@ class _BuiltJob:
 
     def _answer(self, feed, kind, question, data, count):
         try:
-            value = twin.decode(kind, data)
+            value = twin.decode(_without_names(kind), data)
         except Exception:
             return Thrown("java.io.EOFException")
-        if value[1] in self._poison:
+        if self._poison and value[1] in self._poison:
             return Thrown("java.lang.IllegalStateException: poison \x1b[2J")
         if question == "key group":
             return twin.key_group(twin.hash_code("long", value[feed.key]), count)

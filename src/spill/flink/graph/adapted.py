@@ -34,7 +34,8 @@ class _Versioned(msgspec.Struct):
 class _Task(msgspec.Struct):
     name: str
     operators: Annotated[list[_Id], msgspec.Meta(min_length=1)]
-    operator_names: list[str]
+    operator_names: tuple[str, ...]
+    descriptions: tuple[str, ...]
 
 
 class _Edge(msgspec.Struct):
@@ -53,7 +54,7 @@ class _Adapted(_Versioned):
 
 def encode_adapted(graph: JobGraph, checkpoint_id: int) -> bytes:
     """For a graph from a jar."""
-    tasks = [_Task(task.name, list(task.operators), list(task.operator_names)) for task in graph.tasks]
+    tasks = [_Task(task.name, list(task.operators), task.operator_names, task.descriptions) for task in graph.tasks]
     edges = [
         _Edge(each.sender, each.partition or 0, each.receiver, each.gate, each.partitioner) for each in graph.links
     ]
@@ -80,7 +81,9 @@ def read_adapted(checkpoint: Checkpoint) -> JobGraph | None:
         stored = msgspec.json.decode(data, type=_Adapted)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise CorruptionError(path, 0, f"it is no job's graph: {error}") from None
-    tasks = [Task(t.operators[0], t.name, None, tuple(t.operators), tuple(t.operator_names)) for t in stored.tasks]
+    tasks = [
+        Task(t.operators[0], t.name, None, tuple(t.operators), t.operator_names, t.descriptions) for t in stored.tasks
+    ]
     ends = {end for edge in stored.edges for end in (edge.sender, edge.receiver)}
     if stored.checkpoint_id != checkpoint.metadata.checkpoint_id or ends - {task.id for task in tasks}:
         raise CorruptionError(path, 0, "it is another checkpoint's, or has an edge without a task")

@@ -29,7 +29,7 @@ class Chains:
             self.links_from[link.sender].append(link)
             self.links_to[link.receiver].append(link)
         self._members = {member: task for task in self.tasks.values() for member in (task.id, *task.operators)}
-        self.lineage = Lineage(operators, self._is_root)
+        self.lineage = Lineage(operators, self._is_root, self._may_have_two_inputs)
         self.tasks_of = cache(self._find_tasks)
         self.line_to = cache(self._find_line)
 
@@ -37,6 +37,9 @@ class Chains:
         if operator.is_source or any(operator.inputs) or operator.id in self._tasks_by_uid:
             return True
         return self.is_whole and operator.id in self.tasks and len(self.links_to[operator.id]) != 1
+
+    def _may_have_two_inputs(self, operator: Operator) -> bool:
+        return len(self.links_to[operator.id]) == 2 if self.is_whole else not operator.is_source
 
     def heads_of(self, operator: Operator) -> list[Operator]:
         """Those that may be its task's head. Where nothing leads to another, it stands for itself."""

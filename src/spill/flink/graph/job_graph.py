@@ -17,6 +17,8 @@ class Task(NamedTuple):
     operators: tuple[str, ...] = ()
     # What its operators are called, in no set order, as far as that is known.
     operator_names: tuple[str, ...] = ()
+    # What a REST plan shows for each, which is its name unless it has a description.
+    descriptions: tuple[str, ...] = ()
 
 
 class Link(NamedTuple):

@@ -42,9 +42,16 @@ class _Tie(NamedTuple):
 class Lineage:
     """`is_root` says of an operator that its id is known not to come from a single input."""
 
-    def __init__(self, operators: Sequence[Operator], is_root: Callable[[Operator], bool]) -> None:
+    def __init__(
+        self,
+        operators: Sequence[Operator],
+        is_root: Callable[[Operator], bool],
+        may_have_two_inputs: Callable[[Operator], bool],
+    ) -> None:
         self._by_id = {int(operator.id, 16): operator for operator in operators}
         self._is_root = is_root
+        self._may_have_two_inputs = may_have_two_inputs
+        self._pairs = cache(self._find_pairs)
         self._ties = cache(self._find_ties)
         self.descent = cache(self._find_descent)
 
@@ -93,17 +100,28 @@ class Lineage:
             or self._is_root(other)
             or (chained and other.outputs)  # nothing is chained to the operator that stores a task's output
             or self._as_source(other)
-            or self._from_two(other)
+            or self._pairs(other)
         )
         return Descent((other,), chained) if is_later else None
 
     def _from_two(self, operator: Operator) -> Descent | None:
-        if len(self._by_id) <= _MOST_OPERATORS_FOR_PAIRS:
-            own = int(operator.id, 16)
-            for last_id, last in self._by_id.items():
-                for _, chained, first in self._seeds_beside(_translated(own ^ last_id, _OVER_37)):
-                    return Descent((first, last), chained)
+        """XOR does not show whether it follows its last input, or that follows it. One must be known to come first."""
+        for first, (number, chained, last) in self._pairs(operator) if self._may_have_two_inputs(operator) else ():
+            numbers = [tie.number for tie in (*self._ties(last), *(tie for _, tie in self._pairs(last)))]
+            if last.uid or not self._may_have_two_inputs(last) or self._as_source(last) or min(numbers) < number:
+                return Descent((first, last), chained)
         return None
+
+    def _find_pairs(self, operator: Operator) -> list[tuple[Operator, _Tie]]:
+        """Each first input, with the tie to a last one, that would give its id."""
+        if len(self._by_id) > _MOST_OPERATORS_FOR_PAIRS:
+            return []
+        own = int(operator.id, 16)
+        return [
+            (tie.other, tie._replace(other=last))
+            for last_id, last in self._by_id.items()
+            for tie in self._seeds_beside(_translated(own ^ last_id, _OVER_37))
+        ]
 
 
 def _translated(value: int, table: bytes) -> int:

@@ -8,11 +8,12 @@ from spill.flink.graph.adapted import find_adapted
 from spill.flink.graph.ends import End
 from spill.flink.graph.jar.messages import Connection
 from spill.flink.graph.job_graph import shape_of
-from spill.operations.preflight.edge_risks import elsewhere, misplacements, misread, unreadable, without_a_place
+from spill.operations.preflight.edge_risks import elsewhere, misplacements, unreadable, without_a_place
 from spill.operations.preflight.entries import missing_entries
 from spill.operations.preflight.flows import Flow, OldJob
 from spill.operations.preflight.mapping import mapping_template
 from spill.operations.preflight.matching import Fate, match_edges
+from spill.operations.preflight.misreading import misread
 from spill.operations.preflight.new_job import NewJob
 from spill.operations.preflight.reading import FlowReader, Read, reader_of
 from spill.operations.preflight.records import Owners, Records
@@ -74,6 +75,10 @@ class Comparison:
         job = self.job if as_it_is else self.adapted_job
         return Owners(connection, job.old_parallelism(connection.receiver), job.key_groups(connection.receiver))
 
+    def misreading(self, flow: Flow, connection: Connection, records: Records) -> Obstacle | None:
+        old = self.source.topology.graph if self.has_plan else None
+        return misread(flow, connection, records.keyless_spec(connection), old, self.job.job_graph)
+
     def mapping(self, unsettled: list[Fate]) -> str:
         stated = [
             fate
@@ -127,7 +132,7 @@ class Comparison:
         findings = records.examine(flow, owners)
         if findings.unreadable:
             found.append((unreadable(findings), findings.unreadable))
-        if findings.unreadable < findings.records and (obstacle := misread(flow.spec, records.spec_for(flow, owners))):
+        if findings.unreadable < findings.records and (obstacle := self.misreading(flow, connection, records)):
             found.append((obstacle, None))
         if findings.elsewhere:
             found.append((elsewhere(owners), findings.elsewhere))

@@ -1,7 +1,7 @@
 """Where the operators of the job that wrote a checkpoint are in the new job.
 
-A uid settles it. So does a name that just one operator has in each job. An id that Flink generated counts only where
-nothing suggests that it has passed to another operator, as it does when one is declared earlier.
+A uid settles it. So does a name or a description that just one operator has in each job. An id that Flink generated
+counts only where nothing can have passed it to another operator, as declaring one earlier does.
 """
 
 import re
@@ -51,13 +51,11 @@ class Counterparts:
         self.has_same_operators = ids == new.members.keys()
         self.has_all_operators = self.has_same_operators or all(map(self._survives, ids))
         self._interchangeable = _interchangeable_tasks(new)
-        # Without uids, each id is made from those of all the operator's inputs, in their order. Only names can show
-        # that two branches of one shape have changed places.
-        self.ids_hold_the_shape = (
-            self.has_same_operators
-            and not any(map(new.has_fixed_id, new.members))
-            and bool(old.graph or not self._interchangeable)
+        # Without uids, each id is made from those of all the operator's inputs, in their order.
+        self.ids_hold_the_shape = self.has_same_operators and not (
+            self._interchangeable or any(map(new.has_fixed_id, new.members))
         )
+        self._described = _described_alike(old, new)
         self.of = cache(self._find)
         # By a new operator, the old task that it was in.
         self.owners = {id: task.head for task in old.tasks.values() for id in self.of(task).operators}
@@ -88,9 +86,11 @@ class Counterparts:
             for name in task.names
             if (id := self._by_name(name)) and (task.is_whole or not (new.has_fixed_id(id) and id in new.entries))
         }
-        operators = fixed | set(named.values()) if task.is_whole else fixed or set(named.values())
-        first = task.names[0] if task.names else None
-        head = task.head if task.head in fixed else named.get(first or "") if task.head else None
+        described = [self._described.get(plain_name(text)) for text in task.descriptions]
+        alike = {*named.values(), *filter(None, described)}
+        operators = fixed | alike if task.is_whole else fixed or alike
+        firsts = [task.head if task.head in fixed else None, *described[:1], *map(named.get, task.names[:1])]
+        head = next(filter(None, firsts), None) if task.head else None
         if head and head != task.head and new.has_fixed_id(head) and head in new.entries:
             operators, head = operators - {head}, None
         if not operators and self._keeps_its_id(task):
@@ -108,7 +108,7 @@ class Counterparts:
             return False
         name = plain_name(task.names[0]) if task.names else ""
         bearers = set(self._bearers.get(name, ()))
-        if self._new.task_of[id] in self._interchangeable and not self.ids_hold_the_shape:
+        if self._new.task_of[id] in self._interchangeable:
             return False
         if self.has_same_operators:
             return not bearers or id in bearers
@@ -131,3 +131,13 @@ def _interchangeable_tasks(new: NewJob) -> set[str]:
         found |= following
         waiting += following
     return found
+
+
+def _described_alike(old: OldJob, new: NewJob) -> dict[str, str]:
+    """By a description that just one operator of each job has, the new one."""
+    counts = Counter(plain_name(text) for task in old.tasks.values() for text in task.descriptions)
+    bearers = defaultdict(list)
+    for member in new.members.values():
+        if member.description:
+            bearers[plain_name(member.description)].append(member.id)
+    return {text: ids[0] for text, ids in bearers.items() if len(ids) == counts[text] == 1}

@@ -10,9 +10,6 @@ from spill.operations.preflight.matching import Fate
 from spill.operations.preflight.new_job import ALIGNED, NewJob
 from spill.operations.preflight.records import Findings, Owners
 from spill.operations.preflight.restorability import ADAPT, Obstacle
-from spill.records.spec import GateSpec
-from spill.records.types.base import LogicalType
-from spill.records.types.structs import StructType
 
 _KEEP_THE_EDGE = "Keep the edge with an explicit rebalance() or keyBy(), or restore at parallelisms that differ"
 _LOST = "Flink loses such records in silence, or refuses the restore"
@@ -73,8 +70,8 @@ def misplacements(job: NewJob, flow: Flow, connection: Connection) -> Iterator[O
 
 
 def _at_another_operator(job: NewJob, entry: Operator, expected: str, *, is_input: bool) -> Obstacle:
-    side, end = ("input", "first") if is_input else ("output", "last")
-    stored, now = f"its {side} is stored with {entry}", f"{job.operator_name(expected)} is now {end} in that chain"
+    side, end = ("input", "first operator behind") if is_input else ("output", "last operator before")
+    stored, now = f"its {side} is stored with {entry}", f"{job.operator_name(expected)} is now the {end} the edge"
     if entry.id in job.members:
         return Obstacle("not-first" if is_input else "not-last", f"{stored}, but {now}. {_LOST}", ADAPT)
     outcome = "Flink skips such state" if job.graph.allows_unclaimed_state else "Flink refuses the restore"
@@ -107,22 +104,3 @@ def elsewhere(owners: Owners) -> Obstacle:
     return Obstacle(
         "key", f"the new job's {what} gives them to another subtask than the one that has them. {outcome}", ADAPT
     )
-
-
-def misread(old: GateSpec | None, new: GateSpec) -> Obstacle | None:
-    """For records whose bytes may happen to fit another type than their own."""
-    if old is None or old.has_unread_bytes or new.has_unread_bytes or _reads_alike(old.value_type, new.value_type):
-        return None
-    reason = f"its records were written as {old.type:.300}, but the new job reads them as {new.type:.300}"
-    return Obstacle("unreadable", reason, "Keep the edge's type as it was, and convert behind the edge")
-
-
-def _reads_alike(old: LogicalType, new: LogicalType) -> bool:
-    """A field may have a new name, but not that of another: a POJO's lie in the order of their names."""
-    if isinstance(old, StructType) and isinstance(new, StructType):
-        places = {name: place for place, name in enumerate(old.names)}
-        if any(places.get(name, place) != place for place, name in enumerate(new.names)):
-            return False
-    elif not old.fields:
-        return str(old) == str(new)
-    return len(old.fields) == len(new.fields) and all(map(_reads_alike, old.fields, new.fields))

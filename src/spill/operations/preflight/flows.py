@@ -27,6 +27,7 @@ class OldTask(NamedTuple):
     # The id of its first operator, if that is known.
     head: str | None
     is_whole: bool
+    descriptions: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +134,9 @@ class OldJob:
 
 def _old_task(task: Task, members: set[str]) -> OldTask:
     ids = frozenset([task.id, *task.operators, *members])
-    return OldTask(f"{task.name!r:.160}", ids, task.operator_names, task.id, is_whole=True)
+    return OldTask(
+        f"{task.name!r:.160}", ids, task.operator_names, task.id, is_whole=True, descriptions=task.descriptions
+    )
 
 
 def _alone(operator: Operator, *, is_head: bool) -> OldTask:

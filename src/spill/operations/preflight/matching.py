@@ -5,6 +5,7 @@ the edge's neighbours, or if its serializer cannot read the records. Of those th
 is shown to have stayed there.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,7 +18,9 @@ from spill.operations.preflight.counterparts import Counterparts
 from spill.operations.preflight.flows import Flow, OldJob
 from spill.operations.preflight.new_job import ALIGNED, NewJob
 from spill.operations.preflight.options import Claim, OptionFinder, Options
-from spill.operations.preflight.staying import Samples, Staying
+from spill.operations.preflight.staying import MOST_TRIED, Samples, Staying
+
+log = logging.getLogger("spill")
 
 _Narrowing = Callable[[Flow, list[Connection]], list[Connection]]
 
@@ -151,6 +154,17 @@ class _Matching:
         if len(found := [each for each in inputs if edge.new_gate in (None, each.gate)]) != 1:
             known = "; ".join(map(self._new.describe, inputs)) or "it has none"
             raise UsageError(f"the edge {flow} needs a new_gate that {self._new.name_of(task)} has: {known}")
+        options = self._options[flow]
+        if not flow.has_data:
+            log.warning("the mapping names the edge %s, which has nothing in flight", flow)
+        elif options.claim == Claim.BOTH_ENDS and found[0] not in options.connections:
+            expected = self._new.describe(options.connections[0])
+            log.warning(
+                "the mapping gives the records of %s to %s, though its two ends are those of %s",
+                flow,
+                self._new.describe(found[0]),
+                expected,
+            )
         return Fate(flow, found[0])
 
     def _by_neighbours(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
@@ -168,7 +182,9 @@ class _Matching:
     def _by_serializer(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
         if flow.link and flow.link.partitioner in ALIGNED:
             return [each for each in choices if each.partitioner == flow.link.partitioner]
-        return [each for each in choices if self._samples.reads(flow, each)] if flow.has_data else choices
+        if not flow.has_data or len(choices) > MOST_TRIED:
+            return choices
+        return [each for each in choices if self._samples.reads(flow, each)]
 
     def _join(self, output: Flow, gates: dict[End, Flow]) -> None:
         if (connection := self._fates[output].connection) is None:

@@ -49,6 +49,7 @@ class Findings:
 class Records:
     def __init__(self, reader: FlowReader, new: NewJob) -> None:
         self.reader, self._new = reader, new
+        self.keyless_spec = cache(self._parse_type)
         self.reads = cache(self._reads)
         self.key_fit = cache(self._key_fit)
 
@@ -66,7 +67,7 @@ class Records:
 
     def examine(self, flow: Flow, owners: Owners) -> Findings:
         """Natively where that finds all in order, and otherwise with the job's code."""
-        spec = self.spec_for(flow, owners)
+        spec = self._spec_for(flow, owners)
         open_tally = self._native_check(flow, spec, owners)
         if open_tally and (count := self.reader.tally(flow, open_tally)) is not None:
             return Findings(count)
@@ -84,7 +85,7 @@ class Records:
                     findings.elsewhere += owner != record.channel[0]
         return findings
 
-    def spec_for(self, flow: Flow, owners: Owners) -> GateSpec:
+    def _spec_for(self, flow: Flow, owners: Owners) -> GateSpec:
         connection = owners.connection
         code, sample = self._new.code_of(connection), [each.data for each in self.reader.sample(flow)]
         checks = code.check(list(map(value_bytes, sample)))
@@ -104,10 +105,15 @@ class Records:
             return lambda _: Tally(spec.plan)
         return None
 
+    def _parse_type(self, connection: Connection) -> GateSpec:
+        code = self._new.code_of(connection)
+        link = Link(connection.sender, connection.receiver, connection.gate, None, None)
+        return chosen_spec(code, link, Receiver(), [], code.job.describe(code.connection))
+
     def _reads(self, flow: Flow, connection: Connection) -> bool:
         """A poison record must not rule out the right serializer."""
         sample = self.reader.sample(flow)
-        spec = self.spec_for(flow, Owners(connection, 1, 1))
+        spec = self.keyless_spec(connection)
         checks = self._new.code_of(connection).check([value_bytes(each.data) for each in sample])
         misfits = map(partial(_misfit_of_row, spec), (each.data for each in sample))
         failed = sum(isinstance(check, Thrown) or bool(misfit) for check, misfit in zip(checks, misfits, strict=True))

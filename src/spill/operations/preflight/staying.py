@@ -12,6 +12,9 @@ from spill.operations.preflight.counterparts import Counterparts, plain_name
 from spill.operations.preflight.flows import Flow, OldJob
 from spill.operations.preflight.new_job import NewJob
 
+# With more choices than this the records are not tried on each, or the cost would be the square of the edges.
+MOST_TRIED = 16
+
 # Whether records lie with the owners of an edge's key. Only many keys prove that this is no chance.
 KeyFit = Literal["proved", "possible", "refuted", "keyless"]
 
@@ -45,6 +48,8 @@ class Staying:
         own, is_sure = self._at_gate(flow, flow.gate, choices) if flow.gate else self._at_partition(flow, choices)
         if own is None:
             return []
+        if len(choices) > MOST_TRIED:
+            return [own] if is_sure else []
         fit = self._samples.key_fit(flow, own)
         rivals = {self._samples.key_fit(flow, each) for each in choices if each != own}
         if (fit == "refuted" and rivals & {"proved", "possible"}) or (fit == "keyless" and "proved" in rivals):
@@ -57,15 +62,15 @@ class Staying:
     def _at_gate(self, flow: Flow, gate: End, choices: list[Connection]) -> tuple[Connection | None, bool]:
         """That choice, and whether the shapes alone speak for it."""
         senders, receivers = {each.sender for each in choices}, {each.receiver for each in choices}
-        if self.is_unchanged:
-            receivers &= {gate.operator.id}
-        own = next((each for each in choices if each.gate == gate.number and {each.receiver} == receivers), None)
+        places = {gate.operator.id} if self.is_unchanged else receivers
+        own = next((each for each in choices if each.gate == gate.number and {each.receiver} == places), None)
         has_one_input = len({each.input for each in choices}) == 1
         if self.is_unchanged:  # no plan shows which input a gate is, and a uid hides that from the ids
-            return own, has_one_input or len(senders) == 1 or not self._new.has_fixed_id(gate.operator.id)
+            is_own_input = has_one_input or len(senders) == 1 or not self._new.has_fixed_id(gate.operator.id)
+            return own, is_own_input and len(receivers) == 1
         if len(senders) == len(receivers) == 1:
             twin = self._twin_in_its_turn(flow, choices[0]) if flow.link and self._old.graph else None
-            return twin or own, bool(twin) or self._keeps_twins_in_order()
+            return twin or own, bool(twin) or self._keeps_twins_in_order(choices[0])
         # Whole records reach the same input through any gate of a union.
         is_union = has_one_input and len({(each.receiver, each.partitioner) for each in choices}) == 1
         return own, is_union and not (flow.sender or flow.is_cut)
@@ -80,11 +85,16 @@ class Staying:
         if own and self.is_unchanged:
             is_evident = not self._old.graph or new.has_evident_outputs(own.sender)
             return own, is_evident and new.tail_of(own.sender) == tail.id
-        return own, len({each.receiver for each in choices}) == 1 and self._keeps_twins_in_order()
+        return own, len({each.receiver for each in choices}) == 1 and self._keeps_twins_in_order(choices[0])
 
-    def _keeps_twins_in_order(self) -> bool:
-        """Without a plan. Edges between the same two tasks change places only if the sender's chain changes."""
-        return not self._old.graph and self._counterparts.has_same_operators
+    def _keeps_twins_in_order(self, sibling: Connection) -> bool:
+        """Without a plan. Edges between two tasks change places only if one is new, or the sender's chain changes."""
+        new = self._new
+        head, tail = new.entries.get(sibling.receiver), new.entries.get(new.tail_of(sibling.sender))
+        if self._old.graph or not (self._counterparts.has_same_operators and head and tail):
+            return False
+        twins = (each for each in new.inputs[sibling.receiver] if each.sender == sibling.sender)
+        return all(each.gate in head.inputs or each.partition in tail.outputs for each in twins)
 
     def _twin_in_its_turn(self, flow: Flow, sibling: Connection) -> Connection | None:
         """Edges between the same two tasks keep their order, unless the sender's chain has changed around them."""

@@ -11,7 +11,7 @@ from spill.flink.graph.jar.messages import Connection
 from spill.flink.graph.job_graph import JobGraph, Link
 from spill.flink.metadata.splicing import Side
 from spill.operations.preflight.comparison import Comparison
-from spill.operations.preflight.edge_risks import misplacements, misread, unreadable, without_a_place
+from spill.operations.preflight.edge_risks import misplacements, unreadable, without_a_place
 from spill.operations.preflight.flows import Flow
 from spill.operations.preflight.new_job import ALIGNED
 from spill.operations.preflight.reading import Read, reader_of
@@ -47,14 +47,15 @@ class Adaptation:
 
     def facts_of_both_jobs(self) -> JobFacts:
         """Where nothing says what an edge's records are, the code of the edge that it has become reads them."""
-        comparison = self.comparison
-        connections = {
-            Link(connection.sender, flow.gate.operator.id, flow.gate.number, None, connection.partitioner): connection
-            for flow, connection, *_ in comparison.fates
-            if connection and connection.partitioner not in ALIGNED and flow.gate and flow.spec is None
-        }
-        codes = _Codes({link: self._job.code_of(connection) for link, connection in connections.items()})
-        return comparison.source.facts._replace(built=JobGraph(self._job.built.path, (), tuple(connections)), jar=codes)
+        comparison, codes = self.comparison, _Codes()
+        records = comparison.records(reader_of(comparison.source.checkpoint))
+        for flow, connection, *_ in comparison.fates:
+            if connection and connection.partitioner not in ALIGNED and flow.gate and flow.spec is None:
+                # A key that has changed says nothing of where the records lie now.
+                partitioner = None if records.key_fit(flow, connection) == "refuted" else connection.partitioner
+                link = Link(connection.sender, flow.gate.operator.id, flow.gate.number, None, partitioner)
+                codes[link] = self._job.code_of(connection)
+        return comparison.source.facts._replace(built=JobGraph(self._job.built.path, (), tuple(codes)), jar=codes)
 
     def moves(self, read: Read) -> Moves:
         """`read` gives what is left once records are dropped. Raises unless every record has its place."""
@@ -118,7 +119,7 @@ class Adaptation:
                 # Addresses count in the original, and these may not.
                 findings.addresses.clear()
                 raise _refusal(flow, unreadable(findings), findings.unreadable)
-            if findings.records and (obstacle := misread(flow.spec, records.spec_for(flow, owners))):
+            if findings.records and (obstacle := self.comparison.misreading(flow, connection, records)):
                 raise _refusal(flow, obstacle)
             self._counts[connection] += findings.records
             elsewhere += findings.elsewhere

@@ -175,7 +175,7 @@ def repair(
                 replacer.verify_written(output)
         meter.finish()
 
-    if to_input or moves.reroutings:
+    if (to_input and moves.report) or moves.reroutings:
         warn_of_costs(to_input=to_input)
     command = None
     if output:

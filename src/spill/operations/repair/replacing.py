@@ -83,7 +83,7 @@ class Replacer:
             self._source.topology.require_answer([end])
         serializer, selector = (None, None) if is_alone else self._code_of(end)
         values = NewValues(operator_input, gate, serializer)
-        if not is_alone:
+        if not is_alone and (gate.is_keyed or not self._records_move):
             require_known_routing(operator_input, gate)
         fitting = check_other_records(operator_input, gate, self._removals)
         owners = NewOwners(operator_input, gate, fitting, selector) if gate.is_keyed else None

@@ -4,19 +4,22 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from spill.flink.graph.jar.messages import Graph
+from spill.flink.graph.jar.messages import Graph, Vertex
 from spill.flink.graph.job_graph import JobGraph, Link, Task
 
 
 def job_graph_of(origin: str, graph: Graph) -> JobGraph:
-    tasks = tuple(
-        Task(each.operators[0], each.name, each.parallelism, tuple(each.operators), tuple(m.name for m in each.members))
-        for each in graph.vertices
-    )
+    tasks = tuple(map(_task_of, graph.vertices))
     links = (
         Link(each.sender, each.receiver, each.gate, each.partition, each.partitioner) for each in graph.connections
     )
     return JobGraph(origin, tasks, tuple(links))
+
+
+def _task_of(vertex: Vertex) -> Task:
+    names = tuple(member.name for member in vertex.members)
+    descriptions = tuple(member.description or member.name for member in vertex.members)
+    return Task(vertex.operators[0], vertex.name, vertex.parallelism, tuple(vertex.operators), names, descriptions)
 
 
 def with_stored_ids(graph: Graph, stored: Container[str]) -> Graph:

@@ -47,6 +47,7 @@ class Member(msgspec.Struct, frozen=True):
     parent: int | None = None
     # From `setUidHash`. A restore takes the state under this id, if there is any.
     alias: str | None = None
+    description: str | None = None
 
 
 class Vertex(msgspec.Struct, frozen=True):

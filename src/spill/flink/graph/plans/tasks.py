@@ -32,7 +32,14 @@ def _task(plan: RestPlan, task: str, ids: Mapping[Step, str], operators: Mapping
         chain = (*(ids[step] for step in steps if step is not last), ids[last])
     parallelism = operators[task].parallelism if task in operators else plan.vertices[task].parallelism
     name = plan.names.get(task) or _chain_name(steps, names) or task
-    return Task(task, name, parallelism if parallelism > 0 else None, chain, tuple(names.values()))
+    return Task(
+        task,
+        name,
+        parallelism if parallelism > 0 else None,
+        chain,
+        tuple(names.values()),
+        tuple(step.label for step in steps),
+    )
 
 
 def _chain_name(steps: list[Step], names: Mapping[Step, str]) -> str:

@@ -35,19 +35,27 @@ class EdgeParts(NamedTuple):
     type_information: Java
 
 
+class _Steps(NamedTuple):
+    """What the job's code said of its steps, and the graph does not keep. The first two are by a step's id."""
+
+    types: dict[int, Java]
+    descriptions: dict[int, str]
+    uids: list[str]
+
+
 def build(launch: Launch, configuration: Java) -> tuple[Graph, list[EdgeParts]]:
     program = _program(launch, configuration)
     loader = program.getUserCodeClassLoader()
-    types, uids = _record_steps()
+    steps = _record_steps()
     try:
         utilities = flink_class("client.program.PackagedProgramUtils")
         job = utilities.createJobGraph(program, configuration, launch.parallelism, False)
     except JException as thrown:
         raise BuildError(_failure_of_main(thrown)) from None
     JClass("java.lang.Thread").currentThread().setContextClassLoader(loader)
-    vertices, connections, parts = _read(job, configuration, loader, types)
+    vertices, connections, parts = _read(job, configuration, loader, steps)
     version = str(flink_class("runtime.util.EnvironmentInformation").getVersion())
-    return Graph(vertices, connections, uids, version, _allows_unclaimed(configuration), _ignored(job)), parts
+    return Graph(vertices, connections, steps.uids, version, _allows_unclaimed(configuration), _ignored(job)), parts
 
 
 def _allows_unclaimed(configuration: Java) -> bool:
@@ -107,15 +115,16 @@ def _advice(chain: list[Java]) -> str:
     return ""
 
 
-def _record_steps() -> tuple[dict[int, Java], list[str]]:
-    """These fill while the graph is built: each step's type by its id, and the uids. The graph itself keeps neither."""
-    types: dict[int, Java] = {}
-    uids: list[str] = []
+def _record_steps() -> _Steps:
+    """It fills while the graph is built."""
+    types, descriptions, uids = steps = _Steps({}, {}, [])
 
     def recording(translator: Java) -> Java:
         def translate(transformation: Java, context: Java) -> Java:
             with suppress(JException):  # a type that could not be inferred is for Flink to report
                 types[int(transformation.getId())] = transformation.getOutputType()
+            if (description := transformation.getDescription()) is not None:
+                descriptions[int(transformation.getId())] = _safe(description)
             if (uid := transformation.getUid()) is not None:
                 uids.append(_safe(uid))
             return translator.translateForStreaming(transformation, context)
@@ -127,11 +136,11 @@ def _record_steps() -> tuple[dict[int, Java], list[str]]:
         generator = flink_class("streaming.api.graph.StreamGraphGenerator").class_
         for entry in private(private(None, "translatorMap", generator), "m").entrySet():
             entry.setValue(recording(entry.getValue()))
-    return types, uids
+    return steps
 
 
 def _read(
-    job: Java, configuration: Java, loader: Java, types: dict[int, Java]
+    job: Java, configuration: Java, loader: Java, steps: _Steps
 ) -> tuple[list[Vertex], list[Connection], list[EdgeParts]]:
     config_of = flink_class("streaming.api.graph.StreamConfig")
     tasks = list(job.getVertices())
@@ -142,7 +151,7 @@ def _read(
     vertices, connections, parts = [], [], []
     for task, head, chain in zip(tasks, heads, chains, strict=True):
         parallelism, most = int(overrides.get(str(task.getID()), task.getParallelism())), int(task.getMaxParallelism())
-        members = _members(task, chain, loader)
+        members = _members(task, chain, loader, steps.descriptions)
         vertices.append(Vertex(_safe(task.getName()), parallelism, members, most if most > 0 else None))
         for gate, (edge, job_edge) in enumerate(zip(head.getInPhysicalEdges(loader), task.getInputs(), strict=True)):
             result = job_edge.getSource()
@@ -154,7 +163,8 @@ def _read(
             )
             source, side = operators[int(edge.getSourceId())], edge.getOutputTag()
             if side is None:
-                parts.append(EdgeParts(source.getTypeSerializerOut(loader), partitioner, types.get(edge.getSourceId())))
+                type_information = steps.types.get(edge.getSourceId())
+                parts.append(EdgeParts(source.getTypeSerializerOut(loader), partitioner, type_information))
             else:
                 parts.append(EdgeParts(source.getTypeSerializerSideOut(side, loader), partitioner, side.getTypeInfo()))
     return vertices, connections, parts
@@ -166,7 +176,7 @@ def _overrides(configuration: Java) -> dict[str, str]:
     return {} if option is None else {str(task): str(count) for task, count in dict(configuration.get(option)).items()}
 
 
-def _members(task: Java, chain: dict[Java, Java], loader: Java) -> list[Member]:
+def _members(task: Java, chain: dict[Java, Java], loader: Java, descriptions: dict[int, str]) -> list[Member]:
     ids = _operator_ids(task)
     configs = {str(config.getOperatorID().toHexString()): config for config in chain.values()}
     parents = {
@@ -174,9 +184,9 @@ def _members(task: Java, chain: dict[Java, Java], loader: Java) -> list[Member]:
     }
     members = []
     for id, pair in zip(ids, reversed(list(task.getOperatorIDs())), strict=True):
-        alias = pair.getUserDefinedOperatorID().orElse(None)
-        name, parent = _safe(configs[id].getOperatorName()), parents.get(int(configs[id].getVertexID()))
-        members.append(Member(id, name, parent, None if alias is None else str(alias.toHexString())))
+        given, number = pair.getUserDefinedOperatorID().orElse(None), int(configs[id].getVertexID())
+        name, alias = _safe(configs[id].getOperatorName()), None if given is None else str(given.toHexString())
+        members.append(Member(id, name, parents.get(number), alias, descriptions.get(number)))
     return members
 
 
