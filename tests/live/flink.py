@@ -33,6 +33,8 @@ JVM_OPTIONS = (
     "--add-opens=java.base/java.time=ALL-UNNAMED",
 )
 _PATIENCE = 280
+# Flink 2.3 adds a checkpoint of its own after the start, which on a busy machine may come last.
+_KEEP_SEVERAL = "state.checkpoints.num-retained=5"
 # After this many seconds, a restore that has not ended is said to hang.
 _HANG = 40
 
@@ -88,7 +90,8 @@ class Flink:
 
     def capture(self, job, upstream, parallelism, storage, *settings):
         """Checkpoint the job under back pressure. Returns its `chk-N` directory, somewhere under `storage`."""
-        with self._run([("capture", job, upstream, parallelism, Path(storage).resolve())], settings) as (output,):
+        command = "capture", job, upstream, parallelism, Path(storage).resolve()
+        with self._run([command], (_KEEP_SEVERAL, *settings)) as (output,):
             return Path(output.read_text(encoding="utf-8").removeprefix("file:"))
 
     def restore(self, job, upstream, parallelism, checkpoint, *settings):
@@ -108,7 +111,7 @@ class Flink:
         """`capture` at the first (upstream, parallelism), and `restore_each` from that, in one JVM."""
         commands = [("capture", job, *widths[0], Path(storage).resolve())]
         commands += [("restore", job, *width, "captured") for width in widths]
-        with self._run(commands, settings) as (place, *logs):
+        with self._run(commands, (_KEEP_SEVERAL, *settings)) as (place, *logs):
             checkpoint = Path(place.read_text(encoding="utf-8").removeprefix("file:"))
             return checkpoint, dict(zip(widths, map(_lines, logs), strict=True))
 
@@ -124,8 +127,7 @@ class Flink:
         storage.mkdir(parents=True, exist_ok=True)
         plans = [storage / f"plan-{number}.json" for number in range(len(runs))]
         commands = [("capture", *run, storage, f"probe.plan={plan}") for run, plan in zip(runs, plans, strict=True)]
-        # Flink 2.3 adds a checkpoint of its own after the start, which on a busy machine may come last.
-        with self._run(commands, ("state.checkpoints.num-retained=5", *settings)) as outputs:
+        with self._run(commands, (_KEEP_SEVERAL, *settings)) as outputs:
             places = [Path(output.read_text(encoding="utf-8").removeprefix("file:")) for output in outputs]
         return list(map(Captured, places, plans))
 

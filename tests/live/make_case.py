@@ -23,7 +23,8 @@ def main():
     args = parser.parse_args()
 
     flink = Flink(args.version)
-    checkpoint = flink.capture(args.job, args.upstream, args.parallelism, args.storage / args.out.name, *args.set)
+    settings = "state.checkpoints.num-retained=1", *args.set
+    checkpoint = flink.capture(args.job, args.upstream, args.parallelism, args.storage / args.out.name, *settings)
     try:
         widths = [(args.upstream, parallelism) for parallelism in sorted({args.parallelism, *args.restore})]
         restores = {width[1]: lines for width, lines in flink.restore_each(args.job, widths, checkpoint).items()}
