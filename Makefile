@@ -11,7 +11,9 @@ JSON ?= build/bench.json
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?=
 # What runs under the sanitizers: the rooms that are mostly kernels, and the tests of the other kernels.
-KERNEL_TESTS := tests/records tests/rescale tests/sources/test_open_layouts.py tests/operations/test_corpus.py \
+# The twin's own tests reach no kernel.
+KERNEL_TESTS := tests/records --ignore tests/records/test_twin.py \
+	tests/rescale tests/sources/test_open_layouts.py tests/operations/test_corpus.py \
 	$(addprefix tests/flink/test_,packs.py metadata.py damaged_checkpoints.py) \
 	tests/operations/test_hot_keys.py \
 	$(addprefix tests/replay/test_,reading.py read_arrow.py cutting.py) \
