@@ -31,7 +31,9 @@ def edit(chance, steps, has_uid):
     own, new = steps[at], {"has_uid": has_uid(), "name": chance.choice([None, "Map"])}
     types = {each.role: each.type for each in steps}
     role = f"new{len(steps)}"
-    how = chance.choice(["before", "after", "branch", "remove", "reorder", "rekey", "chain", "split", "unplug"])
+    how = chance.choice(
+        ["before", "after", "branch", "remove", "reorder", "rekey", "chain", "split", "unplug", "stage"]
+    )
 
     def rewired(old, new):
         feeds = ([feed._replace(sender=new) if feed.sender == old else feed for feed in each.feeds] for each in steps)
@@ -40,6 +42,9 @@ def edit(chance, steps, has_uid):
     if how == "before" and len(own.feeds) == 1:
         first = step(role, own.feeds[0], type=types[own.feeds[0].sender], **new)
         return [*steps[:at], first, replace(own, feeds=(Feed(role),)), *steps[at + 1 :]]
+    if how == "stage" and own.feeds and own.feeds[0].kind == "forward":
+        stage = step(role, own.feeds[0]._replace(kind="rebalance", tag=role), type=types[own.feeds[0].sender], **new)
+        return [*steps[:at], stage, replace(own, feeds=(Feed(role),)), *steps[at + 1 :]]
     if how == "after":
         others = rewired(own.role, role)
         return [*others[: at + 1], step(role, own.role, type=own.type, **new), *others[at + 1 :]]

@@ -108,7 +108,7 @@ def test_it_says_when_state_passes_to_another_operator_with_a_generated_id(versi
 
 
 def test_a_changed_max_parallelism_stops_the_whole_restore(verdict):
-    *_, risk = verdict(SHOP, SHOP.edited(totals(max_parallelism=256)))["risks"]
+    (risk,) = verdict(SHOP, SHOP.edited(totals(max_parallelism=256)))["risks"]
     assert (risk["cause"], risk["edge"], risk["remedy"]) == ("max-parallelism", None, "Set it back to 128")
 
 

@@ -3,11 +3,12 @@
 import json
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from support import twin
 from support.command import DATA, spill
-from support.edited_jobs import PLAIN, WIDE, Feed, Jars, Job, keyed_state, records_by_edge, step
+from support.edited_jobs import PLAIN, ROW, WIDE, Feed, Jars, Job, keyed_state, records_by_edge, step
 from support.repairs import channels_of, refused, repaired
 
 from spill.flink.checkpoint import Checkpoint
@@ -130,7 +131,7 @@ def test_a_new_key_takes_each_record_to_its_owner_ahead_of_every_watermark(old, 
 def test_a_chain_is_refused_with_the_way_to_keep_the_edge(jars, tmp_path):
     jar = jars.add(SHOP.edited(replace(TOTALS, feeds=(Feed("shop"),))))
     message = refused(1, SHOP.write_checkpoint(tmp_path / "job"), tmp_path / "out", "--adapt", *jar)
-    assert "part of the chain 'Source: shop -> totals'" in message and "explicit rebalance()" in message
+    assert "now in the chain 'Source: shop -> totals'" in message and "explicit rebalance()" in message
     assert (
         repaired(
             SHOP.write_checkpoint(tmp_path / "idle", cuts={"orders": "watermarks"}), tmp_path / "out", "--adapt", *jar
@@ -153,6 +154,47 @@ def test_a_choice_is_printed_as_a_mapping_and_taken_back_only_once(jars, tmp_pat
     assert SWAPPED.restore(tmp_path / "out") == SWAPPED.restore(tmp_path / "again") == JOIN.restore(checkpoint)
 
 
+@pytest.mark.parametrize("cut", ["cut", "output"])
+def test_the_operator_that_stored_an_output_is_not_taken_for_its_sender(cut, jars, tmp_path):
+    join = step("join", Feed("rare", "hash", "rare", input=1), Feed("shop", "hash", "all", input=2))
+    old = Job(step("shop"), step("rare", "shop"), join)
+    checkpoint = old.write_checkpoint(tmp_path / "job", cuts={"rare": "idle", "all": cut})
+    jar = jars.add(old.edited(step("rare", "shop", starts_chain=True)))
+    assert refused(1, checkpoint, tmp_path / "out", "--adapt", *jar).count("new_gate = ") == 3
+
+
+def test_a_stage_that_is_added_among_namesakes_is_placed_only_by_the_serializers(jars, tmp_path):
+    def maps(*roles, wide=None):
+        feeds = (Feed(sender, "rebalance", role) for sender, role in pairwise(("shop", *roles)))
+        steps = (step(each.tag, each, name="Map", type=WIDE if each.tag == wide else PLAIN) for each in feeds)
+        return Job(step("shop"), *steps, step("sink", roles[-1])).with_all(has_uid=False)
+
+    for wide in (None, "clean"):
+        old, new = maps("clean", "tax", wide=wide), maps("clean", "tax", "audit", wide=wide)
+        checkpoint = old.write_checkpoint(tmp_path / f"job-{wide}", cuts={"clean": "idle"})
+        options = tmp_path / "out", "--adapt", *jars.add(new), "--plan", old.write_plan(tmp_path / "plan")
+        if wide is None:
+            assert "nothing shows which edge" in refused(1, checkpoint, *options)
+        else:
+            repaired(checkpoint, *options)
+            assert new.restore(tmp_path / "out") == old.restore(checkpoint)
+
+
+def test_both_halves_of_an_edge_may_be_dropped_apart(jars, tmp_path):
+    checkpoint = SHOP.write_checkpoint(tmp_path / "job")
+    halves = job_file(tmp_path, '[[edge]]\nto = "totals"\ndrop = true\n[[edge]]\nfrom = "shop"\ndrop = true')
+    assert len(repaired(checkpoint, tmp_path / "out", "--adapt", *jars.add(SHOP), *halves)) == 72
+
+
+def test_swapped_sides_of_an_sql_join_get_a_warning(jars, tmp_path):
+    left, right = (step(role, type=ROW) for role in ("left", "right"))
+    feeds = [Feed(role, "rebalance", role, input=number) for number, role in enumerate(("left", "right"), 1)]
+    old = Job(left, right, step("join", *feeds, state=keyed_state()))
+    new = Job(right, left, step("join", *(each._replace(input=3 - each.input) for each in feeds)))
+    options = "--adapt", "--dry-run", *jars.add(new), "--plan", old.write_plan(tmp_path / "plan")
+    assert "its keyed state does not" in spill("repair", old.write_checkpoint(tmp_path), *options).err
+
+
 def test_the_serializer_tells_inputs_apart(jars, tmp_path):
     old, new = (job.edited(step("right", parallelism=3, type=WIDE)) for job in (JOIN, SWAPPED))
     checkpoint = old.write_checkpoint(tmp_path / "job", cuts=AT_THE_GATES)
@@ -168,11 +210,12 @@ def test_the_records_of_a_removed_branch_go_only_when_the_user_says_so(jars, tmp
     assert SHOP.restore(tmp_path / "out") == {k: v for k, v in old.restore(checkpoint).items() if k[0] == "orders"}
 
 
-def test_two_edges_join_in_the_order_of_the_mapping(jars, tmp_path):
+@pytest.mark.parametrize("mapped", [("totals", "middle"), ("middle",)])
+def test_two_edges_join_in_the_order_of_the_mapping(mapped, jars, tmp_path):
     middle = step("middle", Feed("shop", "rebalance", "early"), parallelism=4)
     old = SHOP.edited(middle, replace(TOTALS, feeds=(EDGE._replace(sender="middle"),)), before="totals")
     checkpoint = old.write_checkpoint(tmp_path / "job")
-    mapping = job_file(tmp_path, "".join(f'[[edge]]\nto = "{to}"\nnew_to = "totals"\n' for to in ("totals", "middle")))
+    mapping = job_file(tmp_path, "".join(f'[[edge]]\nto = "{to}"\nnew_to = "totals"\n' for to in mapped))
     repaired(checkpoint, tmp_path / "out", "--adapt", *jars.add(SHOP), *mapping)
     delivered = SHOP.restore(tmp_path / "out")
     assert sorted(value for _, value in records_by_edge(delivered).elements()) == sorted(

@@ -14,6 +14,8 @@ from spill.operations.preflight.operation import preflight
 from spill.operations.preflight.report import Preflight
 from spill.sources.description import Description
 
+_FOR_ONE_GATE = ("operator", "gate_number", "type_", "key", "key_as", "hash", "partitioner")
+
 
 @click.command("preflight")
 @click.argument("checkpoint", metavar="CHECKPOINT")
@@ -33,6 +35,12 @@ def preflight_command(checkpoint: str, parallelism: int | None, as_json: bool, d
         print(json.dumps(asdict(found)) if as_json else safe_lines(_text(found)), flush=True)
     if not found.passed:
         raise click.exceptions.Exit(1)
+
+
+# These describe a part of a job, and the operation says so if one is given.
+for _option in preflight_command.params:
+    if isinstance(_option, click.Option) and _option.name in _FOR_ONE_GATE:
+        _option.hidden = True
 
 
 def _text(found: Preflight) -> str:

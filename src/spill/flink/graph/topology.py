@@ -54,6 +54,8 @@ class Topology:
         self.open_outputs = OpenOutputs(evidence, wiring, self.pairing)
         fed = {partition: end for end, partition in self.pairing.senders.items()}
         placed = {fed[partition]: edge for partition, edge in stated.outputs.items() if partition in fed}
+        # A mapping for a changed job may say the same of both halves of an edge.
+        placed = {gate: edge for gate, edge in placed.items() if not _maps_alike(edge, stated.edges.get(gate))}
         if twice := placed.keys() & stated.edges.keys():
             receiver, number = twice.pop()
             raise UsageError(f"two edges lead to gate {number} of {receiver}: give each its `to` and its `gate`")
@@ -170,6 +172,12 @@ class Topology:
 
     def job_template(self) -> str:
         return job_template(self.checkpoint, self.pairing, self.edges, self.open_outputs.receivers)
+
+
+def _maps_alike(one: Edge, other: Edge | None) -> bool:
+    if other is None or not (one.drop or one.new_receiver):
+        return False
+    return (one.drop, one.new_receiver, one.new_gate) == (other.drop, other.new_receiver, other.new_gate)
 
 
 def _with_named_senders(pairing: Pairing, choices: Mapping[End, list[End]]) -> Pairing:

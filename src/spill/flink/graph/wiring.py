@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from spill.flink.graph.chains import Chains
 from spill.flink.graph.ends import Candidates, End, highest_receiver
 from spill.flink.graph.job_graph import Link, Task
+from spill.flink.graph.reach import reachable
 from spill.flink.metadata.model import Operator
 
 # Flink aligns the barriers on these edges, so no data is ever in flight on them.
@@ -100,14 +101,12 @@ class Wiring:
         feeders = defaultdict(list)
         for gate, partition in senders.items():
             feeders[gate.operator].append(partition.operator)
-        found, waiting = {sender}, [sender]
-        while waiting:
-            operator = waiting.pop()
+
+        def before(operator: Operator) -> list[Operator]:
             descent = self.chains.lineage.descent(operator)
-            new = {*feeders[operator], *(descent.inputs if descent else ())} - found
-            found |= new
-            waiting += new
-        return found
+            return [*feeders[operator], *(descent.inputs if descent else ())]
+
+        return reachable([sender], before)
 
 
 def links_by_gate(chains: Chains) -> dict[End, Link]:

@@ -42,7 +42,9 @@ def compare(storage: Storage, path: str, statement: Statement, parallelism: int 
     job = NewJob(*statement.jar.job_to_restore(metadata, parallelism), ())
     if statement.edges and graph and find_adapted(source.checkpoint):
         if shape_of(graph) == shape_of(job.job_graph):  # a mapping that was applied twice could swap two edges back
-            log.warning("`job=` is not used: this checkpoint was adapted to this job already")
+            log.warning(
+                "`job=` is not used: this checkpoint is adapted to this job. To change that, adapt the original"
+            )
             old_job = old_job._replace(edges=())
         else:
             source = CheckpointSource(storage, path, old_job)
@@ -55,7 +57,7 @@ class Comparison:
     def __init__(self, source: CheckpointSource, statement: Statement, job: NewJob) -> None:
         self.source, self.statement, self.job = source, statement, job
         self.has_plan = source.topology.chains.is_whole
-        self.fates = match_edges(OldJob(source.topology), job, self.records(reader_of(source.checkpoint)))
+        self.fates = match_edges(OldJob(source.topology, job.uids), job, self.records(reader_of(source.checkpoint)))
         # The same job, once the checkpoint has the entries that it lacks.
         self.added = missing_entries(job, self.fates)
         self.adapted_job = job.with_entries([*job.entries.values(), *self.added])

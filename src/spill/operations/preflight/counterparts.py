@@ -6,9 +6,11 @@ counts only where nothing can have passed it to another operator, as declaring o
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from spill.flink.graph.reach import reachable
 from spill.operations.preflight.flows import OldJob, OldTask
 from spill.operations.preflight.new_job import NewJob
 
@@ -40,6 +42,7 @@ class Counterparts:
         for member in new.members.values():
             self._bearers[plain_name(member.name)].append(member.id)
         self._old_counts = Counter(map(plain_name, old.names()))
+        self._old_task_counts = Counter(name for task in old.tasks.values() for name in {*map(plain_name, task.names)})
         # Of the old operators that have both, by name.
         self._old_ids: defaultdict[str, set[str]] = defaultdict(set)
         named = [(task.names[0], id) for id, task in old.tasks.items() if task.names]
@@ -69,6 +72,15 @@ class Counterparts:
     def may_be_old(self, operator: str) -> bool:
         return operator in self._new.entries or plain_name(self._new.members[operator].name) in self._old_counts
 
+    def tasks_with(self, names: Iterable[str]) -> frozenset[str]:
+        """The new tasks that have an operator of one of these names."""
+        return frozenset(self._new.task_of[id] for name in names for id in self._bearers.get(plain_name(name), ()))
+
+    def has_other_namesakes(self, name: str) -> bool:
+        """Whether tasks were added or removed, and among them one with an operator of this name."""
+        now = self.tasks_with([name])
+        return len(self._old.tasks) != len(self._new.tasks) and len(now) != self._old_task_counts[name]
+
     def _survives(self, id: str) -> bool:
         entry = self._new.entries.get(id)
         return self._new.has_fixed_id(id) or bool(entry and not entry.uid and self._by_name(entry.name))
@@ -93,13 +105,12 @@ class Counterparts:
         head = next(filter(None, firsts), None) if task.head else None
         if head and head != task.head and new.has_fixed_id(head) and head in new.entries:
             operators, head = operators - {head}, None
-        if not operators and self._keeps_its_id(task):
-            operators = {id for id in task.ids if id in new.members}
+        if not head and (not operators or task.head in map(new.task_of.get, operators)) and self._keeps_its_id(task):
+            operators |= {id for id in task.ids if id in new.members}
             head = task.head
-        like = [frozenset(new.task_of[id] for id in self._bearers.get(plain_name(name), ())) for name in task.names]
         tasks = frozenset(new.task_of[id] for id in operators)
         return Counterpart(
-            frozenset(operators), head, tasks, like[0] if like else frozenset(), frozenset().union(*like)
+            frozenset(operators), head, tasks, self.tasks_with(task.names[:1]), self.tasks_with(task.names)
         )
 
     def _keeps_its_id(self, task: OldTask) -> bool:
@@ -122,15 +133,10 @@ def _interchangeable_tasks(new: NewJob) -> set[str]:
     for task in new.tasks:
         if not new.has_fixed_id(task):
             siblings[frozenset(each.sender for each in new.inputs[task])].append(task)
-    waiting = [task for tasks in siblings.values() if len(tasks) > 1 for task in tasks]
-    found = set(waiting)
-    while waiting:
-        following = {
-            each.receiver for each in new.outputs[waiting.pop()] if not new.has_fixed_id(each.receiver)
-        } - found
-        found |= following
-        waiting += following
-    return found
+    rivals = (task for tasks in siblings.values() if len(tasks) > 1 for task in tasks)
+    return reachable(
+        rivals, lambda task: (each.receiver for each in new.outputs[task] if not new.has_fixed_id(each.receiver))
+    )
 
 
 def _described_alike(old: OldJob, new: NewJob) -> dict[str, str]:

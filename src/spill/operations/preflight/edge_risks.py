@@ -11,7 +11,7 @@ from spill.operations.preflight.new_job import ALIGNED, NewJob
 from spill.operations.preflight.records import Findings, Owners
 from spill.operations.preflight.restorability import ADAPT, Obstacle
 
-_KEEP_THE_EDGE = "Keep the edge with an explicit rebalance() or keyBy(), or restore at parallelisms that differ"
+_KEEP_THE_EDGE = "Keep the edge with an explicit rebalance() or keyBy(), and keep each operator on its side of it"
 _LOST = "Flink loses such records in silence, or refuses the restore"
 
 
@@ -19,7 +19,9 @@ def without_a_place(job: NewJob, fate: Fate, *, has_plan: bool) -> Obstacle | No
     """If no edge of the new job is known to take the flow's records."""
     if fate.chain:
         return Obstacle(
-            "chained", f"it has become part of the chain {job.name_of(fate.chain)}. {_LOST}", _KEEP_THE_EDGE
+            "chained",
+            f"operators from both its sides are now in the chain {job.name_of(fate.chain)}. {_LOST}",
+            _KEEP_THE_EDGE,
         )
     if fate.is_dropped:
         return Obstacle("dropped", "the job's description says to give its records up", ADAPT)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from spill.flink.graph.adapted import find_adapted
@@ -88,9 +88,13 @@ class Flow:
 
 
 class OldJob:
-    """`flows` has one for each edge that the checkpoint or the plan shows, and one for each unpaired output."""
+    """`flows` has one for each edge that the checkpoint or the plan shows, and one for each unpaired output.
 
-    def __init__(self, topology: Topology) -> None:
+    `uids` are known by id from elsewhere, since a checkpoint of Flink 1 has none.
+    """
+
+    def __init__(self, topology: Topology, uids: Mapping[str, str]) -> None:
+        self._uids = uids
         self.topology = topology
         self.graph = topology.graph if topology.chains.is_whole else None
         self.is_adapted = bool(find_adapted(topology.checkpoint))
@@ -112,18 +116,23 @@ class OldJob:
         if partition and sender and partition.operator.outputs:
             sender = sender._replace(ids=sender.ids | {partition.operator.id})
         elif partition and not sender:
-            sender = _alone(partition.operator, is_head=False)
-        receiver = self.tasks.get(gate.operator.id) or _alone(gate.operator, is_head=True)
+            sender = self._alone(partition.operator, is_head=False)
+        receiver = self.tasks.get(gate.operator.id) or self._alone(gate.operator, is_head=True)
         is_cut = gate in topology.open_outputs.cut_gates
         return Flow(gate, partition, sender, receiver, link, topology.edges.get(gate), is_cut=is_cut)
 
     def _flow_from(self, partition: End) -> Flow:
         topology = self.topology
         tasks = topology.chains.tasks_of(partition.operator) if self.graph else []
-        sender = self.tasks[tasks[0].id] if len(tasks) == 1 else _alone(partition.operator, is_head=False)
+        sender = self.tasks[tasks[0].id] if len(tasks) == 1 else self._alone(partition.operator, is_head=False)
         starts = topology.open_outputs.readable.get(partition, {})
         stated, gates = topology.output_edges.get(partition), topology.pairing.unpaired[partition]
         return Flow(None, partition, sender, None, None, stated, gates, starts, is_cut=bool(starts))
+
+    def _alone(self, operator: Operator, *, is_head: bool) -> OldTask:
+        title = str(replace(operator, uid=operator.uid or self._uids.get(operator.id, "")))
+        names = (operator.name,) if operator.name else ()
+        return OldTask(title, frozenset([operator.id]), names, operator.id if is_head else None, is_whole=False)
 
     def names(self) -> list[str]:
         """Those of all its operators, as far as they are known."""
@@ -137,8 +146,3 @@ def _old_task(task: Task, members: set[str]) -> OldTask:
     return OldTask(
         f"{task.name!r:.160}", ids, task.operator_names, task.id, is_whole=True, descriptions=task.descriptions
     )
-
-
-def _alone(operator: Operator, *, is_head: bool) -> OldTask:
-    names = (operator.name,) if operator.name else ()
-    return OldTask(str(operator), frozenset([operator.id]), names, operator.id if is_head else None, is_whole=False)

@@ -59,6 +59,7 @@ class _Matching:
         self._staying = Staying(old, new, self._counterparts, samples)
         self._fates: dict[Flow, Fate] = {}
         self._options: dict[Flow, Options] = {}
+        self._stated: set[Connection | None] = set()
         # By the head of an old task, the new tasks at which its settled edges end.
         self._seen_at: defaultdict[str | None, set[str]] = defaultdict(set)
 
@@ -92,7 +93,8 @@ class _Matching:
         for flow, each in options.items():
             if fate := self._stated_fate(flow) or (Fate(flow, chain=each.chain) if each.chain else None):
                 self._fates[flow] = fate
-        taken = {self._fates[flow].connection for flow in options if flow in self._fates}
+        self._stated = {self._fates[flow].connection for flow in options if flow in self._fates}
+        taken: set[Connection] = set()
         steps: list[_Narrowing] = [self._by_neighbours, self._by_serializer, self._staying.narrow]
         depth = 0
         while True:
@@ -111,9 +113,11 @@ class _Matching:
             shown = choices if len(choices) > 1 else options[flow].connections
             self._fates[flow] = Fate(flow, choices=tuple(shown))
 
-    def _narrowed(self, flow: Flow, taken: set[Connection | None], steps: list[_Narrowing]) -> list[Connection]:
+    def _narrowed(self, flow: Flow, taken: set[Connection], steps: list[_Narrowing]) -> list[Connection]:
         options = self._options[flow]
         left = [each for each in options.connections if each not in taken]
+        if len(options.connections) > 1 or options.claim > Claim.ONE_END:  # the user may send others to an edge's own
+            left = [each for each in left if each not in self._stated]
         if options.detours and flow.has_data and not any(self._samples.reads(flow, each) for each in left):
             left = [each for each in options.detours if each not in taken and self._samples.reads(flow, each)] or left
         for step in steps:

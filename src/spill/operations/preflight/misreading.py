@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from spill.flink.graph.jar.messages import Connection
 from spill.flink.graph.job_graph import JobGraph
+from spill.flink.graph.reach import reachable
 from spill.operations.preflight.counterparts import plain_name
 from spill.operations.preflight.flows import Flow
 from spill.operations.preflight.restorability import Obstacle
@@ -70,9 +71,5 @@ def _work_up_to(graph: JobGraph, sender: str) -> Counter[str]:
     senders: defaultdict[str, set[str]] = defaultdict(set)
     for link in graph.links:
         senders[link.receiver].add(link.sender)
-    found, waiting = {sender}, [sender]
-    while waiting:
-        earlier = senders[waiting.pop()] - found
-        found |= earlier
-        waiting += earlier
+    found = reachable([sender], senders.__getitem__)
     return Counter(plain_name(text) for task in graph.tasks if task.id in found for text in task.descriptions)

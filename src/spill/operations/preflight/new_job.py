@@ -10,6 +10,7 @@ from spill.flink.graph.jar.gate_code import GateCode
 from spill.flink.graph.jar.graphs import job_graph_of
 from spill.flink.graph.jar.messages import Connection, Graph, Member, Vertex
 from spill.flink.graph.naming import is_called
+from spill.flink.graph.reach import reachable
 from spill.flink.metadata.model import Operator, id_of_uid
 from spill.records.keys import MAX_PARALLELISM
 
@@ -61,13 +62,10 @@ class NewJob:
 
     def downstream_of(self, tasks: Iterable[str]) -> set[str]:
         """They themselves, and all tasks that their records reach."""
-        found = set(tasks)
-        waiting = list(found)
-        while waiting:
-            new = {connection.receiver for connection in self.outputs[waiting.pop()]} - found
-            found |= new
-            waiting += new
-        return found
+        return reachable(tasks, lambda task: (each.receiver for each in self.outputs[task]))
+
+    def upstream_of(self, tasks: Iterable[str]) -> set[str]:
+        return reachable(tasks, lambda task: (each.sender for each in self.inputs[task]))
 
     def has_evident_outputs(self, task: str) -> bool:
         """Whether declaring its receivers in another order would show in the job's plan.
@@ -97,9 +95,9 @@ class NewJob:
         return entry.parallelism if entry else self.tasks[self.task_of[operator]].parallelism
 
     def max_parallelism(self, task: str) -> int | None:
-        """None if neither the job nor the checkpoint sets it."""
+        """None if neither the checkpoint nor the job sets it. Where they differ, there is no restore."""
         stored = (entry.max_parallelism for entry in self.entries_of(task))
-        return self.tasks[task].max_parallelism or next(stored, None)
+        return next(stored, self.tasks[task].max_parallelism)
 
     def key_groups(self, task: str) -> int:
         return self.max_parallelism(task) or self.derived_key_groups(task)
@@ -121,10 +119,14 @@ class NewJob:
         return found[0]
 
     def name_of(self, task: str) -> str:
-        return f"{self.tasks[task].name!r:.160}"
+        description = self.members[task].description
+        return f"{self.tasks[task].name!r:.160}" + (
+            f" {description!r:.80}" if description and task not in self.uids else ""
+        )
 
     def operator_name(self, operator: str) -> str:
-        return f"{self.uids.get(operator) or self.members[operator].name!r:.80}"
+        uid, name = self.uids.get(operator), self.members[operator].name
+        return f"{uid!r:.80}" if uid else f"{operator[:8]} ({name!r:.80})"
 
     def describe(self, connection: Connection) -> str:
         kind, sender = connection.partitioner, self.name_of(connection.sender)

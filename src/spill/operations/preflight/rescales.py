@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from spill.flink.graph.jar.messages import Connection
+from spill.flink.graph.reach import reachable
 from spill.flink.metadata.model import NO_HANDLES, Handles
 from spill.operations.preflight.new_job import ALIGNED, NewJob
 from spill.records.keys import MAX_PARALLELISM, key_groups_of, owner_of
@@ -117,14 +118,11 @@ class _Rescale:
         )
 
     def _mapped_sides(self) -> set[_Side]:
-        waiting = [side for side in self._at if self._starts_a_mapping(side)]
-        mapped = set(waiting)
-        while waiting:
-            edges = [edge for edge in self._at[waiting.pop()] if edge.has_handles or not self._maps_each_edge]
-            new = {side for edge in edges for side in _sides_of(edge)} - mapped
-            mapped |= new
-            waiting += new
-        return mapped
+        def linked(side: _Side) -> list[_Side]:
+            edges = (edge for edge in self._at[side] if edge.has_handles or not self._maps_each_edge)
+            return [each for edge in edges for each in _sides_of(edge)]
+
+        return reachable([side for side in self._at if self._starts_a_mapping(side)], linked)
 
     def _starts_a_mapping(self, side: _Side) -> bool:
         edges, is_input = self._at[side], side[1]

@@ -18,6 +18,7 @@ from spill.operations.preflight.reading import Read, reader_of
 from spill.operations.preflight.records import Records
 from spill.operations.preflight.restorability import Obstacle, notes_on_state, obstacles_in_job
 from spill.operations.repair.moves import Copy, Moves, Rerouting
+from spill.records.types.sql import SqlRow
 from spill.sources.checkpoint.source import CheckpointSource
 from spill.sources.graphs.facts import JobFacts
 from spill.sources.statement import Statement
@@ -77,7 +78,7 @@ class Adaptation:
             for twin in dict.fromkeys(twins)
             if not self._counts[twin] and twin.partitioner not in ALIGNED
         ]
-        if not moves.report:
+        if not (moves.report or any(fate.is_dropped for fate in self.comparison.fates)):
             log.warning("`adapt=True` found all records where this job expects them")
         return moves
 
@@ -123,6 +124,7 @@ class Adaptation:
                 raise _refusal(flow, obstacle)
             self._counts[connection] += findings.records
             elsewhere += findings.elsewhere
+            self._warn_of_swapped_sides(flow, connection, records)
             if (
                 findings.elsewhere
                 or len(flows) > 1
@@ -144,6 +146,16 @@ class Adaptation:
             moves.copies.append(Copy(gate, [*received, *unsent]))
         else:
             moves.copies += [Copy(gate, received), Copy(Side(tail, connection.partition, False), unsent)]
+
+    def _warn_of_swapped_sides(self, flow: Flow, connection: Connection, records: Records) -> None:
+        """In SQL it is the order of a join's sides that numbers its gates."""
+        is_join = connection.input == 1 and isinstance(records.keyless_spec(connection).value_type, SqlRow)
+        if is_join and flow.gate and flow.gate.number != connection.gate and flow.gate.operator.has_keyed_state:
+            log.warning(
+                "the sides of %s seem to have changed places. Its records follow, but its keyed state does not, and "
+                "so its results may be wrong: keep the old order in the query",
+                self._job.name_of(connection.receiver),
+            )
 
     def verify(self, written: str) -> None:
         """As `preflight` would, and against the counts in the original."""

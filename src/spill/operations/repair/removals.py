@@ -56,6 +56,7 @@ class Removals:
         self.given_up_bytes = 0
         self._replaced_growth = 0
         self._checkpoint = checkpoint
+        self._final_offsets: dict[Insertion, int] = {}
         # By the place of each of the channel's handles in `_metadata`.
         self._by_handle: dict[int, _ChannelRemovals] = {}
         # By gate, and by receiver and sender: the channels that have no handle yet.
@@ -112,10 +113,16 @@ class Removals:
 
     def final_offset(self, bundle: ChannelBundle | None, insertion: Insertion) -> int:
         """Where it starts in the repaired channel, once all are inserted. A new channel has no bundle."""
-        spans = self._found(bundle).spans() if bundle else ()
-        earlier = insertion.siblings[: insertion.siblings.index(insertion)]
-        gone = sum(end - start for start, end in spans if start < insertion.offset)
-        return insertion.offset - gone + sum(len(each.element) for each in earlier)
+        if insertion not in self._final_offsets:
+            spans = self._found(bundle).spans() if bundle else iter(())
+            (start, end), shift = next(spans, (_NO_END, _NO_END)), 0
+            for each in insertion.siblings:
+                while start < each.offset:
+                    shift -= end - start
+                    start, end = next(spans, (_NO_END, _NO_END))
+                self._final_offsets[each] = each.offset + shift
+                shift += len(each.element)
+        return self._final_offsets[insertion]
 
     def _found(self, bundle: ChannelBundle) -> _ChannelRemovals:
         return self._by_handle.get(bundle.handles[0].at) or _ChannelRemovals(bundle)

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from spill.operations.repair.new_owners import NewOwners, require_known_routing
 from spill.operations.repair.new_values import NewValues
 from spill.operations.repair.other_records import check_other_records
 from spill.operations.repair.placing import Placer
-from spill.operations.repair.removals import Insertion, Removals, first_bytes
+from spill.operations.repair.removals import Insertion, Removals
 from spill.operations.repair.replacements import NewRecord, OldRecord
 from spill.records.elements import value_bytes
 from spill.records.gate import Gate, spec_of
@@ -141,22 +141,41 @@ class Replacer:
             return
         with Storage() as storage:
             written = CheckpointSource(storage, str(output.stage), Statement())
-            anywhere = self._found_in(written) if self._records_move else set()
-            for placed in self._placed:
-                element = placed.new.element
-                is_there = (
-                    element in anywhere if self._records_move else self._bytes_at(written.checkpoint, placed) == element
-                )
-                if not is_there:
-                    address = placed.old.replacement.address
-                    raise SpillError(f"the repaired checkpoint lacks the new record for {address}; nothing was written")
+            missing = self._not_anywhere(written) if self._records_move else self._not_in_place(written.checkpoint)
+            for placed in missing:
+                address = placed.old.replacement.address
+                raise SpillError(f"the repaired checkpoint lacks the new record for {address}; nothing was written")
 
-    def _found_in(self, written: CheckpointSource) -> set[bytes]:
-        sought = {placed.new.element for placed in self._placed}
-        bundles = (bundle for each in written.inputs for bundle in each.channels.bundles())
-        return {element for bundle in bundles for _, element in records_of(bundle, bundle.size) if element in sought}
+    def _not_anywhere(self, written: CheckpointSource) -> Iterable[_Placed]:
+        sought = {placed.new.element: placed for placed in self._placed}
+        for bundle in (bundle for each in written.inputs for bundle in each.channels.bundles()):
+            for _, element in records_of(bundle, bundle.size):
+                sought.pop(element, None)
+        return sought.values()
 
-    def _bytes_at(self, written: Checkpoint, placed: _Placed) -> bytes:
+    def _not_in_place(self, written: Checkpoint) -> Iterator[_Placed]:
+        by_channel = defaultdict(list)
+        for placed in sorted(self._placed, key=self._offset_of):
+            bundle = placed.old.bundle
+            by_channel[bundle.operator, bundle.start is None, placed.subtask, bundle.channel].append(placed)
+        for in_order in by_channel.values():
+            # `held` has the channel's bytes from `at` on.
+            pieces, held, at = self._pieces(written, in_order[0]), bytearray(), in_order[0].old.bundle.shift
+            for placed in in_order:
+                start, element = self._offset_of(placed), placed.new.element
+                while True:
+                    skipped = min(start - at, len(held))
+                    del held[:skipped]
+                    at += skipped
+                    if len(held) >= len(element) or (piece := next(pieces, None)) is None:
+                        break
+                    held += piece
+                if not held.startswith(element):
+                    yield placed
+
+    def _pieces(self, written: Checkpoint, placed: _Placed) -> Iterator[bytes]:
+        """Of the channel that is to have it."""
+
         def in_written(end: End | None) -> End | None:
             return end and End(written.operator(end.operator.id), end.number)
 
@@ -165,9 +184,4 @@ class Replacer:
         gate, partition = (end, self._source.topology.pairing.senders.get(end)) if bundle.start is None else (None, end)
         sides = inputs_of(in_written(gate)), outputs_of(in_written(partition))
         handles = filter(None, (side.get((placed.subtask, bundle.channel.channel)) for side in sides))
-        pieces = (piece.data for piece in chain.from_iterable(map(written.pieces, handles)))
-        to_skip, found = self._offset_of(placed) - bundle.shift, []
-        for data in first_bytes(pieces, to_skip + len(placed.new.element)):
-            found.append(data[max(0, to_skip) :])
-            to_skip -= len(data)
-        return b"".join(found)
+        return (piece.data for piece in chain.from_iterable(map(written.pieces, handles)))
