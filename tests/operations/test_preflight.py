@@ -155,6 +155,13 @@ def test_branches_that_look_alike_pass_only_on_evidence(options, unchanged, swap
         assert {cause for cause, _ in causes(verdict(old, new, plan=True, version=version))} == expected
 
 
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_branch_with_another_description_is_another_branch(version, verdict):
+    old = branches("mail", "bill", described=True)
+    new = old.edited(replace(old.steps["mail"], description="audit"))
+    assert causes(verdict(old, new, plan=True, version=version)) == [("unknown", 48)]
+
+
 def test_an_edge_that_gains_a_twin_is_unknown(verdict):
     twin_first = SHOP.edited(totals(Feed("shop", "hash", "new", input=1), ORDERS_EDGE._replace(input=2)))
     assert causes(verdict(SHOP, twin_first)) == [("unknown", RECORDS)]

@@ -59,6 +59,8 @@ class Counterparts:
             self._interchangeable or any(map(new.has_fixed_id, new.members))
         )
         self._described = _described_alike(old, new)
+        self._old_descriptions = {text for task in old.tasks.values() for text in task.descriptions}
+        self._new_descriptions = {text for task in new.job_graph.tasks for text in task.descriptions}
         self.of = cache(self._find)
         # By a new operator, the old task that it was in.
         self.owners = {id: task.head for task in old.tasks.values() for id in self.of(task).operators}
@@ -71,6 +73,13 @@ class Counterparts:
 
     def may_be_old(self, operator: str) -> bool:
         return operator in self._new.entries or plain_name(self._new.members[operator].name) in self._old_counts
+
+    def is_described_otherwise(self, old: OldTask, task: str) -> bool:
+        """Whether the two first operators each have a description that the other job lacks. SQL's change too easily."""
+        own, other = old.descriptions[:1], self._new.members[task].description
+        if not (own and other) or _SQL_NUMBER.match(other):
+            return False
+        return other not in self._old_descriptions and own[0] not in self._new_descriptions
 
     def tasks_with(self, names: Iterable[str]) -> frozenset[str]:
         """The new tasks that have an operator of one of these names."""
@@ -115,7 +124,7 @@ class Counterparts:
 
     def _keeps_its_id(self, task: OldTask) -> bool:
         id = task.head or min(task.ids)
-        if id not in self._new.members:
+        if id not in self._new.members or self.is_described_otherwise(task, self._new.task_of[id]):
             return False
         name = plain_name(task.names[0]) if task.names else ""
         bearers = set(self._bearers.get(name, ()))

@@ -191,11 +191,11 @@ class _Matching:
         return [each for each in choices if self._samples.reads(flow, each)]
 
     def _join(self, output: Flow, gates: dict[End, Flow]) -> None:
-        if (connection := self._fates[output].connection) is None:
-            return
-        fitting = [gates[gate] for gate in output.may_feed if gate]
-        halves = [flow for flow in fitting if flow in self._fates and self._fates[flow].connection == connection]
-        if len(halves) == 1:
+        fate = self._fates[output]
+        fitting = [self._fates.get(gates[gate]) for gate in output.may_feed if gate]
+        halves = [each.flow for each in fitting if each and each._replace(flow=output) == fate]
+        # Whole records can be dropped on each side alone.
+        if len(halves) == 1 and (fate.connection or (fate.is_dropped and output.is_cut)):
             del self._fates[output], self._fates[halves[0]]
             joined = halves[0].joined_with(output)
-            self._fates[joined] = Fate(joined, connection)
+            self._fates[joined] = fate._replace(flow=joined)

@@ -131,6 +131,8 @@ class OptionFinder:
 
         def is_its_own(task: str) -> bool:
             """A task that is known only by a name must have nothing that is known to be another's."""
+            if task not in anchored and self._counterparts.is_described_otherwise(old, task):
+                return False
             operators = [task] if task in anchored else new.tasks[task].operators
             return all(owners.get(id) in (None, old.head) for id in operators)
 

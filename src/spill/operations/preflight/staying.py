@@ -41,6 +41,7 @@ class Staying:
             self._counterparts.has_same_operators
             and [task.id for task in old.tasks] == [task.id for task in new.tasks]
             and {(link.sender, link.receiver, link.gate, link.partitioner) for link in old.links} == links
+            and not any(self._counterparts.is_described_otherwise(task, id) for id, task in self._old.tasks.items())
         )
 
     def narrow(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
