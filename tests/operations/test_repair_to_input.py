@@ -29,7 +29,7 @@ def test_it_prints_what_moved_and_the_two_costs(tmp_path):
 
 
 @pytest.mark.parametrize("adapts", [False, True])
-@pytest.mark.parametrize("cuts", [{}, {"first": "idle"}, {"first": "flushed"}])
+@pytest.mark.parametrize("cuts", [{}, {"first": "idle"}, {"first": "flushed"}, {"first": "watermarks"}])
 def test_it_cures_twin_edges_also_where_the_first_holds_nothing(cuts, adapts, tmp_path, monkeypatch):
     checkpoint = twins(2).write_checkpoint(tmp_path / "job", cuts=cuts)
     jar, plan = Jars(monkeypatch).add(twins(5)), ("--plan", twins(2).write_plan(tmp_path / "plan.json"))
@@ -38,6 +38,8 @@ def test_it_cures_twin_edges_also_where_the_first_holds_nothing(cuts, adapts, tm
     assert twins(5).restore(tmp_path / "out") == twins(2).restore(checkpoint)
     assert {gate for _, gate, _ in sides_of(tmp_path / "out", "join")[0]} == {0, 1}
     assert spill("preflight", tmp_path / "out", *jar, *plan).status == 0
+    repaired(tmp_path / "out", tmp_path / "later", "--drop-at", spill("cat", tmp_path / "out").lines[-1]["at"])
+    assert {gate for _, gate, _ in sides_of(tmp_path / "later", "join")[0]} == {0, 1}
 
 
 def test_a_subtask_without_an_entry_gets_one(tmp_path):

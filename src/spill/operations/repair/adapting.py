@@ -76,7 +76,7 @@ class Adaptation:
         moves.idle_twins = [
             Side(twin.receiver, twin.gate, True)
             for twin in dict.fromkeys(twins)
-            if not self._counts[twin] and twin.partitioner not in ALIGNED
+            if twin not in flows and twin.partitioner not in ALIGNED
         ]
         if not (moves.report or any(fate.is_dropped for fate in self.comparison.fates)):
             log.warning("`adapt=True` found all records where this job expects them")

@@ -2,6 +2,8 @@
 
 from spill.files.storage import Storage
 from spill.flink.graph.adapted import encode_adapted
+from spill.flink.graph.ends import has_bytes, inputs_of
+from spill.flink.metadata.splicing import Side
 from spill.operations.preflight.comparison import compare
 from spill.operations.repair.adapting import Adaptation
 from spill.operations.repair.moves import Moves, StoredSide, in_place
@@ -33,7 +35,19 @@ class Rewrite:
         if self.adaptation:
             return self.adaptation.moves(removals.remaining)
         stored = stored_sides(self.source, removals)
-        return moves_to_input(self.source.topology, stored) if self._to_input else Moves(in_place(stored))
+        moves = moves_to_input(self.source.topology, stored) if self._to_input else Moves(in_place(stored))
+        # An earlier repair left these, and Flink's rescale still depends on them.
+        filled = {
+            copy.target
+            for copy in moves.copies
+            if any(not is_input and has_bytes(end) for end, is_input in copy.sources)
+        }
+        gates = (
+            end for end, is_input in stored if is_input and inputs_of(end) and not inputs_of(end).table.payload_size
+        )
+        kept = {Side(gate.operator.id, gate.number, True) for gate in gates} - filled
+        moves.idle_twins = sorted({*moves.idle_twins, *kept})
+        return moves
 
     def adapted_graph(self) -> bytes | None:
         if self.adaptation is None:
