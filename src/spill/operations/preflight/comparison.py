@@ -4,9 +4,12 @@ import logging
 
 from spill.errors import CorruptionError, UsageError
 from spill.files.storage import Storage
-from spill.flink.graph.adapted import find_adapted
+from spill.flink.checkpoint import Checkpoint
+from spill.flink.graph.adapted import read_adapted
 from spill.flink.graph.ends import End
+from spill.flink.graph.jar.graphs import job_graph_of
 from spill.flink.graph.jar.messages import Connection
+from spill.flink.graph.jar.running import RunningJar
 from spill.flink.graph.job_graph import shape_of
 from spill.operations.preflight.edge_risks import elsewhere, misplacements, unreadable, without_a_place
 from spill.operations.preflight.entries import missing_entries
@@ -26,6 +29,11 @@ from spill.sources.statement import Statement
 log = logging.getLogger("spill")
 
 DAMAGE_REMEDY = "`spill verify` names each damaged place, and `spill repair` with `salvage=True` keeps what is whole"
+_CUT = Obstacle(
+    "unknown",
+    "an element is cut at its end, and nothing shows where that goes on",
+    "Settle the other half of this edge first",
+)
 
 
 def compare(storage: Storage, path: str, statement: Statement, parallelism: int | None = None) -> "Comparison":
@@ -35,20 +43,20 @@ def compare(storage: Storage, path: str, statement: Statement, parallelism: int 
     if statement.operator is not None or statement.gate is not None:
         raise UsageError("a restore takes the whole checkpoint: leave out `operator=` and `gate=`")
     old_job = statement._replace(jar=None)
-    source = CheckpointSource(storage, path, old_job._replace(edges=()))
-    metadata, graph = source.checkpoint.metadata, source.topology.graph
-    if statement.edges and not find_adapted(source.checkpoint):
-        source = CheckpointSource(storage, path, old_job)  # so that its errors come before the wait for the jar
-    job = NewJob(*statement.jar.job_to_restore(metadata, parallelism), ())
-    if statement.edges and graph and find_adapted(source.checkpoint):
-        if shape_of(graph) == shape_of(job.job_graph):  # a mapping that was applied twice could swap two edges back
-            log.warning(
-                "`job=` is not used: this checkpoint is adapted to this job. To change that, adapt the original"
-            )
-            old_job = old_job._replace(edges=())
-        else:
-            source = CheckpointSource(storage, path, old_job)
-    return Comparison(source, old_job, job.with_entries(source.checkpoint.operators))
+    # A mapping that was applied twice could swap two edges back.
+    if statement.edges and _is_adapted_to(Checkpoint(path, statement.path_map, storage), statement.jar, parallelism):
+        log.warning("`job=` is not used: this checkpoint is adapted to this job. To change that, adapt the original")
+        old_job = old_job._replace(edges=())
+    source = CheckpointSource(storage, path, old_job)
+    built, graph = statement.jar.job_to_restore(source.checkpoint.metadata, parallelism)
+    return Comparison(source, old_job, NewJob(built, graph, source.checkpoint.operators))
+
+
+def _is_adapted_to(checkpoint: Checkpoint, jar: RunningJar, parallelism: int | None) -> bool:
+    if (adapted := read_adapted(checkpoint)) is None:
+        return False
+    built, graph = jar.job_to_restore(checkpoint.metadata, parallelism)
+    return shape_of(adapted) == shape_of(job_graph_of(built.path, graph))
 
 
 class Comparison:
@@ -101,16 +109,7 @@ class Comparison:
                 counts[fate.flow] = 0
                 found.append((Obstacle("damaged", f"its records cannot be counted: {error}", DAMAGE_REMEDY), None))
             if fate.flow.is_cut and not found:
-                found.append(
-                    (
-                        Obstacle(
-                            "unknown",
-                            "an element is cut at its end, and nothing shows where that goes on",
-                            "Settle the other half of this edge first",
-                        ),
-                        None,
-                    )
-                )
+                found.append((_CUT, None))
             risks[fate.flow] = [
                 _risk(each, fate.flow, counts[fate.flow] if count is None else count) for each, count in found
             ]

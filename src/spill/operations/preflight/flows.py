@@ -51,6 +51,11 @@ class Flow:
         return f"{sender}{partition} -> {receiver}" + (f" (gate {self.gate.number})" if self.gate else "")
 
     @property
+    def sides(self) -> list[tuple[End, bool]]:
+        """Those that are known, in the order of a channel's bytes. Each comes with whether it is the gate."""
+        return [(end, is_input) for end, is_input in ((self.gate, True), (self.partition, False)) if end]
+
+    @property
     def has_input(self) -> bool:
         return inputs_of(self.gate).table.payload_size > 0
 

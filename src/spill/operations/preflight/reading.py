@@ -105,8 +105,8 @@ class FlowReader:
         """After each chunk: its channel, the offset there at which the stream started, and the stream."""
         # Of each channel's first half: the size of its whole elements, and the rest.
         halves: dict[Channel, tuple[int, bytes]] = {}
-        for end, is_input in ((flow.gate, True), (flow.partition, False)):
-            for channel, chunks in self._read(end, is_input=is_input) if end else ():
+        for end, is_input in flow.sides:
+            for channel, chunks in self._read(end, is_input=is_input):
                 head, skip = flow.starts.get(channel, Start())
                 start, head = halves.pop(channel, (0, head))
                 stream, size = open_stream(channel), start

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 from spill.flink.graph.jar.messages import Connection
@@ -50,6 +50,7 @@ class Records:
     def __init__(self, reader: FlowReader, new: NewJob) -> None:
         self.reader, self._new = reader, new
         self.keyless_spec = cache(self._parse_type)
+        self._failures = cache(self._find_failures)
         self.reads = cache(self._reads)
         self.key_fit = cache(self._key_fit)
 
@@ -85,19 +86,22 @@ class Records:
                     findings.elsewhere += owner != record.channel[0]
         return findings
 
+    def _find_failures(self, flow: Flow, connection: Connection) -> list[bool]:
+        """For each record of the sample, whether the edge's serializer throws on it."""
+        checks = self._new.code_of(connection).check([value_bytes(each.data) for each in self.reader.sample(flow)])
+        return [isinstance(check, Thrown) for check in checks]
+
     def _spec_for(self, flow: Flow, owners: Owners) -> GateSpec:
         connection = owners.connection
-        code, sample = self._new.code_of(connection), [each.data for each in self.reader.sample(flow)]
-        checks = code.check(list(map(value_bytes, sample)))
-        readable = [data for data, check in zip(sample, checks, strict=True) if not isinstance(check, Thrown)]
+        code, failures = self._new.code_of(connection), self._failures(flow, connection)
+        readable = [each.data for each, fails in zip(self.reader.sample(flow), failures, strict=True) if not fails]
         link = Link(connection.sender, connection.receiver, connection.gate, None, connection.partitioner)
         receiver = Receiver(max_parallelism=owners.key_groups)
         return chosen_spec(code, link, receiver, readable, code.job.describe(code.connection))
 
     def _native_check(self, flow: Flow, spec: GateSpec, owners: Owners) -> Callable[[Channel], Tally] | None:
         connection, parallelism, groups = owners
-        checks = self._new.code_of(connection).check([value_bytes(each.data) for each in self.reader.sample(flow)])
-        if spec.is_untyped or flow.least_receivers > parallelism or any(isinstance(each, Thrown) for each in checks):
+        if spec.is_untyped or flow.least_receivers > parallelism or any(self._failures(flow, connection)):
             return None
         if connection.partitioner == "hash" and spec.key_paths:
             return lambda channel: Tally(spec.plan, groups, key_groups_of(channel[0], parallelism, groups))
@@ -114,9 +118,8 @@ class Records:
         """A poison record must not rule out the right serializer."""
         sample = self.reader.sample(flow)
         spec = self.keyless_spec(connection)
-        checks = self._new.code_of(connection).check([value_bytes(each.data) for each in sample])
-        misfits = map(partial(_misfit_of_row, spec), (each.data for each in sample))
-        failed = sum(isinstance(check, Thrown) or bool(misfit) for check, misfit in zip(checks, misfits, strict=True))
+        tried = zip(sample, self._failures(flow, connection), strict=True)
+        failed = sum(fails or bool(_misfit_of_row(spec, each.data)) for each, fails in tried)
         return 2 * failed <= len(sample)
 
     def _key_fit(self, flow: Flow, connection: Connection) -> KeyFit:

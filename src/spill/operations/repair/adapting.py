@@ -42,9 +42,7 @@ class Adaptation:
         """The gates and the unpaired partitions whose records the user gives up."""
         flows = [fate.flow for fate in self.comparison.fates if fate.is_dropped]
         self._require_whole(flows)
-        return {
-            (flow.gate, True) if flow.gate else (end, False) for flow in flows if (end := flow.gate or flow.partition)
-        }
+        return {flow.sides[0] for flow in flows}
 
     def facts_of_both_jobs(self) -> JobFacts:
         """Where nothing says what an edge's records are, the code of the edge that it has become reads them."""
@@ -139,13 +137,11 @@ class Adaptation:
             moves.reroutings.append(rerouting)
             return
         (flow,) = flows
-        received, unsent = (
-            [(end, is_input)] if end else [] for end, is_input in ((flow.gate, True), (flow.partition, False))
-        )
         if self._to_input:
-            moves.copies.append(Copy(gate, [*received, *unsent]))
+            moves.copies.append(Copy(gate, flow.sides))
         else:
-            moves.copies += [Copy(gate, received), Copy(Side(tail, connection.partition, False), unsent)]
+            partition = Side(tail, connection.partition, False)
+            moves.copies += [Copy(gate if is_input else partition, [(end, is_input)]) for end, is_input in flow.sides]
 
     def _warn_of_swapped_sides(self, flow: Flow, connection: Connection, records: Records) -> None:
         """In SQL it is the order of a join's sides that numbers its gates."""

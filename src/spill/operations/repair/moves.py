@@ -70,8 +70,7 @@ class Moves:
         for gate in self.idle_twins:
             channel_state.write_empty(gate)
         taken = {source for copy in self.copies for source in copy.sources}
-        for flow in (flow for rerouting in self.reroutings for flow in rerouting.flows):
-            taken |= {(end, is_input) for end, is_input in ((flow.gate, True), (flow.partition, False)) if end}
+        taken |= {side for rerouting in self.reroutings for flow in rerouting.flows for side in flow.sides}
         rest = (read(end, is_input=is_input) for end, is_input in stored if (end, is_input) not in taken)
         return left_out[0] + sum(len(chunk) for channels in rest for _, chunks in channels for chunk in chunks)
 

@@ -1,12 +1,14 @@
 """What a repair does beyond changing records: nothing, `to_input`, or `adapt`."""
 
+from collections.abc import Iterator, Sequence
+
 from spill.files.storage import Storage
 from spill.flink.graph.adapted import encode_adapted
 from spill.flink.graph.ends import has_bytes, inputs_of
 from spill.flink.metadata.splicing import Side
 from spill.operations.preflight.comparison import compare
 from spill.operations.repair.adapting import Adaptation
-from spill.operations.repair.moves import Moves, StoredSide, in_place
+from spill.operations.repair.moves import Copy, Moves, StoredSide, in_place
 from spill.operations.repair.removals import Removals
 from spill.operations.repair.to_input import moves_to_input
 from spill.sources.checkpoint.source import CheckpointSource
@@ -36,17 +38,7 @@ class Rewrite:
             return self.adaptation.moves(removals.remaining)
         stored = stored_sides(self.source, removals)
         moves = moves_to_input(self.source.topology, stored) if self._to_input else Moves(in_place(stored))
-        # An earlier repair left these, and Flink's rescale still depends on them.
-        filled = {
-            copy.target
-            for copy in moves.copies
-            if any(not is_input and has_bytes(end) for end, is_input in copy.sources)
-        }
-        gates = (
-            end for end, is_input in stored if is_input and inputs_of(end) and not inputs_of(end).table.payload_size
-        )
-        kept = {Side(gate.operator.id, gate.number, True) for gate in gates} - filled
-        moves.idle_twins = sorted({*moves.idle_twins, *kept})
+        moves.idle_twins = sorted({*moves.idle_twins, *_earlier_idle_twins(moves.copies)})
         return moves
 
     def adapted_graph(self) -> bytes | None:
@@ -64,3 +56,12 @@ def stored_sides(source: CheckpointSource, removals: Removals) -> list[StoredSid
     places = {operator: place for place, operator in enumerate(source.checkpoint.operators)}
     sides = [(end, is_input) for is_input in (True, False) for end in removals.ends(is_input=is_input)]
     return sorted(sides, key=lambda side: places[side[0].operator])
+
+
+def _earlier_idle_twins(copies: Sequence[Copy]) -> Iterator[Side]:
+    """The gates with a handle that stay without bytes. An earlier repair left those, for Flink's rescale."""
+    for target, sources in copies:
+        inputs = [inputs_of(end) for end, is_input in sources if is_input]
+        gets_output = any(has_bytes(end) for end, is_input in sources if not is_input)
+        if any(handles and not handles.table.payload_size for handles in inputs) and not gets_output:
+            yield target
