@@ -6,6 +6,7 @@ import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import fluss
 from maven import classpath
@@ -30,9 +31,23 @@ class ServerError(Exception):
     """Fluss did not start, or did not set up a table."""
 
 
+class Server(NamedTuple):
+    address: str
+    home: Path
+
+    def notices(self, table, seconds):
+        """Whether the coordinator takes up a new table within that time. Only its log shows that."""
+        deadline = time.monotonic() + seconds
+        while f"New table: {table} with id".encode() not in (self.home / "coordinator.log").read_bytes():
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        return True
+
+
 @contextmanager
 def running(home):
-    """Yields the cluster's address. All its files are under `home`."""
+    """Yields a `Server`. All its files are under `home`."""
     jars = classpath("fluss", f"org.apache.fluss:fluss-server:{VERSION}", "org.slf4j:slf4j-simple:1.7.36")
     zookeeper, coordinator, tablets = _free_ports(3)
     (home / "zoo.cfg").write_text(
@@ -81,7 +96,7 @@ def running(home):
         start_server("coordinator", "coordinator.CoordinatorServer", coordinator)
         start_server("tablets", "tablet.TabletServer", tablets)
         wait_until(lambda: _listens(coordinator) and _listens(tablets) and asyncio.run(_has_tablet_server(address)))
-        yield address
+        yield Server(address, home)
 
 
 @contextmanager

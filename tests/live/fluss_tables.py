@@ -11,16 +11,17 @@ from fluss_server import ServerError
 
 from spill.recovery.fluss import FlussActionStore, FlussTableStore
 
-_ATTEMPTS = 4
+_ATTEMPTS = 8
 _numbers = itertools.count()
 
 
 class Cluster(ExitStack):
     """One test's tables, which are dropped at its end."""
 
-    def __init__(self, address, create_aggregation):
+    def __init__(self, server, create_aggregation=None):
         super().__init__()
-        self.config = {"bootstrap.servers": address}
+        self.server = server
+        self.config = {"bootstrap.servers": server.address}
         self._create_aggregation = create_aggregation
         self._runner = self.enter_context(asyncio.Runner())
         settings = fluss.Config(self.config | {"writer.batch-timeout-ms": "1"})
@@ -52,10 +53,19 @@ class Cluster(ExitStack):
         raise ServerError(f"partition {day} of {name} got no leaders")
 
     def make_anew(self, name, columns, key):
-        self.drop(name)
-        self.run(self.admin.create_table, path_of(name), fluss.TableDescriptor(fluss.Schema(pa.schema(columns), key)))
-        if not self._is_led(name, self.admin.list_offsets):
-            self.make_anew(name, columns, key)
+        descriptor = fluss.TableDescriptor(fluss.Schema(pa.schema(columns), key))
+        self._replace(name, lambda: self.run(self.admin.create_table, path_of(name), descriptor))
+
+    def make_action_log_anew(self, name, buckets):
+        self._replace(name, lambda: FlussActionStore(self.config, name, buckets=buckets).close())
+
+    def _replace(self, name, create):
+        for _ in range(_ATTEMPTS):
+            self.drop(name)
+            create()
+            if self._is_led(name, self.admin.list_offsets):
+                return
+        raise ServerError(f"{name} got no leaders")
 
     def append(self, name, row):
         writer = self.run(self.connection.get_table, path_of(name)).new_append().create_writer()
@@ -81,7 +91,10 @@ class Cluster(ExitStack):
         return SummedByItsWriter(self, self.create(columns, [*day, "id"], bucket_count=4, partition_keys=list(day)))
 
     def _new_table(self, create):
-        """Fluss 0.9.1's coordinator overlooks a few new tables in a thousand, which then never get leaders."""
+        """Fluss 0.9.1's coordinator overlooks some new tables, which then never get leaders.
+
+        A partition of such a table breaks the coordinator for all later tables, so none may be made to find out.
+        """
         for _ in range(_ATTEMPTS):
             name = f"fluss.table_{next(_numbers)}"
             self.callback(self.drop, name)
@@ -89,8 +102,7 @@ class Cluster(ExitStack):
             if not self.run(self.admin.get_table_info, path_of(name)).is_partitioned():
                 if self._is_led(name, self.admin.list_offsets):
                     return name
-            elif self._new_day_is_led(name, "trial"):
-                self.run(self.admin.drop_partition, path_of(name), {"day": "trial"})
+            elif self.server.notices(name, 5):
                 return name
         raise ServerError(f"{_ATTEMPTS} new tables in a row got no leaders")
 

@@ -29,10 +29,10 @@ SHORT_LIVED = {"table.log.ttl": "1ms", "table.log.tiered.local-segments": "1"}
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with (
-        fluss_server.running(tmp_path_factory.mktemp("fluss")) as address,
-        fluss_server.aggregation_tables(address) as create,
+        fluss_server.running(tmp_path_factory.mktemp("fluss")) as server,
+        fluss_server.aggregation_tables(server.address) as create,
     ):
-        yield address, create
+        yield server, create
 
 
 @pytest.fixture
@@ -117,7 +117,7 @@ def test_a_table_that_was_made_anew_takes_neither_old_markers_nor_an_old_store(c
     undo = Undo(old.store)
     markers = [undo.marker()]
     cluster.make_anew(old.name, columns, ["id"])
-    with Cluster(cluster.config["bootstrap.servers"], None) as restarted:
+    with Cluster(cluster.server) as restarted:
         table = Table(restarted, old.name)
         table.write({"id": 1, "total": 5})
         with pytest.raises(StoreError, match="another table"):

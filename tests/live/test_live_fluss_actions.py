@@ -39,14 +39,14 @@ with FlussActionStore({"bootstrap.servers": sys.argv[1]}, sys.argv[2]) as store:
 
 
 @pytest.fixture(scope="module")
-def address(tmp_path_factory):
-    with fluss_server.running(tmp_path_factory.mktemp("fluss")) as address:
-        yield address
+def server(tmp_path_factory):
+    with fluss_server.running(tmp_path_factory.mktemp("fluss")) as server:
+        yield server
 
 
 @pytest.fixture
-def cluster(address):
-    with Cluster(address, None) as cluster:
+def cluster(server):
+    with Cluster(server) as cluster:
         yield cluster
 
 
@@ -118,8 +118,8 @@ def test_a_table_that_was_made_anew_takes_no_marker_of_the_old_one(cluster):
     name = cluster.create_action_log(buckets=1)
     with FlussActionStore(cluster.config, name) as before:
         marker = (old := ActionLog(before, "long")).marker()
-        cluster.drop(name)
-        with FlussActionStore(cluster.config, name, buckets=1) as store:
+        cluster.make_action_log_anew(name, buckets=1)
+        with FlussActionStore(cluster.config, name) as store:
             with pytest.raises(StoreError, match="another log, or one that was made anew"):
                 ActionLog(store, "long", [marker])
             with pytest.raises(StoreError):
