@@ -41,6 +41,12 @@ def test_every_link_leads_somewhere_and_the_readme_lists_the_page(page):
     assert page.name == "README.md" or f"({page.relative_to(ROOT)})" in (ROOT / "README.md").read_text()
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_row_of_a_table_is_wrapped(page):
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+    assert re.findall(r"(?m)^ *\|.*[^|\n]$", prose) == []
+
+
 def test_the_reference_names_every_command_and_flag():
     reference = (ROOT / "docs" / "commands.md").read_text()
     for name, command in spill.commands.items():
