@@ -158,6 +158,7 @@ def poison(printed):
     ("fault", "error"),
     [
         ("throws", "java.io.IOException: bad ticket"),
+        ("sulks", "java.io.IOException: bad ticket"),
         ("exits", "the job's code ended the JVM with the exit status 9"),
         ("hangs", "the job's code did not return in 3 seconds"),
     ],

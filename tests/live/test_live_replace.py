@@ -15,8 +15,8 @@ from spill import Gate
 from spill.flink.checkpoint import Checkpoint
 
 SAME, WIDER = (2, 3), (3, 5)
-JOB = "orders,jar-kryo,jar-serializer"
-UIDS = ["totals", "jar-kryo", "jar-serializer"]
+JOB = "orders,jar-kryo,jar-serializer,jar-tree"
+UIDS = ["totals", "jar-kryo", "jar-serializer", "jar-tree"]
 # Kryo writes it. It differs from each of the job's own in every field but "colour" and "self".
 SUNDRY = {
     "id": -7,
@@ -36,6 +36,17 @@ SUNDRY = {
     "lists": [[1, []], [7, ["x", "y"]]],
     "parts": [{"@class": "JarJobs$Wheel", "weight": 4, "@JarJobs$Part#size": 2, "size": "ß"}],
     "self": {"@cycle": "JarJobs$Sundry"},
+}
+LEAF = {"id": 1, "tier": "FREE", "tag": "AAA=", "size": None, "marks": [], "children": [], "next": None}
+# Of a recursive Avro schema. The job's own have no children, no next, and a long for a size.
+TREE = {
+    "id": -6,
+    "tier": "GOLD",
+    "tag": "AQI=",
+    "size": 2.5,
+    "marks": [["a", 0.5], ["b", 0.25]],
+    "children": [LEAF | {"size": 7}, LEAF | {"size": "wide"}],
+    "next": LEAF | {"next": LEAF},
 }
 
 uid_of = named_by_uid(UIDS)
@@ -65,10 +76,11 @@ def places(lines):
 
 def test_flink_delivers_each_new_record_once_and_all_others_as_before(flink, tmp_path, monkeypatch):
     checkpoint = flink.capture(JOB, *SAME, tmp_path / "checkpoints")
-    edges = zip(["orders", "jar-kryo-source", "jar-serializer-source"], UIDS, strict=True)
+    edges = zip(["orders", *(f"{uid}-source" for uid in UIDS[1:])], UIDS, strict=True)
     (tmp_path / "job.toml").write_text("".join(f'[[edge]]\nfrom = "{one}"\nto = "{other}"\n' for one, other in edges))
     before = spill("cat", checkpoint, "--job", tmp_path / "job.toml").lines
-    orders, (sundry, *_), (ticket, *_) = ([line for line in before if uid_of(line["operator"]) == uid] for uid in UIDS)
+    orders, *others = ([line for line in before if uid_of(line["operator"]) == uid] for uid in UIDS)
+    sundry, ticket, tree = (lines[0] for lines in others)
     split = split_record(checkpoint, orders)
     first, moved, *_, last = (line for line in orders if line is not split)
     new_orders = {
@@ -77,7 +89,7 @@ def test_flink_delivers_each_new_record_once_and_all_others_as_before(flink, tmp
         moved["at"]: [-3, key_of(next(line for line in orders if line["subtask"] != moved["subtask"])), 2.5],
         last["at"]: [-4, "far larger than a buffer" * 9000, 3.5],
     }
-    values = new_orders | {sundry["at"]: SUNDRY, ticket["at"]: {"id": -5}}
+    values = new_orders | {sundry["at"]: SUNDRY, ticket["at"]: {"id": -5}, tree["at"]: TREE}
     # From here on the serializer throws on the old ticket, in the restored job too.
     written_id = bytes.fromhex(ticket["element"])[1 + 8 + 2 :]
     monkeypatch.setenv("TICKET_FAULT", f"throws {int(written_id, 36)}")

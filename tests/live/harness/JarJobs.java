@@ -30,6 +30,27 @@ public final class JarJobs {
     private static final long RARE_ID = -1;
     private static final Schema ACCOUNT =
             SchemaBuilder.record("Account").fields().requiredLong("id").requiredString("name").endRecord();
+    /** It is recursive, so none of spill's own types can read it. */
+    private static final Schema NODE = new Schema.Parser().parse("""
+            {"type": "record", "name": "Node", "fields": [
+              {"name": "id", "type": "long"},
+              {"name": "tier", "type": {"type": "enum", "name": "Tier", "symbols": ["FREE", "GOLD"]}},
+              {"name": "tag", "type": {"type": "fixed", "name": "Tag", "size": 2}},
+              {"name": "size", "type": ["null", "long", "double", "string"]},
+              {"name": "marks", "type": {"type": "map", "values": "float"}},
+              {"name": "children", "type": {"type": "array", "items": "Node"}},
+              {"name": "next", "type": ["null", "Node"]}]}""");
+
+    private static GenericRecord node(long id) {
+        GenericRecord node = new GenericData.Record(NODE);
+        node.put("id", id);
+        node.put("tier", new GenericData.EnumSymbol(NODE.getField("tier").schema(), "FREE"));
+        node.put("tag", new GenericData.Fixed(NODE.getField("tag").schema(), new byte[2]));
+        node.put("size", id);
+        node.put("marks", Map.of("a", 0.5f));
+        node.put("children", List.of());
+        return node;
+    }
 
     public static class Visit {
         public long id;
@@ -124,7 +145,10 @@ public final class JarJobs {
 
     public record Ticket(long id) {}
 
-    /** The variable TICKET_FAULT, as `throws ID`, `exits ID` or `hangs ID`, makes it fail on a record. */
+    /**
+     * The variable TICKET_FAULT, as `throws ID`, `exits ID` or `hangs ID`, makes it fail on a record. With `sulks ID` it
+     * throws, and cannot be duplicated, like that of a sink's committables.
+     */
     static final class TicketSerializer extends TypeSerializerSingleton<Ticket> {
         private static final String FAULT = System.getenv().getOrDefault("TICKET_FAULT", "");
 
@@ -135,9 +159,15 @@ public final class JarJobs {
         public Ticket deserialize(DataInputView in) throws IOException {
             long id = Long.parseLong(in.readUTF(), 36);
             if (FAULT.equals("throws " + id) || FAULT.equals("throws always")) throw new IOException("bad ticket " + id);
+            if (FAULT.equals("sulks " + id)) throw new IOException("bad ticket " + id);
             if (FAULT.equals("exits " + id)) Runtime.getRuntime().halt(9);
             while (FAULT.equals("hangs " + id)) java.util.concurrent.locks.LockSupport.park();
             return new Ticket(id);
+        }
+
+        public TypeSerializerSingleton<Ticket> duplicate() {
+            if (FAULT.startsWith("sulks")) throw new ClassCastException("no duplicate");
+            return this;
         }
 
         public boolean isImmutableType() { return true; }
@@ -168,6 +198,8 @@ public final class JarJobs {
                     jobs.edge(job, visit, JarJobs::visit, Types.STRING, v -> v.id == RARE_ID ? v.other : v.getUser());
             case "jar-utf8" -> jobs.edge(job, new GenericRecordAvroTypeInfo(ACCOUNT), JarJobs::account,
                     new GenericTypeInfo<>(Object.class), record -> record.get("name"));
+            case "jar-tree" ->
+                    jobs.edge(job, new GenericRecordAvroTypeInfo(NODE), JarJobs::node, Types.LONG, n -> (Long) n.get("id"));
             case "jar-odd-hash" -> jobs.edge(job, Types.POJO(Stay.class), Stay::new, Types.POJO(Room.class), s -> s.room);
             case "jar-nested-key" -> jobs.edge(job, Types.POJO(Trip.class), Trip::new, Types.POJO(Leg.class), t -> t.leg);
             case "jar-cast" -> jobs.edge(job, Types.POJO(Entry.class), id -> new Entry(id, new Badge(id % 500)),

@@ -8,7 +8,15 @@ from jpype import JByte, JException
 from spill.flink.graph.jar.child.building import EdgeParts
 from spill.flink.graph.jar.child.editing import edited
 from spill.flink.graph.jar.child.key_selectors import key_forms
-from spill.flink.graph.jar.child.reflection import Java, causes, class_name, flink_class, private, summary
+from spill.flink.graph.jar.child.reflection import (
+    Java,
+    causes,
+    class_name,
+    flink_class,
+    fresh_serializer,
+    private,
+    summary,
+)
 from spill.flink.graph.jar.child.scalars import Marked, as_object, as_text
 from spill.flink.graph.jar.child.shapes import Shape, shape_of
 from spill.flink.graph.jar.child.values import TooLargeError, plain
@@ -54,7 +62,7 @@ class EdgeCode:
             except JException as thrown:
                 answers.append(summary(causes(thrown)))
                 # Kryo keeps what it had read so far.
-                self._serializer = self._serializer.duplicate()
+                self._serializer = fresh_serializer(self._serializer)
             except TooLargeError as error:
                 answers.append(f"the record cannot be shown: {error}")
         return answers

@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 import msgspec
 from jpype import JArray, JByte, JClass, JException, JObject
 
+from spill.flink.graph.jar.child.new_avro import edited_avro
 from spill.flink.graph.jar.child.new_messages import edited_message
 from spill.flink.graph.jar.child.new_scalars import maker_of
 from spill.flink.graph.jar.child.reflection import (
     Java,
     causes,
     flink_class,
+    fresh_serializer,
     instance_fields,
     private,
     summary,
@@ -57,7 +59,7 @@ def edited(serializer: Java, shape: Shape, request: bytes) -> bytes | str:
         if shape.kind == "row" and record is not None and edit.old:  # the first two bits, even of an unreadable row
             record.setKind(flink_class("types.RowKind").valueOf(_ROW_KINDS[edit.old[0] >> 6]))
         out = flink_class("core.memory.DataOutputSerializer")(len(start) + 1)
-        serializer.duplicate().serialize(record, out)
+        fresh_serializer(serializer).serialize(record, out)
         return bytes(out.getCopyOfBuffer())
     except JException as thrown:
         return f"the job's serializer cannot write it: {summary(causes(thrown))}"
@@ -71,7 +73,7 @@ def _read(serializer: Java, shape: Shape, value: bytes) -> _Old:
     """Without a record that can be read, the declared classes must do."""
     with suppress(JException):
         view = flink_class("core.memory.DataInputDeserializer")(JByte[:](value))
-        record = serializer.duplicate().deserialize(view)
+        record = fresh_serializer(serializer).deserialize(view)
         return _Old(record, parse_json(as_text(plain(record, shape, len(value))).decode()))
     return _NOTHING
 
@@ -128,7 +130,7 @@ class _Editor:
         if "org.apache.flink.types.Row" in names:
             return self._row(given, old, declared)
         if "org.apache.avro.generic.IndexedRecord" in names and old.java is not None:
-            return self._avro_record(given, old)
+            return edited_avro(old.java, given, old.printed, lambda new, *its: self.value(new, _Old(*its), _UNDECLARED))
         if "java.util.Map" in names:
             return self._map(kind, given, old, declared)
         if "java.util.Collection" in names:
@@ -193,14 +195,6 @@ class _Editor:
         for index, field in enumerate(self._fields(given, row.getArity(), old, declared)):
             row.setField(index, field)
         return row
-
-    def _avro_record(self, given: Any, old: _Old) -> Java:
-        fields = {text_of(field.name()): field.pos() for field in old.java.getSchema().getFields()}
-        object_with(given, list(fields))
-        for name, place in fields.items():
-            with in_field(name):
-                old.java.put(place, self.value(given[name], _Old(old.java.get(place), old.printed[name]), _UNDECLARED))
-        return old.java
 
     def _items(self, given: Any, old: _Old, old_items: Sequence[Java], item: Shape) -> list[Java]:
         printed = old.printed or []

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from jpype import JClass
+from jpype import JClass, JException
 
 # A Java object. JPype's classes have no types.
 Java = Any
@@ -80,3 +80,11 @@ def summary(chain: list[Java]) -> str:
     own = [text for text, inner in zip(texts, [*texts[1:], None], strict=True) if not (inner and text.endswith(inner))]
     line = "; caused by ".join(text[:_LONGEST_MESSAGE] for text in own)
     return line.encode(errors="backslashreplace").decode()
+
+
+def fresh_serializer(serializer: Java) -> Java:
+    try:
+        return serializer.duplicate()
+    except JException:  # that of a sink's committables looks for the job's classes in Flink's own class loader
+        loader = JClass("java.lang.Thread").currentThread().getContextClassLoader()
+        return flink_class("util.InstantiationUtil").clone(serializer, loader)
