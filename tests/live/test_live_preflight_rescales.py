@@ -18,6 +18,7 @@ FAULTS = {
     "twin-rebalance-shuffle": set(),
     "twin-hash-idle_rebalance": set(),
     "twin-idle_hash-hash": {MORE_RECEIVERS, FEWER_SENDERS},
+    "twin-hash-custom": {MORE_RECEIVERS},
     "custom": {FEWER_SENDERS},
     "sibling-custom": {MORE_RECEIVERS},
     "sibling-forward": set(),

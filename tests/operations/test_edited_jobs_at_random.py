@@ -9,6 +9,7 @@ from support.edited_jobs import PLAIN, WIDE, Feed, Jars, Job, records_by_edge, s
 from support.sweeps import sampled
 
 CUTS = ("cut", "cut", "cut", "input", "output", "whole", "idle", "flushed")
+EDITS = ("before", "after", "branch", "remove", "reorder", "rekey", "chain", "split", "unplug", "stage", "between")
 
 
 def random_job(chance, has_uid):
@@ -31,9 +32,7 @@ def edit(chance, steps, has_uid):
     own, new = steps[at], {"has_uid": has_uid(), "name": chance.choice([None, "Map"])}
     types = {each.role: each.type for each in steps}
     role = f"new{len(steps)}"
-    how = chance.choice(
-        ["before", "after", "branch", "remove", "reorder", "rekey", "chain", "split", "unplug", "stage"]
-    )
+    how = chance.choice(EDITS)
 
     def rewired(old, new):
         feeds = ([feed._replace(sender=new) if feed.sender == old else feed for feed in each.feeds] for each in steps)
@@ -45,6 +44,10 @@ def edit(chance, steps, has_uid):
     if how == "stage" and own.feeds and own.feeds[0].kind == "forward":
         stage = step(role, own.feeds[0]._replace(kind="rebalance", tag=role), type=types[own.feeds[0].sender], **new)
         return [*steps[:at], stage, replace(own, feeds=(Feed(role),)), *steps[at + 1 :]]
+    if how == "between" and own.feeds and own.feeds[0].kind != "forward":
+        edge = own.feeds[0]
+        stage = step(role, Feed(edge.sender, "rebalance", role), type=types[edge.sender], **new)
+        return [*steps[:at], stage, replace(own, feeds=(edge._replace(sender=role), *own.feeds[1:])), *steps[at + 1 :]]
     if how == "after":
         others = rewired(own.role, role)
         return [*others[: at + 1], step(role, own.role, type=own.type, **new), *others[at + 1 :]]
@@ -76,6 +79,32 @@ def edit(chance, steps, has_uid):
     return [*steps[:at], own, *steps[at + 1 :]]
 
 
+def moved_up(chance, steps):
+    """With an operator from behind an edge now before it, or None. The edge's records then have no place."""
+    by_role = {each.role: each for each in steps}
+    movable = [
+        (each, receiver)
+        for each in steps
+        if [feed.kind for feed in each.feeds] == ["forward"]
+        and (receiver := by_role[each.feeds[0].sender]).feeds
+        and receiver.feeds[0].kind != "forward"
+    ]
+    if not movable:
+        return None
+    own, receiver = chance.choice(movable)
+    edge, *others = receiver.feeds
+    moved = []
+    for each in steps:
+        if each is receiver:
+            moved.append(replace(own, feeds=(Feed(edge.sender),), type=by_role[edge.sender].type))
+            sender = chance.choice([own.role, edge.sender])
+            moved.append(replace(each, feeds=(edge._replace(sender=sender, tag="crossed"), *others)))
+        elif each is not own:
+            feeds = (feed._replace(sender=receiver.role) if feed.sender == own.role else feed for feed in each.feeds)
+            moved.append(replace(each, feeds=tuple(feeds)))
+    return moved
+
+
 def gets_all(job, checkpoint, records):
     try:
         return records_by_edge(job.restore(checkpoint)) == records
@@ -83,15 +112,18 @@ def gets_all(job, checkpoint, records):
         return False
 
 
-def try_an_edit(seed, folder, jars):
-    """Return whether it was adapted."""
+def try_an_edit(seed, folder, jars, *, moves=False):
+    """Return whether it was adapted. With `moves`, the edit takes an operator across an edge."""
     chance = random.Random(seed)
     share = chance.choice([1, 1, 0.5, 0])
     steps = random_job(chance, lambda: chance.random() < share)
-    old, new = Job(*steps), Job(*edit(chance, steps, lambda: chance.random() < share))
+    edited = moved_up(chance, steps) if moves else edit(chance, steps, lambda: chance.random() < share)
+    if edited is None:
+        return False
+    old, new = (Job(*each) for each in (chance.sample([steps, edited], 2) if moves else (steps, edited)))
     cuts = {feed.tag: chance.choice(CUTS) for _, feed in old.edges.values()}
     checkpoint = old.write_checkpoint(folder / "job", version=chance.choice([4, 6]), cuts=cuts, count=6)
-    plan = ("--plan", old.write_plan(folder / "plan.json")) if chance.random() < 0.6 else ()
+    plan = ("--plan", old.write_plan(folder / "plan.json")) if moves or chance.random() < 0.6 else ()
     records, jar = records_by_edge(old.restore(checkpoint)), jars.add(new)
     # No source of facts tells these apart: see "What is not seen" in docs/preflight.md.
     if old.graph() == new.graph() and old.ids != new.ids:
@@ -116,3 +148,12 @@ def test_no_edit_gets_a_record_to_another_edge(first, tmp_path, monkeypatch):
         (tmp_path / str(seed)).mkdir()
         adapted += try_an_edit(seed, tmp_path / str(seed), jars)
     assert adapted >= 10
+
+
+@pytest.mark.parametrize("first", sampled(range(0, 120, 20), every=6))
+def test_with_the_plan_no_record_goes_past_an_operator_that_crossed_its_edge(first, tmp_path, monkeypatch):
+    jars = Jars(monkeypatch)
+    for seed in range(first, first + 20):
+        (tmp_path / str(seed)).mkdir()
+        try_an_edit(seed, tmp_path / str(seed), jars, moves=True)
+    assert jars.builds

@@ -162,6 +162,16 @@ def test_a_branch_with_another_description_is_another_branch(version, verdict):
     assert causes(verdict(old, new, plan=True, version=version)) == [("unknown", 48)]
 
 
+@pytest.mark.parametrize("version", [4, 6])
+def test_branches_with_uids_at_their_ends_follow_those_when_they_change_places(version, verdict):
+    def job(*order):
+        maps = (step(role, Feed("shop", "rebalance", role), name="Map", has_uid=False) for role in order)
+        return Job(step("shop"), *maps, *(step(f"{role}-sink", role) for role in order))
+
+    found = verdict(job("mail", "bill"), job("bill", "mail"), plan=True, version=version)
+    assert {cause for cause, _ in causes(found)} == {"not-first", "partition-number"}
+
+
 def test_an_edge_that_gains_a_twin_is_unknown(verdict):
     twin_first = SHOP.edited(totals(Feed("shop", "hash", "new", input=1), ORDERS_EDGE._replace(input=2)))
     assert causes(verdict(SHOP, twin_first)) == [("unknown", RECORDS)]
@@ -196,7 +206,7 @@ def test_merely_rescaling_can_make_a_chain(jars, tmp_path):
 
     checkpoint, (_, jar) = implicit(3).write_checkpoint(tmp_path), jars.add(implicit)
     assert [(found := preflight(checkpoint, jar=jar)).passed, found.parallelism] == [True, 3]
-    assert preflight(checkpoint, jar=jar, parallelism=5).passed
+    assert preflight(checkpoint, jar=jar, parallelism=5) and not preflight(checkpoint, jar=jar, parallelism=2)
     (risk,) = preflight(checkpoint, jar=jar, parallelism=2).risks
     assert (risk.cause, risk.records) == ("chained", RECORDS) and "rebalance()" in risk.remedy
 
@@ -291,6 +301,9 @@ def twins(first, second, senders=2, receivers=2):
         (("rebalance", "hash"), (2, 1), {}, False),
         (("rebalance", "hash"), (2, 3), {"second": "input"}, False),
         (("hash", "hash"), (2, 3), {}, False),
+        (("hash", "custom"), (3, 2), {}, False),
+        (("rebalance", "custom"), (1, 2), {}, False),
+        (("hash", "custom"), (2, 3), {}, True),
         (("hash", "hash"), (2, 3), {"first": "idle"}, True),
         (("hash", "hash"), (1, 2), {"first": "idle"}, True),
         (("hash", "hash"), (3, 2), {"first": "idle"}, False),

@@ -236,6 +236,32 @@ def test_records_pass_by_a_new_task_unless_only_that_reads_them(jars, tmp_path):
         assert [(tag, *channel) for _, *channel in SHOP.restore(checkpoint)] == list(new.restore(tmp_path / tag))
 
 
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_new_task_is_not_taken_for_its_namesake_before_it(version, jars, tmp_path):
+    def stage(role, sender):
+        return step(role, Feed(sender, "rebalance", role), name="Map", has_uid=False)
+
+    def totals(sender):
+        return replace(TOTALS, feeds=(EDGE._replace(sender=sender),))
+
+    old = Job(step("shop"), stage("parse", "shop"), totals("parse"))
+    new = Job(step("shop"), stage("parse", "shop"), stage("clean", "parse"), totals("clean"))
+    options = "--adapt", *jars.add(new), "--plan", old.write_plan(tmp_path / "plan")
+    message = refused(1, old.write_checkpoint(tmp_path / "job", version=version), tmp_path / "out", *options)
+    assert "nothing shows which edge" in message and "'Source: shop' (partition 0) -> 'Map'" in message
+
+
+@pytest.mark.parametrize("plan", [False, True])
+def test_an_edge_that_now_leads_through_a_new_task_is_not_taken_for_its_twin(plan, jars, tmp_path):
+    first, second = Feed("shop", "hash", "first", input=1), Feed("shop", "hash", "second", input=2)
+    old = Job(step("shop"), step("join", first, second))
+    stage = step("stage", Feed("shop", "rebalance", "stage"))
+    new = Job(step("shop"), stage, step("join", first._replace(sender="stage"), second))
+    checkpoint = old.write_checkpoint(tmp_path / "job", cuts={"second": "idle"})
+    options = "--adapt", *jars.add(new), *(("--plan", old.write_plan(tmp_path / "plan")) if plan else ())
+    assert "nothing shows which edge" in refused(1, checkpoint, tmp_path / "out", *options)
+
+
 def test_a_poison_record_stops_it_until_it_is_dropped_or_replaced(jars, tmp_path):
     checkpoint = SHOP.write_checkpoint(tmp_path / "job")
     victim = spill("cat", checkpoint, "--type", PLAIN).lines[20]
@@ -250,11 +276,14 @@ def test_a_poison_record_stops_it_until_it_is_dropped_or_replaced(jars, tmp_path
     assert records_by_edge(CHECKED.restore(tmp_path / "mended"))["orders", ("orders", 5, 6, 7)] == 1
 
 
-def test_a_record_is_replaced_on_an_edge_whose_key_has_changed(jars, tmp_path):
+@pytest.mark.parametrize("kind", ["hash", "custom"])
+def test_a_record_is_replaced_on_an_edge_whose_key_has_changed(kind, jars, tmp_path):
+    new = SHOP.edited(replace(TOTALS, feeds=(EDGE._replace(kind=kind, key=3),)))
     checkpoint = SHOP.write_checkpoint(tmp_path / "job")
     replacement = f'{spill("cat", checkpoint).lines[20]["at"]}=["orders", 5, 6, 7]'
-    repaired(checkpoint, tmp_path / "out", "--adapt", *jars.add(REKEYED), "--replace", replacement)
-    delivered = records_by_edge(REKEYED.restore(tmp_path / "out"))
+    repaired(checkpoint, tmp_path / "out", "--adapt", *jars.add(new), "--replace", replacement)
+    assert spill("preflight", tmp_path / "out", *jars.add(new)).status == 0
+    delivered = records_by_edge(new.restore(tmp_path / "out"))
     assert (delivered["orders", ("orders", 5, 6, 7)], delivered.total()) == (1, 72)
 
 

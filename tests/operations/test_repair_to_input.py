@@ -58,3 +58,11 @@ def test_one_gate_can_be_chosen(tmp_path):
 def test_an_output_that_is_not_paired_needs_an_answer(tmp_path):
     checkpoint = twins(2).write_checkpoint(tmp_path / "job", cuts={"first": "output", "second": "output"})
     assert "does not settle which sender feeds" in refused(1, checkpoint, tmp_path / "out", "--to-input")
+
+
+@pytest.mark.parametrize(("cuts", "warns"), [({}, True), ({"first": "idle"}, True), ({"second": "input"}, False)])
+def test_another_repair_warns_of_twin_edges_with_output(cuts, warns, tmp_path):
+    checkpoint = twins(2).write_checkpoint(tmp_path / "job", cuts=cuts)
+    options = "--self-contained", "--dry-run", "--plan", twins(2).write_plan(tmp_path / "plan.json")
+    assert ("gates 0 and 1 of join are fed by one task" in spill("repair", checkpoint, *options).err) == warns
+    assert "fed by one task" not in spill("repair", checkpoint, *options, "--to-input").err

@@ -90,6 +90,12 @@ class Counterparts:
         now = self.tasks_with([name])
         return len(self._old.tasks) != len(self._new.tasks) and len(now) != self._old_task_counts[name]
 
+    def can_only_be(self, old: OldTask, task: str) -> bool:
+        """Whether a new task that has one of the old one's edges is that one, and no new task on that edge."""
+        if alike := self.of(old).like_any:
+            return task in alike and not any(self.has_other_namesakes(plain_name(name)) for name in old.names)
+        return len(self._old.tasks) == len(self._new.tasks)
+
     def _survives(self, id: str) -> bool:
         entry = self._new.entries.get(id)
         return self._new.has_fixed_id(id) or bool(entry and not entry.uid and self._by_name(entry.name))

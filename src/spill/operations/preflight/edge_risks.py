@@ -25,6 +25,9 @@ def without_a_place(job: NewJob, fate: Fate, *, has_plan: bool) -> Obstacle | No
         )
     if fate.is_dropped:
         return Obstacle("dropped", "the job's description says to give its records up", ADAPT)
+    if fate.crossing:
+        remedy = "Keep it on its side of the edge. If the move does no harm, say so: give the edge its new_to in `job=`"
+        return Obstacle("crossed", fate.crossing, remedy)
     if fate.connection is None:
         choices = "; or ".join(map(job.describe, fate.choices[:3])) + ("; or others" if fate.choices[3:] else "")
         reason = (

@@ -1,6 +1,6 @@
 """The checkpoint's edges, or the halves of those that are not paired, with all that is known of their ends."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -43,6 +43,8 @@ class Flow:
     starts: Mapping[tuple[int, int], Start] = field(default_factory=dict)
     # Whether an element is cut between it and a half that it is not paired with.
     is_cut: bool = False
+    # How many edges lay between its two tasks, if a plan shows that.
+    twins: int | None = None
 
     def __str__(self) -> str:
         sender = self.sender.title if self.sender else "a sender"
@@ -110,6 +112,7 @@ class OldJob:
                 members[tasks[0].id].add(operator.id)
         self.tasks = {task.id: _old_task(task, members[task.id]) for task in self.graph.tasks} if self.graph else {}
         self._links = links_by_gate(topology.chains)
+        self._twins = Counter((link.sender, link.receiver) for link in self.graph.links) if self.graph else Counter()
         shown = [End(operator, number) for operator in self.operators for number in sorted(operator.inputs)]
         gates = dict.fromkeys([*self._links, *shown, *topology.pairing.senders, *topology.edges])
         self.flows = [*map(self._flow_to, gates), *map(self._flow_from, topology.pairing.unpaired)]
@@ -124,7 +127,8 @@ class OldJob:
             sender = self._alone(partition.operator, is_head=False)
         receiver = self.tasks.get(gate.operator.id) or self._alone(gate.operator, is_head=True)
         is_cut = gate in topology.open_outputs.cut_gates
-        return Flow(gate, partition, sender, receiver, link, topology.edges.get(gate), is_cut=is_cut)
+        twins = self._twins.get((link.sender, link.receiver)) if link else None
+        return Flow(gate, partition, sender, receiver, link, topology.edges.get(gate), is_cut=is_cut, twins=twins)
 
     def _flow_from(self, partition: End) -> Flow:
         topology = self.topology

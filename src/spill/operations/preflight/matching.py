@@ -15,6 +15,7 @@ from spill.flink.graph.ends import End
 from spill.flink.graph.jar.messages import Connection
 from spill.flink.graph.job_graph import shape_of
 from spill.operations.preflight.counterparts import Counterparts
+from spill.operations.preflight.crossings import Crossings
 from spill.operations.preflight.flows import Flow, OldJob
 from spill.operations.preflight.new_job import ALIGNED, NewJob
 from spill.operations.preflight.options import Claim, OptionFinder, Options
@@ -33,6 +34,8 @@ class Fate(NamedTuple):
     chain: str | None = None
     is_dropped: bool = False
     choices: tuple[Connection, ...] = ()
+    # Why its only choice is left open: an operator has moved across it.
+    crossing: str | None = None
 
     @property
     def is_open(self) -> bool:
@@ -49,6 +52,14 @@ def match_edges(old: OldJob, new: NewJob, samples: Samples) -> list[Fate]:
             if flow.has_data
         ]
     return _Matching(old, new, samples).run()
+
+
+def _unless_crossed(fate: Fate, crossings: Crossings) -> Fate:
+    flow, connection = fate.flow, fate.connection
+    is_stated = flow.stated and flow.stated.new_receiver
+    if connection and not is_stated and (crossing := crossings.find(flow, connection)):
+        return Fate(flow, choices=(connection,), crossing=crossing)
+    return fate
 
 
 class _Matching:
@@ -70,7 +81,8 @@ class _Matching:
         self._settle({flow: self._output_options(flow, gates) for flow in outputs})
         for output in outputs:
             self._join(output, gates)
-        return [fate for fate in self._fates.values() if fate.flow.has_data]
+        crossings = Crossings(self._old, self._new, self._counterparts, has_same_shape=self._staying.is_unchanged)
+        return [_unless_crossed(fate, crossings) for fate in self._fates.values() if fate.flow.has_data]
 
     def _output_options(self, flow: Flow, gates: dict[End, Flow]) -> Options:
         """It can join only the gates that it fits."""
@@ -146,7 +158,7 @@ class _Matching:
 
     def _note_ends(self, flow: Flow, connection: Connection) -> None:
         for task, end in ((flow.sender, connection.sender), (flow.receiver, connection.receiver)):
-            if task and task.is_whole:
+            if task and task.is_whole and self._counterparts.can_only_be(task, end):
                 self._seen_at[task.head].add(end)
 
     def _stated_fate(self, flow: Flow) -> Fate | None:

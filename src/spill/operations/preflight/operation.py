@@ -21,6 +21,7 @@ _NOT_CHECKED = (
     "Keyed state's own compatibility with the new job is not checked, nor that of operator state.",
     "A change of the code that leaves the graph as it was, and the records readable, is not seen.",
 )
+_WITHOUT_A_PLAN = "Without the old job's plan, an operator that has moved across an edge is seldom seen."
 
 
 def preflight(
@@ -71,6 +72,7 @@ def preflight(
     risks += [Risk(cause, None, total, reason, remedy) for cause, reason, remedy in obstacles]
     at_risk = sum(min(counts[flow], sum(risk.records for risk in each)) for flow, each in edge_risks.items() if flow)
     unsettled = [fate for fate in comparison.fates if fate.is_open]
+    not_checked = _NOT_CHECKED if comparison.has_plan else (*_NOT_CHECKED, _WITHOUT_A_PLAN)
     return Preflight(
         passed=not risks,
         records=total,
@@ -78,6 +80,6 @@ def preflight(
         parallelism=job.built.parallelism,
         flink_version=job.graph.flink_version,
         risks=risks,
-        not_checked=[*_NOT_CHECKED, *notes_on_state(job, comparison.source.topology.graph)],
+        not_checked=[*not_checked, *notes_on_state(job, comparison.source.topology.graph)],
         mapping=comparison.mapping(unsettled) if unsettled else None,
     )

@@ -104,7 +104,7 @@ class OptionFinder:
     def _by_ends(self, flow: Flow, sender: Counterpart, receiver: Counterpart, receivers: set[str]) -> Options:
         assert flow.receiver
         if direct := self._between(sender.tasks, receivers):
-            return Options(direct, Claim.BOTH_ENDS)
+            return Options([*direct, *self._staged_twins(flow, sender, direct)], Claim.BOTH_ENDS)
         if flow.receiver.is_whole and (alike := self._by_names(flow, sender, receiver, receivers)):
             return Options(alike, Claim.NAMES)
         if receiver.head:
@@ -115,6 +115,17 @@ class OptionFinder:
             return Options(inputs, Claim.NONE if sender.tasks else Claim.ONE_END)
         senders, everything = sender.tasks or sender.like_any, self._new.graph.connections
         return Options(self._into(receivers or receiver.like_head) or self._from(senders) or everything, Claim.NONE)
+
+    def _staged_twins(self, flow: Flow, sender: Counterpart, direct: list[Connection]) -> list[Connection]:
+        """A new task may stand on one of several edges between the same two tasks. Only a plan counts those."""
+        if flow.twins is not None and flow.twins <= len(direct):
+            return []
+        staged = [each for each in self._into({each.receiver for each in direct}) if self._may_be_new(each.sender)]
+        reached = self._new.downstream_of(sender.tasks) - sender.tasks if staged else set()
+        return [each for each in staged if each.sender in reached]
+
+    def _may_be_new(self, task: str) -> bool:
+        return not any(map(self._counterparts.is_old, self._new.tasks[task].operators))
 
     def _by_names(self, flow: Flow, sender: Counterpart, receiver: Counterpart, anchored: set[str]) -> list[Connection]:
         """For names that are not unique. They count only with a plan, which shows every edge that may be a rival."""
@@ -144,7 +155,9 @@ class OptionFinder:
         assert flow.receiver
         new, counterparts = self._new, self._counterparts
         for member in new.before(anchor):
-            entry = new.entries.get(member.id) if counterparts.is_old(member.id) else None
+            # Namesakes without uids swap their ids when their branches change places.
+            is_known = new.has_fixed_id(member.id) or not self._is_namesake(flow, member)
+            entry = new.entries.get(member.id) if is_known and counterparts.is_old(member.id) else None
             if member.id in sender.operators or counterparts.owners.get(member.id) not in (None, flow.receiver.head):
                 return True
             if entry and entry.inputs and entry.id != flow.receiver.head:
@@ -153,16 +166,20 @@ class OptionFinder:
 
     def _may_have_passed(self, flow: Flow, member: Member, *, is_fed_by_sender: bool) -> bool:
         """Whether an operator before the receiver may be an old one, which has seen these records already."""
-        assert flow.receiver
         counterparts = self._counterparts
         if member.id in counterparts.owners:  # it is the receiver's own, or the edge would be a chain
             return False
-        is_namesake = flow.receiver.is_whole and plain_name(member.name) in map(plain_name, flow.receiver.names)
-        if counterparts.is_old(member.id) and not is_namesake:
+        if counterparts.is_old(member.id) and not self._is_namesake(flow, member):
             return True
         if not is_fed_by_sender:
             return not counterparts.has_all_operators
         return plain_name(member.name) in self._lost_names(flow)
+
+    @staticmethod
+    def _is_namesake(flow: Flow, member: Member) -> bool:
+        """Whether the plan shows an operator of its name in the receiver's task."""
+        assert flow.receiver
+        return flow.receiver.is_whole and plain_name(member.name) in map(plain_name, flow.receiver.names)
 
     def _lost_names(self, flow: Flow) -> Collection[str]:
         """Those of the sender's operators that its task no longer has."""
@@ -202,7 +219,9 @@ class OptionFinder:
             return Options(outputs, Claim.NONE, chain=None if outputs else min(sender.tasks))
         if not counterparts.has_all_operators or self._has_lost_an_edge(flow, outputs):
             return Options(outputs, Claim.NONE)
-        return Options([each for each in outputs if self._reaches_an_old_operator(each.receiver)], Claim.ONE_END)
+        leading_on = [each for each in outputs if self._reaches_an_old_operator(each.receiver)]
+        is_staged = any(self._may_be_new(each.receiver) for each in leading_on)
+        return Options(leading_on, Claim.NONE if is_staged else Claim.ONE_END)
 
     def _has_merged(self, task: str, sender: Counterpart) -> bool:
         """Whether it has operators that cannot have been in the sender's task, and so may have been its receivers."""

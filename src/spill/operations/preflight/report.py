@@ -12,6 +12,7 @@ Cause = Literal[
     "no-entry",
     "chained",
     "aligned",
+    "crossed",
     "dropped",
     "unreadable",
     "key",
@@ -68,3 +69,7 @@ class Preflight:
     risks: list[Risk]
     not_checked: list[str]
     mapping: str | None
+
+    def __bool__(self) -> bool:
+        """The same as `passed`, so that `if preflight(...)` lets no failed verdict through."""
+        return self.passed

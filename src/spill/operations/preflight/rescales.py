@@ -147,16 +147,27 @@ class _Rescale:
             if edge.has_handles and edge.connection.partitioner not in ALIGNED:
                 yield from (Fault(edge.connection, *found) for check in checks if (found := check(edge)))
 
+    def _first_twin(self, edge: _Edge) -> _Edge:
+        gates = self._at[_sides_of(edge)[1]]
+        return next(each for each in gates if each.connection.sender == edge.connection.sender)
+
+    def _stays_by_its_twin(self, edge: _Edge) -> bool:
+        """Whether the first edge's mapping leaves a custom edge's output with its receivers, which still own it."""
+        first = self._first_twin(edge)
+        is_mapped_alone = first.has_handles and first.connection.partitioner in ("hash", "rebalance")
+        return is_mapped_alone and edge.connection.partitioner == "custom" and edge.old_receivers == edge.receivers
+
     def _twins(self, edge: _Edge) -> tuple[str, str] | None:
         output, gates = _sides_of(edge)
-        first = next(each for each in self._at[gates] if each.connection.sender == edge.connection.sender)
+        first = self._first_twin(edge)
         if first is edge or not {output, gates} & self._mapped:
             return None
         twin = f"it is the second edge between the same two tasks, and {self._flink} rescales it"
         if first.connection.partitioner in ALIGNED:
             return f"{twin} as the first, a {first.connection.partitioner} edge, which fails", _NO_RESCALE
         theirs, own = first.targets(), edge.targets()
-        if output in self._mapped and any(theirs.get(subtask) != own.get(subtask) for subtask in edge.unsent_to):
+        is_misled = any(theirs.get(subtask) != own.get(subtask) for subtask in edge.unsent_to)
+        if output in self._mapped and is_misled and not self._stays_by_its_twin(edge):
             return f"{twin} as the first: the restore fails, or loses the senders' records in silence", _TO_INPUT
         if self._maps_each_edge and not first.has_handles:
             is_unsure = (
@@ -172,7 +183,7 @@ class _Rescale:
         output, gates = _sides_of(edge)
         if edge.connection.partitioner != "custom" or output not in self._mapped or self._copies_input(self._at[gates]):
             return None
-        if edge.old_receivers == edge.receivers > 1 and edge.unsent_to:
+        if edge.old_receivers == edge.receivers > 1 and edge.unsent_to and not self._stays_by_its_twin(edge):
             return (
                 f"it has a custom partitioner, and {self._flink} gives each receiver the others' halves of records",
                 _TO_INPUT,

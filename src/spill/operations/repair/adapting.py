@@ -47,12 +47,10 @@ class Adaptation:
     def facts_of_both_jobs(self) -> JobFacts:
         """Where nothing says what an edge's records are, the code of the edge that it has become reads them."""
         comparison, codes = self.comparison, _Codes()
-        records = comparison.records(reader_of(comparison.source.checkpoint))
         for flow, connection, *_ in comparison.fates:
             if connection and connection.partitioner not in ALIGNED and flow.gate and flow.spec is None:
-                # A key that has changed says nothing of where the records lie now.
-                partitioner = None if records.key_fit(flow, connection) == "refuted" else connection.partitioner
-                link = Link(connection.sender, flow.gate.operator.id, flow.gate.number, None, partitioner)
+                # The new partitioner says nothing of where the records lie now. `moves` routes them by it.
+                link = Link(connection.sender, flow.gate.operator.id, flow.gate.number, None, None)
                 codes[link] = self._job.code_of(connection)
         return comparison.source.facts._replace(built=JobGraph(self._job.built.path, (), tuple(codes)), jar=codes)
 
@@ -88,6 +86,8 @@ class Adaptation:
                 continue
             if not (records.reader.count(fate.flow) or fate.flow.is_cut):
                 log.warning("the edge %s holds no records, and has no place in the new job: it is left out", fate.flow)
+            elif fate.crossing:
+                raise MismatchError(f"{_refusal(fate.flow, obstacle)}:\n\n{comparison.mapping([fate])}")
             elif fate.is_open:
                 unsettled.append(fate)
             else:

@@ -23,7 +23,7 @@ from spill.operations.repair.salvage import Salvaged, Salvager, require_sound_wh
 from spill.operations.repair.selection import Selection
 from spill.operations.repair.spills.salvaging import salvage_spills
 from spill.operations.repair.state_files import plan_state_files
-from spill.operations.repair.to_input import warn_of_costs
+from spill.operations.repair.to_input import warn_of_costs, warn_of_twins
 from spill.operations.repair.writing import verify_written, write_checkpoint
 from spill.records.decoder import Record
 from spill.records.gate import Gate
@@ -177,6 +177,8 @@ def repair(
 
     if (to_input and moves.report) or moves.reroutings:
         warn_of_costs(to_input=to_input)
+    if not (to_input or adapt):
+        warn_of_twins(source.topology)
     command = None
     if output:
         metadata, shares_files = source.checkpoint.metadata, bool(state_files.must_survive)

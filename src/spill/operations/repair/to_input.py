@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from spill.flink.graph.ends import End, has_bytes, inputs_of, outputs_of
 from spill.flink.graph.topology import Topology
+from spill.flink.graph.wiring import links_by_gate
+from spill.flink.metadata.model import Operator
 from spill.flink.metadata.splicing import Side
 from spill.operations.repair.moves import Copy, Moves, StoredSide, in_place
 
@@ -46,6 +48,23 @@ def moves_to_input(topology: Topology, stored: Sequence[StoredSide]) -> Moves:
     if not moves.report:
         log.warning("`to_input=True` found no sender with bytes in flight")
     return moves
+
+
+def warn_of_twins(topology: Topology) -> None:
+    """A repair is often followed by a rescale, and Flink gives a later twin edge's output the first one's mapping."""
+    first: dict[tuple[str, str | Operator], int] = {}
+    senders = topology.pairing.senders
+    sources: dict[End, str | Operator] = {gate: partition.operator for gate, partition in senders.items()}
+    sources |= {gate: link.sender for gate, link in links_by_gate(topology.chains).items()}
+    for gate in sorted(sources, key=lambda gate: gate.number):
+        number = first.setdefault((gate.operator.id, sources[gate]), gate.number)
+        if number != gate.number and has_bytes(senders.get(gate)):
+            log.warning(
+                "gates %d and %d of %s are fed by one task, and Flink may fail to restore such edges, or lose their "
+                "records in silence, above all in a rescale: add `to_input=True`, or first run `spill preflight`",
+                *(number, gate.number, gate.operator),
+            )
+            return
 
 
 def warn_of_costs(*, to_input: bool) -> None:
