@@ -90,11 +90,12 @@ def test_flink_delivers_each_new_record_once_and_all_others_as_before(flink, tmp
         last["at"]: [-4, "far larger than a buffer" * 9000, 3.5],
     }
     values = new_orders | {sundry["at"]: SUNDRY, ticket["at"]: {"id": -5}, tree["at"]: TREE}
+    given = values | {tree["at"]: TREE | {"size": {"@double": 2.5}}}
     # From here on the serializer throws on the old ticket, in the restored job too.
     written_id = bytes.fromhex(ticket["element"])[1 + 8 + 2 :]
     monkeypatch.setenv("TICKET_FAULT", f"throws {int(written_id, 36)}")
 
-    log = repaired(checkpoint, tmp_path / "out", *harness_jar(flink.version).options(JOB, *SAME), *replacing(values))
+    log = repaired(checkpoint, tmp_path / "out", *harness_jar(flink.version).options(JOB, *SAME), *replacing(given))
     new = {line["at"]: line["replaced_by"] for line in log}
     assert {address: line["value"] for address, line in new.items()} == values
     assert [line["at"] for line in log if "error" in line] == [ticket["at"]]

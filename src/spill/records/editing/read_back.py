@@ -8,7 +8,9 @@ from spill.records.editing.given import Number, as_json, in_field, object_with, 
 
 def require_same(given: Any, plain: Any, named: Any) -> None:
     """Takes what `cat` prints, without names and with them. Raises `ValueError` for the first field that differs."""
-    if isinstance(given, dict) and isinstance(named, dict):
+    if _names_a_branch(given, named):
+        require_same(next(iter(given.values())), plain, named)
+    elif isinstance(given, dict) and isinstance(named, dict):
         object_with(given, list(named))
         for index, name in enumerate(named):
             with in_field(name):
@@ -19,6 +21,14 @@ def require_same(given: Any, plain: Any, named: Any) -> None:
         _require_same_items(given, plain, list(named.values()) if isinstance(named, dict) else named)
     elif _comparable(given) != _comparable(plain) and given != (Number(plain) if isinstance(plain, str) else plain):
         raise ValueError(f"{shown(given)} would be read back as {shown(plain)}")
+
+
+def _names_a_branch(given: Any, named: Any) -> bool:
+    """As {"@long": 7} does, which prints as 7."""
+    if not (isinstance(given, dict) and len(given) == 1):
+        return False
+    (name,) = given
+    return bool(name.startswith("@")) and not (isinstance(named, dict) and name in named)
 
 
 def _require_same_items(given: list[Any], plain: list[Any], named: list[Any]) -> None:

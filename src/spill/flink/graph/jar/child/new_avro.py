@@ -8,7 +8,7 @@ from jpype import JClass, JObject
 from spill.flink.graph.jar.child.new_scalars import java_bytes, maker_of
 from spill.flink.graph.jar.child.reflection import Java, text_of
 from spill.records.choices import index_by_name
-from spill.records.editing.given import Number, counterparts, in_field, list_of, object_with, shown, text_in
+from spill.records.editing.given import Number, as_json, counterparts, in_field, list_of, object_with, shown, text_in
 
 _CLASSES = {
     "boolean": "java.lang.Boolean",
@@ -35,6 +35,10 @@ def edited_avro(record: Java, given: Any, printed: Any, by_class: ByClass) -> Ja
 
 def _kind(schema: Java) -> str:
     return str(schema.getType().getName())
+
+
+def _label(branch: Java) -> str:
+    return f"@{text_of(branch.getFullName())}"
 
 
 class _AvroEditor:
@@ -105,8 +109,11 @@ class _AvroEditor:
         return mapping
 
     def _branch(self, union: Java, given: Any, old: Java, printed: Any) -> Java:
-        """The old value's if that fits, or else the only one that does."""
+        """The old value's if that fits, or else the only one that does. {"@long": 7} names one."""
         branches = list(union.getTypes())
+        for branch in branches:
+            if isinstance(given, dict) and given.keys() == {label := _label(branch)}:
+                return self.value(branch, given[label])
         own = None if old is None else branches[self._model.resolveUnion(union, old)]
         tried = [each for each in branches if (_kind(each) == "null") == (given is None)]
         fitting, errors = [], []
@@ -114,13 +121,16 @@ class _AvroEditor:
             try:
                 if branch == own:
                     return self.value(branch, given, old, printed)
-                fitting.append((_kind(branch), self.value(branch, given)))
+                fitting.append((branch, self.value(branch, given)))
             except (ValueError, ArithmeticError) as error:
                 errors.append(error)
         if isinstance(given, Number) and given.is_whole:  # `cat` prints a real number with a point
-            fitting = [each for each in fitting if each[0] not in ("float", "double")] or fitting
+            fitting = [each for each in fitting if _kind(each[0]) not in ("float", "double")] or fitting
         if len(fitting) == 1:
             return fitting[0][1]
         if len(tried) == 1:
             raise errors[0]
-        raise ValueError(f"{shown(given)} fits {'several branches' if fitting else 'no branch'} of the union")
+        if fitting:
+            forms = ", ".join(f"{{{as_json(_label(branch))}: VALUE}}" for branch, _ in fitting)
+            raise ValueError(f"{shown(given)} fits several branches of the union: write one of {forms}")
+        raise ValueError(f"it fits no branch of the union: {'; '.join(map(str, errors)):.600}")
