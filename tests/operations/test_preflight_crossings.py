@@ -52,6 +52,13 @@ def test_neither_preflight_nor_adapt_lets_it_through(old, new, outcome, of_maps,
     assert outcome in refused(1, checkpoint, tmp_path / "out", "--adapt", *options)
 
 
+def test_a_namesake_that_is_added_elsewhere_does_not_hide_it(jars, tmp_path):
+    old = line("shop | totals mask | store sink", name="Map", has_uid=False)
+    new = line("shop parse | totals | store mask sink", name="Map", has_uid=False)
+    plan = "--plan", old.write_plan(tmp_path / "plan.json")
+    assert REPEATED in spill("preflight", old.write_checkpoint(tmp_path / "job"), *jars.add(new), *plan).out
+
+
 def test_an_operator_that_moves_within_its_chain_passes(jars, tmp_path):
     old, new = line("shop | totals parse mask sink"), line("shop | totals mask parse sink")
     plan = "--plan", old.write_plan(tmp_path / "plan.json")

@@ -43,15 +43,21 @@ class Crossings:
             for id in self._operators_of(sorted(tasks)):
                 if self._counterparts.owners.get(id) in others:
                     return f"{self._new.operator_name(id)} has moved {outcome}"
-        old_before, old_behind = self._old_names(was_before), self._old_names(was_behind)
-        new_before, new_behind = self._new_names(before), self._new_names(behind)
-        for names, outcome in (
-            ((new_before - old_before) & (old_behind - new_behind), _SKIPPED),
-            ((old_before - new_before) & (new_behind - old_behind), _REPEATED),
-        ):
+        lost_before, new_before = self._changes((was_before, before), ([sender], [connection.sender]))
+        own_ends = [([receiver], [connection.receiver])] if receiver else []
+        lost_behind, new_behind = self._changes((was_behind, behind), *own_ends)
+        for names, outcome in ((new_before & lost_behind, _SKIPPED), (lost_before & new_behind, _REPEATED)):
             if names:
                 return f"an operator called {min(names)!r:.80} may have moved {outcome}"
         return None
+
+    def _changes(self, *spans: tuple[Collection[str], Collection[str]]) -> tuple[set[str], set[str]]:
+        """The names that are gone, and those that are new, in any of these pairs of old and new tasks.
+
+        In a wide span alone, an edit of a namesake elsewhere could hide a move.
+        """
+        counts = [(self._old_names(old), self._new_names(new)) for old, new in spans]
+        return {name for old, new in counts for name in old - new}, {name for old, new in counts for name in new - old}
 
     def _by_parallelism(self, flow: Flow, connection: Connection) -> str | None:
         """Without a plan, only that shows in which chain an operator was."""

@@ -21,7 +21,7 @@ def without_a_place(job: NewJob, fate: Fate, *, has_plan: bool) -> Obstacle | No
         return Obstacle(
             "chained",
             f"operators from both its sides are now in the chain {job.name_of(fate.chain)}. {_LOST}",
-            _KEEP_THE_EDGE,
+            f"{_KEEP_THE_EDGE}. If the edge is still there, give it its new_to in `job=`",
         )
     if fate.is_dropped:
         return Obstacle("dropped", "the job's description says to give its records up", ADAPT)

@@ -16,6 +16,7 @@ from spill.flink.graph.jar.messages import Connection
 from spill.flink.graph.job_graph import shape_of
 from spill.operations.preflight.counterparts import Counterparts
 from spill.operations.preflight.crossings import Crossings
+from spill.operations.preflight.doubts import doubtful
 from spill.operations.preflight.flows import Flow, OldJob
 from spill.operations.preflight.new_job import ALIGNED, NewJob
 from spill.operations.preflight.options import Claim, OptionFinder, Options
@@ -34,7 +35,7 @@ class Fate(NamedTuple):
     chain: str | None = None
     is_dropped: bool = False
     choices: tuple[Connection, ...] = ()
-    # Why its only choice is left open: an operator has moved across it.
+    # Why it is left open, if an operator has moved across the first of its choices.
     crossing: str | None = None
 
     @property
@@ -52,14 +53,6 @@ def match_edges(old: OldJob, new: NewJob, samples: Samples) -> list[Fate]:
             if flow.has_data
         ]
     return _Matching(old, new, samples).run()
-
-
-def _unless_crossed(fate: Fate, crossings: Crossings) -> Fate:
-    flow, connection = fate.flow, fate.connection
-    is_stated = flow.stated and flow.stated.new_receiver
-    if connection and not is_stated and (crossing := crossings.find(flow, connection)):
-        return Fate(flow, choices=(connection,), crossing=crossing)
-    return fate
 
 
 class _Matching:
@@ -81,8 +74,24 @@ class _Matching:
         self._settle({flow: self._output_options(flow, gates) for flow in outputs})
         for output in outputs:
             self._join(output, gates)
-        crossings = Crossings(self._old, self._new, self._counterparts, has_same_shape=self._staying.is_unchanged)
-        return [_unless_crossed(fate, crossings) for fate in self._fates.values() if fate.flow.has_data]
+        self._review()
+        return [fate for fate in self._fates.values() if fate.flow.has_data]
+
+    def _review(self) -> None:
+        """Opens the matches again that are unsafe, apart from the user's own."""
+        new, is_unchanged = self._new, self._staying.is_unchanged
+        matches = {
+            flow: fate.connection
+            for flow, fate in self._fates.items()
+            if fate.connection and not (flow.stated and flow.stated.new_receiver)
+        }
+        crossings = Crossings(self._old, new, self._counterparts, has_same_shape=is_unchanged)
+        in_doubt = doubtful(matches, new, self._counterparts, has_same_shape=is_unchanged)
+        for flow, own in matches.items():
+            if flow.has_data and ((crossing := crossings.find(flow, own)) or flow in in_doubt):
+                near = (edges[end] for edges in (new.outputs, new.inputs) for end in (own.sender, own.receiver))
+                choices = dict.fromkeys([own, *(each for edges in near for each in edges)])
+                self._fates[flow] = Fate(flow, choices=tuple(choices), crossing=crossing)
 
     def _output_options(self, flow: Flow, gates: dict[End, Flow]) -> Options:
         """It can join only the gates that it fits."""

@@ -60,6 +60,22 @@ class NewJob:
             member = members[member.parent]
             yield member
 
+    def has_branches(self, task: str) -> bool:
+        """Whether its chain forks. Then the order in which the branches are declared numbers their edges."""
+        parents = [member.parent for member in self.tasks[task].members]
+        return len(set(parents)) < len(parents)
+
+    def in_plan_order(self, task: str) -> list[Member]:
+        """Its operators as a REST plan lists them. The graph has the branches the other way round."""
+        members, children = self.tasks[task].members, defaultdict(list)
+        for place, member in enumerate(members):
+            children[member.parent].append(place)
+        ordered, waiting = [], [0]
+        while waiting:
+            ordered.append(members[place := waiting.pop()])
+            waiting += children[place]
+        return ordered
+
     def downstream_of(self, tasks: Iterable[str]) -> set[str]:
         """They themselves, and all tasks that their records reach."""
         return reachable(tasks, lambda task: (each.receiver for each in self.outputs[task]))

@@ -136,6 +136,9 @@ class OptionFinder:
             # Nothing shows where in a row of them one was added or removed, so the neighbours prove nothing.
             senders = frozenset(new.downstream_of(sender.tasks) if sender.tasks else new.tasks)
             tiers = [(receiver.like_head & new.upstream_of(anchored)) | anchored if anchored else receiver.like_head]
+        elif not receiver.head and anchored and not anchored & receiver.like_head:
+            # Its chain may have been split before the operator that is known.
+            tiers = [(receiver.like_head & new.upstream_of(anchored)) | anchored, receiver.like_head]
         elif not receiver.head:
             tiers += [receiver.like_head, () if anchored else receiver.like_any]
         owners = self._counterparts.owners

@@ -4,12 +4,13 @@ Keys, partitioners and a plan that is the same can only confirm that: an edge th
 have swapped their keys.
 """
 
+from collections import Counter
 from typing import Literal, Protocol
 
 from spill.flink.graph.ends import End
 from spill.flink.graph.jar.messages import Connection
 from spill.operations.preflight.counterparts import Counterparts, plain_name
-from spill.operations.preflight.flows import Flow, OldJob
+from spill.operations.preflight.flows import Flow, OldJob, OldTask
 from spill.operations.preflight.new_job import NewJob
 
 # With more choices than this the records are not tried on each, or the cost would be the square of the edges.
@@ -37,12 +38,28 @@ class Staying:
         if old is None:
             return self._counterparts.ids_hold_the_shape
         links = {(link.sender, link.receiver, link.gate, link.partitioner) for link in new.links}
+        pairs = Counter((link.sender, link.receiver) for link in new.links)
+        new_twins = {sender for (sender, _), count in pairs.items() if count > 1}
         return (
             self._counterparts.has_same_operators
             and [task.id for task in old.tasks] == [task.id for task in new.tasks]
             and {(link.sender, link.receiver, link.gate, link.partitioner) for link in old.links} == links
+            and all(self._keeps_its_branches(self._old.tasks[id], id) for id in new_twins)
             and not any(self._counterparts.is_described_otherwise(task, id) for id, task in self._old.tasks.items())
         )
+
+    def _keeps_its_branches(self, old: OldTask, task: str) -> bool:
+        """Whether those of its chain are still declared in their order. Twin edges change places with them."""
+        new = self._new
+        if not new.has_branches(task):
+            return True
+        members = new.tasks[task].members if self._old.is_adapted else new.in_plan_order(task)
+        labels = [plain_name(member.description or member.name) for member in members]
+        has_other_tail = any(
+            member.id in new.entries and new.entries[member.id].outputs and new.has_fixed_id(member.id)
+            for member in new.tasks[task].members[:-1]
+        )
+        return labels == list(map(plain_name, old.descriptions or old.names)) and not has_other_tail
 
     def narrow(self, flow: Flow, choices: list[Connection]) -> list[Connection]:
         """The choice that leaves it where it was, if that is confirmed."""
@@ -94,6 +111,8 @@ class Staying:
         head, tail = new.entries.get(sibling.receiver), new.entries.get(new.tail_of(sibling.sender))
         if self._old.graph or not (self._counterparts.has_same_operators and head and tail):
             return False
+        if new.has_branches(sibling.sender) and not (tail.outputs and new.has_fixed_id(tail.id)):
+            return False
         twins = (each for each in new.inputs[sibling.receiver] if each.sender == sibling.sender)
         return all(each.gate in head.inputs or each.partition in tail.outputs for each in twins)
 
@@ -105,5 +124,10 @@ class Staying:
         new = [each for each in self._new.inputs[sibling.receiver] if each.sender == sibling.sender]
         kinds = [link.partitioner for link in old]
         names = sorted(plain_name(member.name) for member in self._new.tasks[sibling.sender].members)
-        is_told_apart = kinds.count(flow.link.partitioner) == 1 or names == sorted(map(plain_name, flow.sender.names))
+        has_same_chain = (
+            names == sorted(map(plain_name, flow.sender.names))
+            and self._keeps_its_branches(flow.sender, sibling.sender)
+            and (len(set(names)) == len(names) or not self._new.has_branches(sibling.sender))
+        )
+        is_told_apart = kinds.count(flow.link.partitioner) == 1 or has_same_chain
         return new[old.index(flow.link)] if is_told_apart and kinds == [each.partitioner for each in new] else None
