@@ -11,7 +11,7 @@ from fluss_server import ServerError
 
 from spill.recovery.fluss import FlussActionStore, FlussTableStore
 
-_ATTEMPTS = 8
+_ATTEMPTS = 4
 _numbers = itertools.count()
 
 

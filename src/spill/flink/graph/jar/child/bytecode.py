@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from jpype import JClass
 
-from spill.flink.graph.jar.child.reflection import Java, flink_class, lineage
+from spill.flink.graph.jar.child.reflection import Java, flink_class, job_loader, lineage
 
 
 class UnreadableError(Exception):
@@ -26,7 +26,7 @@ def asm_class(name: str) -> Java:
 
 
 def class_named(internal_name: Java) -> Java:
-    loader = JClass("java.lang.Thread").currentThread().getContextClassLoader()
+    loader = job_loader()
     return JClass("java.lang.Class").forName(str(internal_name).replace("/", "."), False, loader)
 
 

@@ -20,6 +20,7 @@ from spill.flink.graph.jar.child.reflection import (
     flink_class,
     fresh_serializer,
     instance_fields,
+    job_loader,
     private,
     summary,
     supertype_names,
@@ -273,9 +274,8 @@ def _class_for(given: Any, old: _Old, declared: Shape) -> Java:
 
 
 def _named_class(name: str, declared: Shape) -> Java:
-    loader = JClass("java.lang.Thread").currentThread().getContextClassLoader()
     try:
-        kind = JClass("java.lang.Class").forName(name, False, loader)
+        kind = JClass("java.lang.Class").forName(name, False, job_loader())
     except JException:
         raise ValueError(f"the job has no class {shown(name)}") from None
     if not is_plain_object(kind) or not (_is_open(declared) or declared.java_class.isAssignableFrom(kind)):

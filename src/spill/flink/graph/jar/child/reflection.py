@@ -82,9 +82,13 @@ def summary(chain: list[Java]) -> str:
     return line.encode(errors="backslashreplace").decode()
 
 
+def job_loader() -> Java:
+    """The class loader of the job's jar, once its graph is built."""
+    return JClass("java.lang.Thread").currentThread().getContextClassLoader()
+
+
 def fresh_serializer(serializer: Java) -> Java:
     try:
         return serializer.duplicate()
     except JException:  # that of a sink's committables looks for the job's classes in Flink's own class loader
-        loader = JClass("java.lang.Thread").currentThread().getContextClassLoader()
-        return flink_class("util.InstantiationUtil").clone(serializer, loader)
+        return flink_class("util.InstantiationUtil").clone(serializer, job_loader())
